@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+JOBS ?= 2
+
+.PHONY: setup lab test test-slow notebooks support
+
+setup: .venv/ready
+
+.venv/ready: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --requirement requirements.txt --editable .
+	touch $@
+
+# .venv is on the PATH so that a notebook or a terminal in JupyterLab finds `workbench`.
+lab: setup
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab --ip=127.0.0.1 $(if $(filter 0,$(shell id -u)),--allow-root) notebooks
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
+
+test-slow: setup
+	$(BIN)/pytest -m slow --numprocesses=$(JOBS)
+
+notebooks: setup
+	$(BIN)/workbench test --save-outputs
+
+support: setup
+	$(BIN)/python tests/support_table.py

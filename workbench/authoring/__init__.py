@@ -1,0 +1,1 @@
+"""Running notebooks headless, and shipping their exported cells."""

@@ -1,0 +1,124 @@
+"""Running a notebook through papermill."""
+
+import ast
+import copy
+import logging
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from nbformat import NotebookNode
+
+from workbench import files
+from workbench.authoring import notebooks
+from workbench.errors import WorkbenchError, first_line
+
+CELL_SECONDS = 900
+_ADDED = {"injected-parameters", "papermill-error-cell-tag", "injected-load"}
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def run_notebook(
+    path: Path,
+    notebook: NotebookNode,
+    keep_in: Path,
+    parameters: Mapping[str, Any] | None = None,
+    load: Sequence[Path] = (),
+) -> NotebookNode:
+    """The notebook with fresh outputs. Pass or fail, the executed copy is kept in `keep_in`."""
+    kept = _place_for_copy(path, keep_in)
+    prepared = copy.deepcopy(notebook)
+    prepared.cells = [*map(_loading_cell, load), *prepared.cells]
+    _require_parameters(path, notebook, parameters or {})
+    failure = None
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # we report failures ourselves
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "executed.ipynb")
+        try:
+            papermill.execute_notebook(
+                prepared,
+                draft,
+                parameters=dict(parameters or {}),
+                kernel_name="python3",
+                language="python",
+                cwd=path.resolve().parent,
+                execution_timeout=CELL_SECONDS,
+                progress_bar={"desc": path.name, "leave": False},
+                request_save_on_cell_execute=False,
+            )
+        except Exception as error:  # a cell's error, a dead kernel or a timeout
+            failure = error
+        if not draft.exists():
+            raise WorkbenchError(f"{path} could not be run ({failure and first_line(failure)})")
+        files.write_atomically(kept, draft.read_bytes())
+    cells = notebooks.read(kept).cells
+    _require_completed(path, cells, failure, kept)
+    return notebooks.with_outputs(notebook, list(filter(_is_own, cells)))
+
+
+def parameter_value(text: str) -> Any:
+    """A Python literal such as 3 or ['linalg'], or else the text itself."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _require_parameters(path: Path, notebook: NotebookNode, names: Iterable[str]) -> None:
+    """papermill would run a misspelt one with the default, and put its name into code."""
+    cells = [
+        cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())
+    ]
+    known = re.findall(r"^(\w+)\s*[:=]", "\n".join(cells), re.MULTILINE)
+    for name in names:
+        if name not in known:
+            raise WorkbenchError(
+                f"{path} has no parameter {name!r}: it has {', '.join(known) or 'none'}"
+            )
+
+
+def _place_for_copy(path: Path, folder: Path) -> Path:
+    kept = folder / path.name
+    if kept.exists() and (kept.samefile(path) or "papermill" not in notebooks.read(kept).metadata):
+        raise WorkbenchError(
+            f"{kept} is not an executed copy, so it stays: choose another --output-dir"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WorkbenchError(f"cannot create {folder}: {error.strerror}") from None
+    return kept
+
+
+def _loading_cell(path: Path) -> NotebookNode:
+    code = f"__import__('workbench.authoring.modules', fromlist='*').load({str(path.resolve())!r})"
+    return nbformat.v4.new_code_cell(code, metadata={"tags": ["injected-load"]})
+
+
+def _is_own(cell: NotebookNode) -> bool:
+    return not _ADDED & set(cell.metadata.get("tags", ()))
+
+
+def _require_completed(path: Path, cells: list, failure: Exception | None, kept: Path) -> None:
+    """papermill passes a notebook that calls sys.exit(0), although the rest never ran."""
+    number = 0
+    for cell in cells:
+        number += _is_own(cell)
+        errors = [output for output in cell.get("outputs", ()) if output.output_type == "error"]
+        status = cell.metadata.get("papermill", {}).get("status")
+        if cell.cell_type != "code" or (status == "completed" and not errors):
+            continue
+        if errors:
+            reason = _COLOURS.sub("", f"{errors[0].ename}: {errors[0].evalue}")
+        else:
+            reason = first_line(failure) if failure else "it did not run"
+        source = "".join(f"  | {line}\n" for line in cell.source.splitlines()[:8])
+        raise WorkbenchError(
+            f"{path} failed in cell {number}:\n{source}{reason}\nThe executed copy is {kept}"
+        )
+    if failure:
+        raise WorkbenchError(f"{path} failed ({first_line(failure)}). The executed copy is {kept}")

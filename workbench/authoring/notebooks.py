@@ -1,0 +1,67 @@
+"""Reading a notebook, and saving one as it is committed."""
+
+import copy
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from workbench import files
+from workbench.errors import WorkbenchError, first_line
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def find(places: list[Path]) -> list[Path]:
+    """The given files, and the notebooks in the given folders."""
+    paths = []
+    for place in places:
+        inside = sorted(place.glob("*.[iI][pP][yY][nN][bB]")) if place.is_dir() else [place]
+        if not inside:
+            raise WorkbenchError(f"there are no notebooks in {place}")
+        paths += inside
+    return paths
+
+
+def read(path: Path) -> NotebookNode:
+    text = files.decode(files.read_bytes(path), path)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+        for cell in notebook.cells:
+            cell.source = cell.source.replace("\r\n", "\n")
+    except Exception as error:  # nbformat raises many kinds
+        cause = first_line(error)[:200]
+        raise WorkbenchError(
+            f"{path} is truncated or is not a Jupyter notebook ({cause})"
+        ) from None
+    return notebook
+
+
+def write(path: Path, notebook: NotebookNode) -> None:
+    files.write_atomically(path, (nbformat.writes(notebook) + "\n").encode())
+
+
+def with_outputs(notebook: NotebookNode, ran: list[NotebookNode]) -> NotebookNode:
+    """`notebook` with the outputs of its executed cells, less all that differs from run to run."""
+    notebook = copy.deepcopy(notebook)
+    notebook.metadata.pop("widgets", None)
+    notebook.metadata.get("language_info", {}).pop("version", None)
+    for cell, executed in zip(notebook.cells, ran, strict=True):
+        cell.metadata.pop("execution", None)
+        if cell.cell_type == "code":
+            cell.execution_count, cell.outputs = None, _lasting(executed.outputs)
+    return notebook
+
+
+def _lasting(outputs: list[NotebookNode]) -> list[NotebookNode]:
+    kept: list[NotebookNode] = []
+    for output in outputs:
+        if output.get("name") == "stderr" or _WIDGET in output.get("data", {}):
+            continue
+        if "execution_count" in output:
+            output.execution_count = None
+        if output.output_type == "stream" and kept and kept[-1].output_type == "stream":
+            kept[-1].text += output.text  # where a stream is cut depends on timing
+        else:
+            kept.append(output)
+    return kept

@@ -1,0 +1,1 @@
+"""Comparing a prototype and its compiled code with a reference."""

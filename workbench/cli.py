@@ -1,0 +1,182 @@
+"""The `workbench` command. Each handler imports what it needs, so that `--help` is instant."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import workbench
+from workbench import files
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.compiler.program import Program
+
+STANDARD_STREAM = Path("-")
+
+_STREAM: dict[str, Any] = {"type": Path, "default": STANDARD_STREAM}
+_PATHS: dict[str, Any] = {"type": Path, "action": "append", "default": []}
+_NPY_FILES = {**_PATHS, "action": "extend", "nargs": "+", "metavar": "NPY"}
+_PAIRS = {"action": "append", "default": [], "nargs": 2, "metavar": ("NAME", "VALUE")}
+_COPIES = {"type": Path, "default": Path("build/notebooks"), "metavar": "DIR"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        status = options.handler(options)
+        sys.stdout.flush()
+    except WorkbenchError as error:
+        _note(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("workbench", description=workbench.__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, handler: Callable) -> Callable:
+        """Adds a command, and returns the function that adds an argument to it."""
+        sub = commands.add_parser(name, help=handler.__doc__, description=handler.__doc__)
+        sub.set_defaults(handler=handler)
+        sub.add_argument("--load", **_PATHS, metavar="FILE", help="first load this module of ops")
+        return sub.add_argument
+
+    emit, run = command("emit", _emit), command("run", _run)
+    for add in (emit, run):
+        add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
+        add("--target", default="linalg", help="torch, linalg (default), tosa or stablehlo")
+        add("--no-decompose", action="store_true", help="give upstream's own behaviour")
+        add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
+    emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
+    run("--input", **_NPY_FILES, help="one file for each argument")
+    run("-o", "--output", **_NPY_FILES, help="one file for each result (default: print them)")
+    run("--runner", default="jit", help="jit (default) or iree")
+    run("--function", metavar="NAME", help="which of several functions to run")
+
+    ship, test = command("ship", _ship), command("test", _test)
+    ship("notebook", type=Path, metavar="NOTEBOOK")
+    ship("-o", "--output", type=Path, metavar="FILE", help="default: workbench/ops/<notebook>.py")
+    ship("--check", action="store_true", help="only compare; exit 1 on drift")
+    test("notebooks", type=Path, nargs="*", metavar="NOTEBOOK", help="default: all in notebooks/")
+    test("-p", "--parameter", **_PAIRS, help="set a variable of the parameters cell")
+    test("--save-outputs", action="store_true", help="store the outputs in a notebook that passes")
+    for add in (ship, test):
+        add("--output-dir", **_COPIES, help="for the executed copies (default: %(default)s)")
+    return parser
+
+
+def _emit(options: argparse.Namespace) -> int:
+    """Lower a file to a target, and print the MLIR."""
+    _keep_apart([options.output], [options.file, *options.load])
+    program = _program(options)
+    if options.output == STANDARD_STREAM:
+        sys.stdout.write(program.mlir)
+    else:
+        files.write_atomically(options.output, program.mlir.encode())
+    if program.tosa:
+        _note(f"note: needs {program.tosa}")
+    for message in program.dropped_checks:
+        _note(f"note: {program.target} cannot assert, so nothing checks for: {message}")
+    return 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    """Compile a file, and run it on .npy inputs."""
+    from workbench import npy
+
+    _keep_apart(options.output, [options.file, *options.load, *options.input])
+    inputs = [npy.read(path) for path in options.input]
+    run = _program(options).compile(options.runner, function=options.function)
+    if options.output and len(set(options.output)) != len(run.signature.results):
+        raise WorkbenchError(f"{run.signature} needs a different --output file for each result")
+
+    from workbench import tensors
+
+    results = [tensors.to_numpy(result) for result in tensors.leaves(run(*inputs))]
+    for position, result in enumerate(results):
+        if options.output:
+            npy.write(options.output[position], result)
+        else:
+            print(f"result {position}: {result.dtype}{list(result.shape)}\n{result}")
+    return 0
+
+
+def _ship(options: argparse.Namespace) -> int:
+    """Run a notebook and, if it passes, write its exported cells to a module."""
+    from workbench.authoring import ship
+
+    if not options.check:
+        module = ship.ship(options.notebook, options.output, options.output_dir, options.load)
+        print(f"shipped {module}")
+        return 0
+    if diff := ship.drift(options.notebook, options.output):
+        print(diff, end="", flush=True)
+        raise WorkbenchError(f"the module differs from {options.notebook}: ship the notebook again")
+    print(f"the module agrees with {options.notebook}")
+    return 0
+
+
+def _test(options: argparse.Namespace) -> int:
+    """Run notebooks headless through papermill."""
+    from workbench.authoring import headless, notebooks
+
+    paths = notebooks.find(options.notebooks or [Path("notebooks")])
+    parameters = {name: headless.parameter_value(text) for name, text in options.parameter}
+    failed = 0
+    for number, path in enumerate(paths):
+        twin = path.name in (earlier.name for earlier in paths[:number])
+        folder = options.output_dir / str(number) if twin else options.output_dir
+        try:
+            notebook = notebooks.read(path)
+            executed = headless.run_notebook(path, notebook, folder, parameters, options.load)
+            if options.save_outputs:
+                if notebooks.read(path) != notebook:
+                    raise WorkbenchError(f"{path} changed during the run, so it is left as it is")
+                notebooks.write(path, executed)
+            print(f"passed {path} (executed copy: {folder / path.name})", flush=True)
+        except WorkbenchError as error:
+            failed += 1
+            _note(f"error: {error}")
+    print(f"{len(paths) - failed} passed, {failed} failed")
+    return 1 if failed else 0
+
+
+def _program(options: argparse.Namespace) -> "Program":
+    source = options.file
+    if source == STANDARD_STREAM:
+        if sys.stdin.isatty():
+            _note("(reading MLIR from standard input; Ctrl-D ends it)")
+        source = sys.stdin.buffer.read()
+
+    from workbench.authoring import modules
+    from workbench.compiler.emit import emit
+
+    for path in options.load:
+        modules.load(path)
+    return emit(
+        source, target=options.target, decompose=not options.no_decompose, timeout=options.timeout
+    )
+
+
+def _keep_apart(outputs: list[Path], inputs: list[Path]) -> None:
+    """Refuse before any work, so that no result is written when another cannot be."""
+    for output in outputs:
+        if output == STANDARD_STREAM:
+            continue
+        if output.is_dir() or not output.parent.is_dir():
+            raise WorkbenchError(f"cannot write {output}: name a file in a folder that exists")
+        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise WorkbenchError(f"{output} is also an input: write to another file")
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)

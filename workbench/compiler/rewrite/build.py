@@ -1,0 +1,41 @@
+"""Creating ops at the current insertion point and location."""
+
+from typing import Any
+
+from torch_mlir import ir
+
+INT, BOOL = "!torch.int", "!torch.bool"
+
+
+def create(name: str, result: ir.Type | str, *operands: ir.Value, **attributes: Any) -> ir.Value:
+    result = ir.Type.parse(result) if isinstance(result, str) else result
+    return ir.Operation.create(name, [result], list(operands), attributes).result
+
+
+def recreate(op: ir.Operation, kind: str, /, **attributes: Any) -> ir.Operation:
+    """Another kind of op with the same operands and result types, just before `op`."""
+    types, where = [result.type for result in op.results], ir.InsertionPoint(op)
+    return ir.Operation.create(
+        kind, types, list(op.operands), attributes, loc=op.location, ip=where
+    ).operation
+
+
+def integer(value: int) -> ir.Value:
+    attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+    return create("torch.constant.int", INT, value=attribute)
+
+
+def boolean(value: bool) -> ir.Value:
+    return create("torch.constant.bool", BOOL, value=ir.BoolAttr.get(value))
+
+
+def none() -> ir.Value:
+    return create("torch.constant.none", "!torch.none")
+
+
+def cast(value: ir.Value, wanted: ir.Type) -> ir.Value:
+    """The same torch value, under a type that says more or less about it."""
+    if value.type == wanted:
+        return value
+    is_tensor = str(wanted).startswith("!torch.vtensor")
+    return create("torch.tensor_static_info_cast" if is_tensor else "torch.derefine", wanted, value)

@@ -1,0 +1,52 @@
+"""Finding the user's own lines on the Python stack."""
+
+import itertools
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+
+_PACKAGE = Path(__file__).parents[2]
+_OURS = (str(_PACKAGE / "compiler"), str(_PACKAGE / "checking"))
+_TORCH = str(Path(torch.__file__).parent) + "/"
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_MOST_LINES = 8
+
+Place = tuple[FrameType, int]
+
+
+def is_users(file: str) -> bool:
+    if file.startswith((*_OURS, _TORCH, "<eval_with_key>", "<frozen ")):
+        return False
+    return not file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+
+
+def _inside_trace(places: Iterable[Place]) -> Iterator[Place]:
+    return itertools.takewhile(lambda p: p[0].f_code.co_name != "call_traced_function", places)
+
+
+def traced_frames() -> Iterator[FrameType]:
+    """The stack from here outwards, as far as the call of the function being traced."""
+    return (frame for frame, _ in _inside_trace(traceback.walk_stack(sys._getframe(1))))
+
+
+def call_at(lines: list[tuple[str, int]], function: Callable, *args: Any) -> Any:
+    """Call `function` as if from `lines`, which `user_lines` reads off this frame."""
+    return function(*args)
+
+
+def user_lines(places: Iterable[Place]) -> tuple[tuple[str, int], ...]:
+    lines: list[tuple[str, int]] = []
+    for frame, number in _inside_trace(places):
+        recorded = frame.f_code is call_at.__code__
+        lines += frame.f_locals["lines"] if recorded else [(frame.f_code.co_filename, number)]
+    return tuple(line for line in lines if is_users(line[0]))[:_MOST_LINES]
+
+
+def current_lines() -> tuple[tuple[str, int], ...]:
+    return user_lines(traceback.walk_stack(sys._getframe(1)))

@@ -1,0 +1,195 @@
+"""torch-mlir's FX importer, with what it lacks: checks, arithmetic on sizes, fast constants."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch_mlir import ir
+from torch_mlir.extras import fx_importer
+
+from workbench.compiler.rewrite.build import BOOL, cast, create, recreate
+from workbench.compiler.tracing import scalars
+from workbench.compiler.tracing.assumptions import symbols_of
+from workbench.compiler.tracing.trace import Trace
+from workbench.errors import Finding, NoLowering, Origin, WorkbenchError, first_line
+from workbench.runtime import mlir
+
+aten = torch.ops.aten
+_INLINE_ELEMENTS = 1024  # larger constants become resources, which passes do not copy
+_NUMBER = int | float | torch.SymInt | torch.SymFloat
+_SCALAR_FORMS = {"Tensor": "Scalar", "Tensor_mode": "Scalar_mode"}
+
+
+def import_trace(trace: Trace, name: str, prefix: str = "") -> bytes:
+    """A module of one function, with exactly the trace's parameter types.
+
+    `prefix` starts the message of each run-time check.
+    """
+    with mlir.context() as context:
+        importer = fx_importer.FxImporter(
+            context=context, graph_node_importer_cls=functools.partial(_Importer, trace, prefix)
+        )
+        for node in trace.graph.nodes:
+            # The importer prefers these to `val` and `lines`, and they can be stale.
+            node.meta.pop("tensor_meta", None)
+            node.meta.pop("stack_trace", None)
+        function = importer.import_stateless_graph(trace.graph, func_name=name).operation
+        block = function.regions[0].blocks[0]
+        returned = block.operations[len(block.operations) - 1].operands
+        function.attributes["function_type"] = ir.TypeAttr.get(
+            ir.FunctionType.get([a.type for a in block.arguments], [r.type for r in returned])
+        )
+        return mlir.save(importer.module)
+
+
+def _location(lines: Iterable[tuple[str, int]]) -> ir.Location:
+    first, *callers = [ir.Location.file(*line, 0) for line in lines] or [ir.Location.unknown()]
+    return ir.Location.callsite(first, callers) if callers else first
+
+
+class _Importer(fx_importer.GraphNodeImporter):
+    def __init__(self, trace: Trace, prefix: str, *args: Any) -> None:
+        super().__init__(*args)
+        self.trace, self.prefix = trace, prefix
+        self.pending = list(trace.assumptions)
+        self.symbols: dict[sympy.Basic, Callable[[], ir.Value]] = {}
+        self.literals: dict[int, tuple[torch.Tensor, ir.Value]] = {}
+
+    def import_nodes(self, nodes: Iterable[Node], **options: Any) -> None:
+        nodes = list(nodes)
+        with ir.InsertionPoint(self._b):
+            self._bind_parameters([node for node in nodes if node.op == "placeholder"])
+        for node in nodes:
+            if node.op != "placeholder":
+                self._import_node(node)
+
+    def _bind_parameters(self, placeholders: list[Node]) -> None:
+        arguments = list(self._b.arguments)
+        traced_types = [argument.type for argument in arguments]
+        for argument, parameter in zip(arguments, self.trace.parameters, strict=True):
+            argument.set_type(ir.Type.parse(parameter.type.mlir))
+        for symbol, (position, dim) in self.trace.symbols.items():
+            self._bind_symbol(symbol, arguments[position], dim)
+        self._check_assumptions()
+        for node, value, traced_type in zip(placeholders, arguments, traced_types, strict=True):
+            # The types differ where tracing pinned a `?`, which has now been checked.
+            self.bind_node_value(node, cast(value, traced_type))
+
+    def _import_node(self, node: Node) -> None:
+        lines = node.meta.get("lines", ())
+        done = len(self._b.operations)
+        try:
+            with ir.InsertionPoint(self._b), _location(lines):
+                if not self._import_own(node):
+                    super().import_nodes([node])
+                for index in range(done, len(self._b.operations)):
+                    self._b.operations[index].location = ir.Location.current
+                for symbol, dim in symbols_of(node):
+                    self._bind_symbol(symbol, self.resolve_node_value(node), dim)
+                self._check_assumptions()
+        except WorkbenchError:
+            raise
+        except Exception as error:
+            finding = Finding(f"{node.target}: {first_line(error)}", Origin(lines))
+            raise NoLowering("torch-mlir cannot import this op", [finding]) from error
+
+    def _import_own(self, node: Node) -> bool:
+        """Import `node` if upstream would drop it, refuse it or get it wrong."""
+        target, name = node.target, getattr(node.target, "__name__", "")
+        if target in (aten._assert_async.default, aten._assert_async.msg):
+            condition = create("torch.aten.Bool.Tensor", BOOL, self._value(node.args[0]))
+            scalars.require(condition, self._message(*node.args[1:]))
+        elif target is aten._assert_scalar.default:
+            scalars.require(self._value(node.args[0]), self._message(*node.args[1:]))
+        elif target is aten._local_scalar_dense.default:
+            result = self._cc.node_val_to_type(node)
+            kind = str(result).removeprefix("!torch.").title()
+            operand = self._value(node.args[0])
+            self.bind_node_value(node, create(f"torch.aten.{kind}.Tensor", result, operand))
+        elif name in scalars.OPERATIONS and all(map(_is_integral, _operands(node))):
+            self.bind_node_value(node, scalars.OPERATIONS[name](*map(self._value, _operands(node))))
+        else:
+            self._choose_scalar_form(node)
+            if (
+                target is aten.empty_strided.default
+            ):  # upstream asserts on strides, wrongly at size 0
+                node.target, node.args = aten.empty.memory_format, node.args[:1]
+            return False
+        return True
+
+    def _import_torch_op_overload(self, loc: ir.Location, node: Node, *rest: Any) -> None:
+        """Our ops come in opaque, since the dialect rejects some valid uses, such as rank 0."""
+        super()._import_torch_op_overload(loc, node, *rest)
+        if node.target in self.trace.kept:
+            op = self._b.operations[len(self._b.operations) - 1].operation
+            opaque = recreate(
+                op, "torch.operator", name=ir.StringAttr.get(f"torch.{mlir.op_name(op)}")
+            )
+            self._v.update({(node, position): v for position, v in enumerate(opaque.results)})
+            op.erase()
+
+    def _choose_scalar_form(self, node: Node) -> None:
+        """`x // size` is traced as the overload for two tensors, which upstream imports as is."""
+        target: Any = node.target
+        form = _SCALAR_FORMS.get(getattr(target, "_overloadname", ""))
+        if form and len(node.args) > 1 and isinstance(_example(node.args[1]), _NUMBER):
+            name = f"{target.overloadpacket}.{form}"
+            takes_tensor = isinstance(target._schema.arguments[1].type, torch.TensorType)
+            if takes_tensor and self._c.is_registered_operation(f"torch.{name}"):
+                node.target = getattr(target.overloadpacket, form)
+
+    def _value(self, argument: Any) -> ir.Value:
+        return self._import_argument(ir.Location.current, argument)
+
+    def _message(self, text: Any = "an assertion failed") -> str:
+        return text if text.startswith(self.prefix.rstrip(": ")) else self.prefix + text
+
+    def _bind_symbol(self, symbol: sympy.Basic, value: ir.Value, dim: int | None) -> None:
+        read = scalars.as_integer if dim is None else functools.partial(scalars.size, dim=dim)
+        self.symbols.setdefault(symbol, lambda: read(value))
+
+    def _check_assumptions(self) -> None:
+        """Each is checked as soon as its symbols have values, before any op that relies on it."""
+        ready = [a for a in self.pending if a.condition.free_symbols <= self.symbols.keys()]
+        for assumption in ready:
+            self.pending.remove(assumption)
+            with _location(assumption.lines):
+                condition = scalars.evaluate(assumption.condition, self.symbols)
+                scalars.require(condition, self._message(assumption.message))
+
+    def _import_literal(self, py_value: Any, info: Any = None) -> ir.Value:
+        """Upstream goes through a Python list, which is slow and alters NaNs."""
+        if not isinstance(py_value, torch.Tensor):
+            return super()._import_literal(py_value, info)
+        if id(py_value) not in self.literals:
+            value_type = self._cc.tensor_to_vtensor_type(py_value)
+            value = create("torch.vtensor.literal", value_type, value=_elements(py_value))
+            self.literals[id(py_value)] = (py_value, value)
+        return self.literals[id(py_value)][1]
+
+
+def _elements(tensor: torch.Tensor) -> ir.Attribute:
+    tensor_type = fx_importer.create_mlir_tensor_type(tensor)
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    if tensor.dtype == torch.bool:
+        return ir.DenseElementsAttr.get(dense.numpy(), type=tensor_type)
+    raw = dense.reshape(-1).view(torch.uint8).numpy() if dense.numel() else b""
+    if tensor.numel() <= _INLINE_ELEMENTS:
+        return ir.DenseElementsAttr.get(raw, type=tensor_type)
+    return ir.DenseResourceElementsAttr.get_from_buffer(raw, "weight", tensor_type, alignment=16)
+
+
+def _example(argument: Any) -> Any:
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def _operands(node: Node) -> Iterator[Any]:
+    for argument in node.args:
+        yield from argument if isinstance(argument, list | tuple) else [argument]
+
+
+def _is_integral(argument: Any) -> bool:
+    return isinstance(_example(argument), int | torch.SymInt | torch.SymBool)

@@ -1,0 +1,74 @@
+"""Repairs for primitives that upstream lowers wrongly or not at all. They run in the worker.
+
+Each has a test in tests/test_workarounds.py that fails once upstream no longer needs it.
+"""
+
+from collections.abc import Callable, Iterable
+
+from torch_mlir import ir
+
+from workbench.compiler.workarounds import arithmetic, in_tosa, shapes
+from workbench.runtime import mlir
+
+# A repair looks at one op. It edits it in place, or returns the value that replaces its result.
+Repair = Callable[[ir.Operation], ir.Value | None]
+
+_BEFORE: dict[str, list[Repair]] = {
+    "linalg": [
+        shapes.empty_result,
+        arithmetic.widen_uint8,
+        arithmetic.negate_integer,
+        arithmetic.floor_divide_integer,
+        arithmetic.zero_by_bits,
+        shapes.bitcast_in_linalg,
+        shapes.reshape_in_linalg,
+    ],
+    "tosa": [
+        shapes.empty_result_in_tosa,
+        arithmetic.widen_uint8,
+        arithmetic.negate_integer,
+        arithmetic.floor_divide_integer,
+        arithmetic.compare_in_own_dtype,
+        arithmetic.add_int64_in_tosa,
+    ],
+    "stablehlo": [shapes.empty_result, arithmetic.floor_divide_integer, arithmetic.zero_by_bits],
+}
+_AFTER_TOSA: list[Repair] = [
+    in_tosa.narrow_constant,
+    in_tosa.empty_constant,
+    in_tosa.cast_through_int32,
+    in_tosa.drop_idle_cast,
+    in_tosa.gather_int64,
+]
+
+
+def before_lowering(code: bytes, target: str) -> bytes:
+    with mlir.opened(code) as module:
+        _apply(module, _BEFORE[target])
+        mlir.erase_unused(module)
+        return mlir.save(module)
+
+
+def after_tosa(code: bytes, asked_for_float64: bool) -> bytes:
+    with mlir.opened(code) as module:
+        mlir.run_passes(module, "func.func(tosa-arith-const-to-tosa-const)")
+        results = (str(result.type) for op in mlir.walk(module) for result in op.results)
+        # TOSA has no float64, yet upstream computes a variance in it.
+        if not asked_for_float64 and any(result.endswith("f64>") for result in results):
+            mlir.run_passes(module, "func.func(tosa-narrow-f64-to-f32{aggressive-rewrite})")
+        _apply(module, _AFTER_TOSA)
+        mlir.erase_unused(module)
+        mlir.run_passes(module, "cse")
+        return mlir.save(module)
+
+
+def _apply(module: ir.Module, repairs: Iterable[Repair]) -> None:
+    for repair in repairs:
+        for op in mlir.walk(module):
+            if not len(op.results):
+                continue
+            with ir.InsertionPoint(op), op.location:
+                replacement = repair(op)
+            if replacement is not None:
+                op.result.replace_all_uses_with(replacement)
+                op.erase()

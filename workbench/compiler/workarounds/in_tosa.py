@@ -1,0 +1,66 @@
+"""Repairs made in the TOSA that upstream produces."""
+
+import numpy as np
+from torch_mlir import ir
+
+from workbench.compiler.rewrite.build import create
+from workbench.runtime import mlir
+
+# Pairs that TOSA cannot cast between, and for which int32 on the way loses nothing.
+_INDIRECT_CASTS = {
+    *((small, "i64") for small in ("i8", "i16")),
+    *(("i64", small) for small in ("i8", "i16")),
+    *(("i1", half) for half in ("f16", "bf16")),
+}
+
+
+def narrow_constant(op: ir.Operation) -> ir.Value | None:
+    """An int32 `arange` is an int64 constant and a cast, which would need the int64 extension."""
+    if op.name != "tosa.cast" or (_element(op.operands[0]), _element(op.result)) != ("i64", "i32"):
+        return None
+    constant = mlir.producer(op.operands[0])
+    values = constant.attributes["values"] if constant and constant.name == "tosa.const" else None
+    if not isinstance(values, ir.DenseIntElementsAttr):
+        return None
+    narrow = np.array(values).astype(np.int32, order="C")
+    return create("tosa.const", op.result.type, values=ir.DenseElementsAttr.get(narrow))
+
+
+def empty_constant(op: ir.Operation) -> ir.Value | None:
+    """The backend contract admits this one op from outside TOSA."""
+    if op.name != "tensor.cast" or 0 not in op.result.type.shape:
+        return None
+    return create(
+        "arith.constant", op.result.type, value=ir.Attribute.parse(f"dense<> : {op.result.type}")
+    )
+
+
+def cast_through_int32(op: ir.Operation) -> None:
+    if (
+        op.name == "tosa.cast"
+        and (_element(op.operands[0]), _element(op.result)) in _INDIRECT_CASTS
+    ):
+        op.operands[0] = _cast(op.operands[0], "i32")
+
+
+def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
+    """Narrowing float64 leaves casts from float32 to float32, which are not valid."""
+    return (
+        op.operands[0] if op.name == "tosa.cast" and op.operands[0].type == op.result.type else None
+    )
+
+
+def gather_int64(op: ir.Operation) -> None:
+    """Upstream always narrows the indices to int32, but int64 data needs int64 indices."""
+    if op.name == "tosa.gather" and _element(op.result) == "i64":
+        op.operands[1] = _cast(op.operands[1], "i64")
+
+
+def _cast(value: ir.Value, element: str) -> ir.Value:
+    return create(
+        "tosa.cast", ir.RankedTensorType.get(value.type.shape, ir.Type.parse(element)), value
+    )
+
+
+def _element(value: ir.Value) -> str:
+    return str(value.type.element_type)

@@ -1,0 +1,48 @@
+"""Reading and converting torch-dialect values, for the repairs."""
+
+import re
+
+from torch_mlir import ir
+
+from workbench.compiler.rewrite.build import boolean, create, integer, none
+from workbench.runtime import mlir
+from workbench.runtime.signature import ValueType
+
+SCALAR_TYPES = {"uint8": 0, "int32": 3, "int64": 4}  # c10::ScalarType
+
+
+def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
+    if type_of(x).scalar:
+        x = create("torch.prim.NumToTensor.Scalar", ValueType((), "int64").mlir, x)
+    return x if dtype_of(x) == dtype else converted(x, dtype)
+
+
+def converted(x: ir.Value, dtype: str) -> ir.Value:
+    options = [integer(SCALAR_TYPES[dtype]), boolean(False), boolean(False), none()]
+    return create("torch.aten.to.dtype", retyped(x, dtype), x, *options)
+
+
+def constant_of(value: ir.Value) -> object:
+    producer = mlir.producer(value)
+    if producer and producer.name.startswith("torch.constant.") and "value" in producer.attributes:
+        return producer.attributes["value"].value
+    return None
+
+
+def type_of(value: ir.Value) -> ValueType:
+    return ValueType.parse(value.type) or ValueType((), "unknown")
+
+
+def dtype_of(value: ir.Value) -> str:
+    return "" if type_of(value).scalar else type_of(value).dtype
+
+
+def retyped(value: ir.Value, dtype: str) -> ir.Type:
+    return ir.Type.parse(type_of(value)._replace(dtype=dtype).mlir)
+
+
+def builtin_type(value: ir.Value, signless: bool = True) -> ir.RankedTensorType:
+    value_type = type_of(value)
+    element = re.sub(r"^[su]i", "i", value_type.element) if signless else value_type.element
+    sizes = "".join(f"{'?' if size is None else size}x" for size in value_type.shape)
+    return ir.Type.parse(f"tensor<{sizes}{element}>")

@@ -1,0 +1,1 @@
+"""Tensors and IR as a notebook shows them."""

@@ -1,0 +1,94 @@
+"""The errors that the workbench raises, and how they point at the user's source."""
+
+import linecache
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# ipykernel compiles each cell under a made-up file name that means nothing to a reader.
+_CELL_FILE = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
+_LONGEST_QUOTE = 160
+
+
+class Origin(NamedTuple):
+    """What an MLIR location says: source lines, innermost first, and names.
+
+    A name is an ONNX node, or an op whose decomposition produced the located op.
+    """
+
+    lines: tuple[tuple[str, int], ...] = ()
+    names: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        parts = [f"in {name}" for name in self.names]
+        for file, number in self.lines:
+            place = f"cell, line {number}" if _CELL_FILE.search(file) else f"{file}:{number}"
+            code = linecache.getline(file, number).strip()[:_LONGEST_QUOTE]
+            parts.append(f"at {place}: {code}" if code else f"at {place}")
+        return "\n".join(parts)
+
+
+class Finding(NamedTuple):
+    """One thing that went wrong, and where."""
+
+    message: str
+    origin: Origin = Origin()
+
+    def describe(self) -> str:
+        return f"{self.message}\n{textwrap.indent(self.origin.describe(), '  ')}".rstrip()
+
+
+class WorkbenchError(Exception):
+    """Base of all that the workbench raises.
+
+    `summary` is one line. `stage` names the step that failed, `findings` the ops and lines at
+    fault, and `command` a shell command that repeats the failure on a saved file.
+    """
+
+    def __init__(
+        self,
+        summary: str,
+        findings: Iterable[Finding] = (),
+        *,
+        stage: str | None = None,
+        command: str | None = None,
+    ) -> None:
+        super().__init__(summary)
+        self.summary = summary
+        self.findings = list(findings)
+        self.stage = stage
+        self.command = command
+
+    def __str__(self) -> str:
+        parts = [f"[{self.stage}] {self.summary}" if self.stage else self.summary]
+        parts += [textwrap.indent(finding.describe(), "  ") for finding in self.findings]
+        if self.command:
+            parts.append(f"To repeat it:\n  {self.command}")
+        return "\n".join(parts)
+
+
+class Refusal(WorkbenchError):
+    """A known limit: the target or runner cannot express this program."""
+
+
+class NoLowering(WorkbenchError):
+    """Some ops cannot be lowered to the target."""
+
+
+class InvalidArgument(WorkbenchError):
+    """The program itself rejected its arguments, while it was traced or while it ran."""
+
+
+class Crash(WorkbenchError):
+    """The worker died, or was stopped for its time or memory."""
+
+
+class SubnormalWarning(RuntimeWarning):
+    """An input holds numbers that the runner takes for zero."""
+
+
+def first_line(error: BaseException) -> str:
+    """What a foreign exception says, without the pages of advice that torch appends."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

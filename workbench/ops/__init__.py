@@ -1,0 +1,1 @@
+"""Decompositions shipped from the notebooks. Every module here is loaded on first use."""

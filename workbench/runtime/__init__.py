@@ -1,0 +1,1 @@
+"""The worker process, and the runners that execute compiled code in it."""

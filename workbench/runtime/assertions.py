@@ -1,0 +1,40 @@
+"""Getting a module ready for either runner, so that a failed check can be traced to its line."""
+
+import re
+
+from torch_mlir import ir
+
+from workbench.errors import Finding
+from workbench.runtime import mlir
+
+ENTRY = "workbench_entry"  # the user's own name might be `free` or `exp`
+_GENERATED = re.compile(r"Runtime op verification failed.*?\^ (.*?)\nLocation: ([^\n]*)", re.DOTALL)
+
+
+def prepare(code: bytes, function: str) -> tuple[bytes, list[Finding]]:
+    """Keep one public function, named ENTRY. A check's message becomes its place in the list."""
+    with mlir.opened(code) as module:
+        for number, op in enumerate(mlir.walk(module, "func.func")):
+            old = op.attributes["sym_name"].value
+            new = ENTRY if old == function else f"workbench_{number}"
+            ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
+            ir.SymbolTable.set_symbol_name(op, new)
+            if old == function:
+                op.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
+            else:
+                op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        mlir.run_passes(module, "inline,symbol-dce")
+        checks = []
+        for number, op in enumerate(mlir.walk(module, "cf.assert")):
+            checks.append(Finding(op.attributes["msg"].value, mlir.origin(op.location)))
+            op.attributes["msg"] = ir.StringAttr.get(f"workbench check {number} failed")
+        return mlir.save(module), checks
+
+
+def failed(output: str, checks: list[Finding]) -> Finding | None:
+    """The check that a runner's last words report, if any."""
+    if match := re.search(r"workbench check (\d+) failed", output):
+        return checks[int(match[1])]
+    if match := _GENERATED.search(output):
+        return Finding(match[1].strip(), mlir.origin_in_text(match[2]))
+    return None
