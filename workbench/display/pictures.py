@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from workbench import tensors
 
-MOST_ROWS, MOST_COLUMNS, MOST_SLICES = 12, 16, 4
+MOST_ROWS, MOST_COLUMNS, MOST_SLICES = 12, 20, 4
 _INCHES = 0.36  # the height of a cell, which is the unit of layout
 _PAGE_WIDTH = 26
 _ZERO, _POSITIVE, _NEGATIVE, _ODD = "#ffffff", "#cfe3f7", "#fbdcc4", "#e5d4ef"

@@ -33,14 +33,16 @@ def infinity_bits(dtype: torch.dtype) -> int:
     return 2 ** (info.bits - 1) - round(1 / info.eps)
 
 
-def kth_key(keys: Tensor, k: int, dim: int, bits: int) -> Tensor:
-    def fewer_than_k_below(trial: Tensor | int) -> Tensor:
-        return (keys < trial).int().sum(dim, keepdim=True, dtype=torch.int32) < k
+def kth_key(keys: Tensor, k: int, bits: int) -> Tensor:
+    """From [rows, n] to [rows, 1]."""
 
-    answer = (~fewer_than_k_below(0)).to(keys.dtype) * -(2 ** (bits - 1))
+    def fewer_than_k_below(trial: Tensor | int) -> Tensor:
+        count = (keys < trial).int().sum(1, keepdim=True, dtype=torch.int32)
+        return (count < k).to(keys.dtype)
+
+    answer = (1 - fewer_than_k_below(0)) * -(2 ** (bits - 1))
     for bit in reversed(range(bits - 1)):
-        trial = answer + 2**bit
-        answer = torch.where(fewer_than_k_below(trial), trial, answer)
+        answer = answer + fewer_than_k_below(answer + 2**bit) * 2**bit
     return answer
 
 
@@ -52,13 +54,15 @@ def select(x: Tensor, k: int, dim: int, keepdim: bool, split: Callable) -> tuple
     n = x.size(dim)
     torch._check((k >= 1) & (k <= n), lambda: f"k = {k} is out of range for a size of {n}")
     torch._check(n <= MAX_LENGTH, lambda: f"a row is longer than {MAX_LENGTH}")
-    keys = order_keys(x, split)
-    matches = keys == kth_key(keys, k, dim, 8 * x.element_size())
-    along_dim = [n if d == dim % x.dim() else 1 for d in range(x.dim())]
-    places = torch.arange(n, dtype=torch.int32).reshape(along_dim)
-    indices = torch.where(matches, places, 0).amax(dim, keepdim=True).long()
-    values = x.gather(dim, indices)
-    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+    others = [size for d, size in enumerate(x.shape) if d != dim % x.dim()]
+    rows = x.movedim(dim, -1).reshape(math.prod(others), n)
+    keys = order_keys(rows, split)
+    matches = keys == kth_key(keys, k, 8 * x.element_size())
+    places = torch.where(matches, torch.arange(n, dtype=torch.int32), 0)
+    indices = places.amax(1, keepdim=True).long()
+    if keepdim:
+        others.insert(dim % x.dim(), 1)
+    return rows.gather(1, indices).reshape(others), indices.reshape(others)
 
 
 def split_by_cast(x: Tensor) -> tuple[Tensor, Tensor]:

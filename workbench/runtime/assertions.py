@@ -31,6 +31,29 @@ def prepare(code: bytes, function: str) -> tuple[bytes, list[Finding]]:
         return mlir.save(module), checks
 
 
+def erase_repeats(module: ir.Module) -> None:
+    """Most ops check the same few sizes, each under its own `if the loop is not empty`."""
+    seen = set()
+    for check in mlir.walk(module, "cf.assert"):
+        guard = check.parent
+        if guard.name == "scf.if" and check.block == guard.regions[0].blocks[0]:
+            key: tuple = (guard.block, guard.operands[0], _formula(check.operands[0], guard))
+        else:
+            key = (check.block, check.operands[0])
+        if key in seen:
+            check.erase()
+        seen.add(key)
+
+
+def _formula(value: ir.Value, scope: ir.Operation) -> object:
+    """Equal for values that are computed alike from what lies outside their scopes."""
+    op = mlir.producer(value)
+    if op is None or op.parent != scope or not op.name.startswith(("index.", "affine.apply")):
+        return value
+    attributes = [op.attributes[name] for name in op.attributes]
+    return (op.name, *attributes, *(_formula(operand, scope) for operand in op.operands))
+
+
 def failed(output: str, checks: list[Finding]) -> Finding | None:
     """The check that a runner's last words report, if any."""
     if match := re.search(r"workbench check (\d+) failed", output):

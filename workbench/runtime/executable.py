@@ -54,12 +54,11 @@ class Executable:
         weakref.finalize(self, _discarded.append, self.number)
 
     def _build_jit(self, code: bytes, dialect: str) -> bytes:
-        pipeline = jit_runner.pipeline(dialect)
         try:
-            return self._call(mlir.transform, code, pipeline)
+            return self._call(jit_runner.build, code, dialect)
         except WorkbenchError as error:
             error.summary = f"lowering {dialect} to LLVM: {error.summary}"
-            error.command = opt_command(code, pipeline, stock=False)
+            error.command = opt_command(code, jit_runner.pipeline(dialect), stock=False)
             raise
 
     def _build_iree(self, code: bytes, dialect: str) -> bytes:

@@ -9,11 +9,11 @@ import numpy as np
 from torch_mlir.execution_engine import ExecutionEngine
 
 from workbench.runtime import mlir
-from workbench.runtime.assertions import ENTRY
+from workbench.runtime.assertions import ENTRY, erase_repeats
 from workbench.runtime.loaded import Invoker
 from workbench.runtime.signature import Signature, ValueType
 
-TO_LINALG = {
+_TO_LINALG = {
     "linalg": [],
     "tosa": [
         "func.func(tosa-optional-decompositions,tosa-to-linalg-named,tosa-to-linalg)",
@@ -25,7 +25,7 @@ TO_LINALG = {
         "convert-shape-to-std",
     ],
 }
-_TO_LLVM = [
+_TO_CHECKED_BUFFERS = [
     "generate-runtime-verification{verbose-level=0}",  # shapes, before any cast is folded away
     "canonicalize",
     "func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops,linalg-fuse-elementwise-ops)",
@@ -40,6 +40,9 @@ _TO_LLVM = [
     "func.func(optimize-allocation-liveness,refback-munge-memref-copy)",
     "generate-runtime-verification{verbose-level=0}",  # each load and store, and each loop nest
     "canonicalize,cse",
+]
+_TO_LLVM = [
+    "canonicalize",
     "func.func(convert-linalg-to-loops)",
     "expand-strided-metadata",
     "lower-affine",
@@ -56,7 +59,16 @@ _free.argtypes = [ctypes.c_void_p]
 
 
 def pipeline(dialect: str) -> str:
-    return ",".join([*TO_LINALG[dialect], *_TO_LLVM])
+    return ",".join([*_TO_LINALG[dialect], *_TO_CHECKED_BUFFERS, *_TO_LLVM])
+
+
+def build(code: bytes, dialect: str) -> bytes:
+    """`pipeline`, with a pause to thin out the checks, which would dominate the build time."""
+    with mlir.opened(code) as module:
+        mlir.run_passes(module, ",".join([*_TO_LINALG[dialect], *_TO_CHECKED_BUFFERS]))
+        erase_repeats(module)
+        mlir.run_passes(module, ",".join(_TO_LLVM))
+        return mlir.save(module)
 
 
 def load(code: bytes, signature: Signature) -> Invoker:
