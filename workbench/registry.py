@@ -30,7 +30,7 @@ class Entry:
 
 
 _entries: dict[OpOverload | str, Entry] = {}
-_registrations: WeakKeyDictionary[Function, tuple[Entry, list[str | None]]] = WeakKeyDictionary()
+_registrations: WeakKeyDictionary[Function, tuple[Any, list[str | None]]] = WeakKeyDictionary()
 _shipped_loaded = False
 
 
@@ -63,7 +63,7 @@ def decomposition(
                 if variant.__module__ == function.__module__
             }
         entry.functions.update(dict.fromkeys(keys, function))
-        _registrations[function] = (entry, keys)
+        _registrations[function] = (op, keys)
         entry.cases = cases or entry.cases
         entry.compare = compare or entry.compare
         return function
@@ -93,7 +93,10 @@ def registration(subject: Any) -> tuple[Entry, list[str | None]] | None:
         subject = getattr(subject, "default", None)
     if isinstance(subject, OpOverload):
         return (_entries[subject], [None]) if subject in _entries else None
-    return _registrations.get(subject) if callable(subject) and subject in _registrations else None
+    if not (callable(subject) and subject in _registrations):
+        return None
+    op, keys = _registrations[subject]
+    return _entries[op], keys
 
 
 def op_name(op: OpOverload | str) -> str:

@@ -48,7 +48,6 @@ def run_notebook(
                 cwd=path.resolve().parent,
                 execution_timeout=CELL_SECONDS,
                 progress_bar={"desc": path.name, "leave": False},
-                request_save_on_cell_execute=False,
             )
         except Exception as error:  # a cell's error, a dead kernel or a timeout
             failure = error
@@ -105,20 +104,17 @@ def _is_own(cell: NotebookNode) -> bool:
 
 def _require_completed(path: Path, cells: list, failure: Exception | None, kept: Path) -> None:
     """papermill passes a notebook that calls sys.exit(0), although the rest never ran."""
-    number = 0
-    for cell in cells:
-        number += _is_own(cell)
-        errors = [output for output in cell.get("outputs", ()) if output.output_type == "error"]
-        status = cell.metadata.get("papermill", {}).get("status")
-        if cell.cell_type != "code" or (status == "completed" and not errors):
-            continue
-        if errors:
-            reason = _COLOURS.sub("", f"{errors[0].ename}: {errors[0].evalue}")
-        else:
-            reason = first_line(failure) if failure else "it did not run"
-        source = "".join(f"  | {line}\n" for line in cell.source.splitlines()[:8])
-        raise WorkbenchError(
-            f"{path} failed in cell {number}:\n{source}{reason}\nThe executed copy is {kept}"
-        )
-    if failure:
-        raise WorkbenchError(f"{path} failed ({first_line(failure)}). The executed copy is {kept}")
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    started = [cell for cell in code if cell.metadata.papermill.status != "pending"]
+    raised = [cell for cell in code if any(o.output_type == "error" for o in cell.outputs)]
+    if not failure and not raised and len(started) == len(code):
+        return
+    culprit = (raised or started[-1:] or code)[0]
+    errors = [f"{o.ename}: {o.evalue}" for o in culprit.outputs if o.output_type == "error"]
+    reason = errors[0] if errors else first_line(failure) if failure else "it ended the run early"
+    number = sum(map(_is_own, cells[: cells.index(culprit) + 1]))
+    source = "".join(f"  | {line}\n" for line in culprit.source.splitlines()[:8])
+    raise WorkbenchError(
+        f"{path} failed in cell {number}:\n{source}{_COLOURS.sub('', reason)}\n"
+        f"The executed copy is {kept}"
+    )

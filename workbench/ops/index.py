@@ -63,9 +63,13 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
     return index.index_select(dim, torch.arange(wanted).clamp(max=size - 1))
 
 
-def in_range(index: Tensor, size: int, dim: int) -> Tensor:
-    outside = (index < -size) | (index >= size)
-    torch._assert_async(outside.sum() == 0, f"an index is out of range for dimension {dim}")
+def check_range(index: Tensor, size: int, dim: int, uses: int) -> None:
+    """As in eager torch, an index that is broadcast to nothing may hold anything."""
+    outside = ((index < -size) | (index >= size)).sum() * torch.sym_min(uses, 1)
+    torch._assert_async(outside == 0, f"an index is out of range for dimension {dim}")
+
+
+def wrap(index: Tensor, size: int) -> Tensor:
     return torch.where(index < 0, index + size, index).clamp(0, size - 1)
 
 
@@ -74,11 +78,12 @@ def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
     rows = math.prod(x.shape[dim] for dim in indices)
     all_int32 = all(index.dtype == torch.int32 for index in indices.values())
     dtype = torch.int32 if all_int32 and statically_known_true(rows < 2**31) else torch.int64
-    together = dict(zip(indices, broadcast([i.to(dtype) for i in indices.values()]), strict=True))
-    first, *others = sorted(together)
-    flat = in_range(together[first], x.shape[first], first)
-    for dim in others:
-        flat = flat * x.shape[dim] + in_range(together[dim], x.shape[dim], dim)
+    wrapped = broadcast([wrap(index.to(dtype), x.shape[dim]) for dim, index in indices.items()])
+    (_, flat), *others = sorted(zip(indices, wrapped, strict=True))
+    for dim, index in others:
+        flat = flat * x.shape[dim] + index
+    for dim, index in indices.items():
+        check_range(index.to(dtype), x.shape[dim], dim, flat.numel())
     return flat
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench import files, tensors
 from workbench.errors import Crash, InvalidArgument, Refusal, SubnormalWarning, WorkbenchError
-from workbench.runtime import assertions, iree_runner, jit_runner, loaded, mlir, worker
+from workbench.runtime import assertions, iree_runner, jit_runner, loaded, worker
 from workbench.runtime.reproduce import opt_command, tool_path
 from workbench.runtime.signature import Signature
 

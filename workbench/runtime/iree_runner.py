@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, tensor
 
-from workbench.errors import Crash, Finding, NoLowering, Origin, WorkbenchError
+from workbench.errors import Crash, Finding, InvalidArgument, NoLowering, Origin, WorkbenchError
 from workbench.runtime import mlir
 from workbench.runtime.assertions import ENTRY
 from workbench.runtime.loaded import Invoker
@@ -127,6 +127,9 @@ def load(artifact: bytes, signature: Signature) -> Invoker:
         try:
             context.vm_context.invoke(function, arguments, results)
         except Exception as error:
+            if mismatch := re.search(r"INVALID_ARGUMENT; (.*?mismatch;.*?);", str(error)):
+                # A size that tracing pinned: IREE checks it before our own check is reached.
+                raise InvalidArgument("a run-time check failed", [Finding(mismatch[1])]) from None
             raise WorkbenchError(f"IREE failed: {str(error).strip()[:1000]}") from None
         return [_download(rt, results, i, t) for i, t in enumerate(signature.results)]
 

@@ -47,12 +47,24 @@ _TO_LLVM = [
     "expand-strided-metadata",
     "lower-affine",
     "convert-scf-to-cf",
+    "func.func(convert-complex-to-standard,math-extend-to-supported-types{target-type=f32})",
     "func.func(refback-expand-ops-for-llvm,arith-expand{include-bf16},convert-math-to-llvm)",
     "convert-math-to-libm",
-    "convert-complex-to-standard",
     "convert-to-llvm",
     "reconcile-unrealized-casts",
 ]
+# LLVM rounds to bfloat16 by calling these, and no library in the process has them.
+_BFLOAT16_HELPERS = """
+func.func @__truncsfbf2(%x: f32) -> bf16 {
+  %rounded = arith.truncf %x : f32 to bf16
+  return %rounded : bf16
+}
+func.func @__truncdfbf2(%x: f64) -> bf16 {
+  %single = arith.truncf %x : f64 to f32
+  %rounded = call @__truncsfbf2(%single) : (f32) -> bf16
+  return %rounded : bf16
+}
+"""
 
 _free = ctypes.CDLL(None).free
 _free.argtypes = [ctypes.c_void_p]
@@ -67,6 +79,9 @@ def build(code: bytes, dialect: str) -> bytes:
     with mlir.opened(code) as module:
         mlir.run_passes(module, ",".join([*_TO_LINALG[dialect], *_TO_CHECKED_BUFFERS]))
         erase_repeats(module)
+        helpers = mlir.parse(_BFLOAT16_HELPERS)
+        for helper in list(helpers.body.operations):
+            module.body.append(helper)
         mlir.run_passes(module, ",".join(_TO_LLVM))
         return mlir.save(module)
 

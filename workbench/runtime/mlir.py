@@ -90,6 +90,7 @@ def diagnosed(summary: str) -> Iterator[None]:
 
 
 def origin(location: ir.Location) -> Origin:
+    location = ir.Location.from_attr(location.attr, location.context)  # gives it its subclass
     if isinstance(location, ir.FileLineColLoc):
         return Origin(lines=((location.filename, location.start_line),))
     if isinstance(location, ir.NameLoc):

@@ -17,7 +17,11 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     channel = socket.socket(fileno=int(sys.argv[1])).makefile("rwb")
     while True:
-        pickle.dump(_answer(*pickle.load(channel)), channel, protocol=5)
+        request = pickle.load(channel)
+        channel.write(b"!")  # from here on, a death is the job's doing
+        channel.flush()
+        pickle.dump(_answer(*request), channel, protocol=5)
+        del request  # it may hold a model's weights
         channel.flush()
 
 

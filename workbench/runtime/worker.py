@@ -49,6 +49,7 @@ class _Worker:
             self.channel = near_end.makefile("rwb")
         self.log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.stopped_because = ""
+        self.accepted = False  # whether the worker took up the latest job
         package_parent = str(Path(__file__).resolve().parents[2])
         search_path = filter(None, [package_parent, os.environ.get("PYTHONPATH")])
         with far_end:
@@ -69,12 +70,14 @@ class _Worker:
 
     def exchange(self, request: tuple, seconds: float, memory: float) -> tuple[bool, Any]:
         self.log.truncate(0)
+        self.accepted = False
         done = threading.Event()
         guard = threading.Thread(target=self._guard, args=(done, seconds, memory), daemon=True)
         guard.start()
         try:
             pickle.dump(request, self.channel, protocol=5)
             self.channel.flush()
+            self.accepted = bool(self.channel.read(1))
             return pickle.load(self.channel)
         except (EOFError, OSError, pickle.UnpicklingError):
             raise self._post_mortem() from None
@@ -137,24 +140,32 @@ _worker: _Worker | None = None
 
 def call(job: Callable[..., T], *args: Any, step: str, timeout: float | None = None) -> T:
     """Run `job(*args)` in the worker. `step` names it in progress and in errors."""
-    global _worker
     seconds = time_limit(timeout, sum(len(arg) for arg in args if isinstance(arg, bytes)))
     memory = _setting("WORKBENCH_MEMORY_GB", MEMORY_SHARE * psutil.virtual_memory().total / 2**30)
     with _lock, progress(step):
-        if _worker is not None and _worker.process.poll() is not None:
-            stop()
-        _worker = _worker or _Worker()
         try:
-            succeeded, result = _worker.exchange((job, args), seconds, memory * 2**30)
-        except BaseException as error:  # after an interrupt too, the worker is in mid-job
-            stop()
-            if isinstance(error, Died):
-                error.stage = step
+            succeeded, result = _exchange((job, args), seconds, memory * 2**30)
+        except Died as error:
+            error.stage = step
             raise
     if not succeeded:
         result.stage = result.stage or step
         raise result
     return result
+
+
+def _exchange(request: tuple, seconds: float, memory: float) -> tuple[bool, Any]:
+    global _worker
+    was_running = _worker is not None
+    current = _worker = _worker or _Worker()
+    try:
+        return current.exchange(request, seconds, memory)
+    except BaseException as error:  # after an interrupt too, the worker is in mid-job
+        stop()
+        died_idle = was_running and not current.accepted and not current.stopped_because
+        if not (isinstance(error, Died) and died_idle):
+            raise
+    return _exchange(request, seconds, memory)
 
 
 def exclusive() -> contextlib.AbstractContextManager:

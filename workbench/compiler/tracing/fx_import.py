@@ -63,7 +63,8 @@ class _Importer(fx_importer.GraphNodeImporter):
         with ir.InsertionPoint(self._b):
             self._bind_parameters([node for node in nodes if node.op == "placeholder"])
         for node in nodes:
-            if node.op != "placeholder":
+            unused_shape = node.target is aten.size.default and not node.users
+            if node.op != "placeholder" and not unused_shape:
                 self._import_node(node)
 
     def _bind_parameters(self, placeholders: list[Node]) -> None:
@@ -140,6 +141,18 @@ class _Importer(fx_importer.GraphNodeImporter):
             takes_tensor = isinstance(target._schema.arguments[1].type, torch.TensorType)
             if takes_tensor and self._c.is_registered_operation(f"torch.{name}"):
                 node.target = getattr(target.overloadpacket, form)
+
+    def _import_argument(
+        self, loc: ir.Location, arg: Any, expected_jit_type: Any = None
+    ) -> ir.Value:
+        """In `size - x` the size stands where the schema has a tensor."""
+        if isinstance(expected_jit_type, torch.TensorType) and isinstance(
+            _example(arg), torch.SymInt
+        ):
+            return create(
+                "torch.prim.NumToTensor.Scalar", "!torch.vtensor<[],si64>", self._value(arg)
+            )
+        return super()._import_argument(loc, arg, expected_jit_type)
 
     def _value(self, argument: Any) -> ir.Value:
         return self._import_argument(ir.Location.current, argument)

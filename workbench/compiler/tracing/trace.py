@@ -1,6 +1,7 @@
 """Tracing a torch function on fake tensors, into a functional graph of ATen ops."""
 
 import logging
+import threading
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from workbench.compiler.tracing.indexing import RankZeroIndexing
 from workbench.errors import (
     Finding,
     InvalidArgument,
+    NoLowering,
     Origin,
     Refusal,
     WorkbenchError,
@@ -31,6 +33,7 @@ from workbench.registry import is_traceable
 from workbench.runtime.signature import ValueType
 
 aten = torch.ops.aten
+_one_at_a_time = threading.RLock()  # tracing patches torch globally
 
 
 class Parameter(NamedTuple):
@@ -64,11 +67,7 @@ def trace(
         )
         traced = _trace(pure, parameters, keep)
     for node in filter(_mutates, traced.graph.nodes):
-        raise WorkbenchError(
-            f"{node.target} changes a tensor that outlives the call: "
-            "put the module in eval() mode, or compute a new tensor",
-            [Finding(str(node.target), Origin(node.meta["lines"]))],
-        )
+        raise NoLowering("an op writes in place, and torch has no other form of it", _at(node))
     return traced
 
 
@@ -85,6 +84,7 @@ def _trace(
 
     composites = [op for op in keep if is_traceable(op) and op._can_decompose()]
     with (
+        _one_at_a_time,
         _explained(sizes),
         torch.inference_mode(False),
         torch.no_grad(),
@@ -124,6 +124,12 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
     def create_located_node(*args: Any, **kwargs: Any) -> torch.fx.Node:
         node = create_node(*args, **kwargs)
         node.meta["lines"] = frames.current_lines()
+        if _mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
+            raise WorkbenchError(  # now, before torch really writes to the user's tensor
+                "a tensor that outlives the call is changed: put the module in eval() mode, or "
+                "compute a new tensor",
+                _at(node),
+            )
         # Forget the counts of masks seen so far. Else x[m] and x[m, i] share a size that they need
         # not have in common, and nothing checks it.
         fake_mode.epoch += 1
@@ -134,6 +140,10 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
 
 def _mutates(node: torch.fx.Node) -> bool:
     return hasattr(node.target, "_schema") and node.target._schema.is_mutable
+
+
+def _at(node: torch.fx.Node) -> list[Finding]:
+    return [Finding(str(node.target), Origin(node.meta["lines"]))]
 
 
 def _table(keep: Collection) -> dict:

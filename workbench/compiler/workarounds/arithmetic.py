@@ -73,7 +73,7 @@ def zero_by_bits(op: ir.Operation) -> ir.Value | None:
     if op.name != "torch.aten.ne.Scalar" or constant_of(op.operands[1]) != 0:
         return None
     x = op.operands[0]
-    dtype = {"float32": "int32", "float64": "int64"}.get(dtype_of(x))
+    dtype = {"bfloat16": "int16", "float32": "int32", "float64": "int64"}.get(dtype_of(x))
     if dtype is None:
         return None
     bits = create("torch.aten.view.dtype", retyped(x, dtype), x, integer(SCALAR_TYPES[dtype]))

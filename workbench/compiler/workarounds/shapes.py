@@ -74,25 +74,23 @@ def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
     if None not in before or not after or not listed or listed.name != "torch.prim.ListConstruct":
         return None
     x = create("torch_c.to_builtin_tensor", builtin_type(op.operands[0]), op.operands[0])
-    unknown = ir.ShapedType.get_dynamic_size()
-    line = ir.RankedTensorType.get([unknown], x.type.element_type)
-    flat = tensor.collapse_shape(line, x, [list(range(len(before)))]) if len(before) > 1 else x
-    if len(after) > 1:
-        sizes = _view_sizes(list(listed.operands), _dimension(flat, 0))
-        shape = [unknown if size is None else size for size in after]
-        if None not in after:
-            flat = create(
-                "tensor.cast", ir.RankedTensorType.get([math.prod(shape)], line.element_type), flat
-            )
-        dynamic = [size for size, static in zip(sizes, after, strict=True) if static is None]
-        flat = tensor.expand_shape(
-            builtin_type(op.result), flat, [list(range(len(after)))], dynamic, shape
+    result, unknown = builtin_type(op.result), ir.ShapedType.get_dynamic_size()
+    total = functools.reduce(arith.muli, [_dimension(x, dim) for dim in range(len(before))])
+    sizes = _view_sizes(list(listed.operands), total)
+    dynamic = [size for size, static in zip(sizes, after, strict=True) if static is None]
+    if 0 in before or 0 in after:
+        return create(
+            "torch_c.from_builtin_tensor", op.result.type, create("tensor.empty", result, *dynamic)
         )
-    return create(
-        "torch_c.from_builtin_tensor",
-        op.result.type,
-        create("tensor.cast", builtin_type(op.result), flat),
-    )
+    line = ir.RankedTensorType.get([unknown], result.element_type)
+    x = tensor.collapse_shape(line, x, [list(range(len(before)))]) if len(before) > 1 else x
+    if not dynamic:
+        x = create(
+            "tensor.cast", ir.RankedTensorType.get([math.prod(result.shape)], line.element_type), x
+        )
+    if len(after) > 1:
+        x = tensor.expand_shape(result, x, [list(range(len(after)))], dynamic, result.shape)
+    return create("torch_c.from_builtin_tensor", op.result.type, x)
 
 
 def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:
@@ -110,6 +108,10 @@ def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:
     cf.assert_(
         arith.cmpi(arith.CmpIPredicate.eq, product(sizes), total),
         "aten.view: the sizes do not fit the input",
+    )
+    told = arith.select(functools.reduce(arith.ori, missing), known, one)
+    cf.assert_(
+        arith.cmpi(arith.CmpIPredicate.ne, told, zero), "aten.view: -1 beside 0 is ambiguous"
     )
     return sizes
 

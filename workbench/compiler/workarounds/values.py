@@ -8,7 +8,7 @@ from workbench.compiler.rewrite.build import boolean, create, integer, none
 from workbench.runtime import mlir
 from workbench.runtime.signature import ValueType
 
-SCALAR_TYPES = {"uint8": 0, "int32": 3, "int64": 4}  # c10::ScalarType
+SCALAR_TYPES = {"uint8": 0, "int16": 2, "int32": 3, "int64": 4}  # c10::ScalarType
 
 
 def tensor_of(x: ir.Value, dtype: str) -> ir.Value:

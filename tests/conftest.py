@@ -1,0 +1,29 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import HealthCheck, Phase, settings
+
+from workbench import registry
+
+# Each example compiles or runs a program, so there are few, and no time goes to shrinking.
+settings.register_profile(
+    "workbench",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("workbench")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def pristine_registry(monkeypatch):
+    """What a test registers ends with the test."""
+    copies = {entry.op: copy.copy(entry) for entry in registry.entries()}
+    for entry in copies.values():
+        entry.functions = dict(entry.functions)
+    monkeypatch.setattr(registry, "_entries", copies)
+    torch.manual_seed(0)

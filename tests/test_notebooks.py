@@ -1,0 +1,81 @@
+"""Every notebook in notebooks/ is found here, run, and compared with what it shipped."""
+
+import re
+import shutil
+import subprocess
+
+import nbformat
+import pytest
+from helpers import ROOT
+
+from workbench.authoring import headless, notebooks, ship
+from workbench.runtime.reproduce import tool_path
+
+NOTEBOOKS = notebooks.find([ROOT / "notebooks"])
+SHIPPING = [path for path in NOTEBOOKS if ship.exported_cells(notebooks.read(path))]
+COPIES = ROOT / "build" / "notebooks"
+
+
+def each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
+
+
+@each(NOTEBOOKS)
+def test_it_runs(path):
+    shipped = {module: module.read_bytes() for module in (ROOT / "workbench/ops").glob("*.py")}
+    headless.run_notebook(path, notebooks.read(path), COPIES)
+    assert all(module.read_bytes() == content for module, content in shipped.items())
+
+
+@each(SHIPPING)
+def test_its_module_is_current(path):
+    diff = ship.drift(path)
+    assert not diff, f"{diff}\nChange the notebook, and run: workbench ship notebooks/{path.name}"
+
+
+def test_every_module_has_a_notebook():
+    modules = {module.stem for module in (ROOT / "workbench/ops").glob("*.py")}
+    assert modules - {"__init__"} == {path.stem for path in SHIPPING}
+
+
+def test_an_edit_to_a_shipped_module_is_noticed(tmp_path):
+    edited = shutil.copy(ROOT / "workbench/ops/nonzero.py", tmp_path / "nonzero.py")
+    assert not ship.drift(ROOT / "notebooks/nonzero.ipynb", edited)
+    edited.write_text(edited.read_text().replace("x != 0", "x > 0"))
+    assert "x > 0" in ship.drift(ROOT / "notebooks/nonzero.ipynb", edited)
+
+
+@each(NOTEBOOKS)
+def test_it_is_committed_with_outputs_and_without_noise(path):
+    notebook = notebooks.read(path)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    (parameters,) = [cell for cell in code if "parameters" in cell.metadata.get("tags", [])]
+    assert {"seed", "cases", "targets", "runner"} <= set(
+        re.findall(r"^\w+", parameters.source, re.M)
+    )
+    assert any(cell.outputs for cell in code), "run: make notebooks"
+    assert notebook == notebooks.with_outputs(notebook, notebooks.read(path).cells), (
+        "run: make notebooks"
+    )
+    assert not re.search(
+        r"/tmp/|/home/|/Users/|site-packages", re.sub(r'"image/png": ".*', "", path.read_text())
+    )
+
+
+def test_a_wrong_decomposition_fails_under_stock_papermill(tmp_path):
+    notebook = notebooks.read(ROOT / "notebooks/nonzero.ipynb")
+    (cell,) = [cell for cell in notebook.cells if "def flat_mask" in cell.source]
+    cell.source = cell.source.replace("x != 0", "x > 0")  # right on the notebook's own example
+    nbformat.write(notebook, tmp_path / "wrong.ipynb")
+    command = [tool_path("papermill"), "wrong.ipynb", "out.ipynb", "-p", "cases", "6"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "aten.nonzero: NOT ok" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_real_gpt2(tmp_path):
+    path = ROOT / "notebooks/gpt2.ipynb"
+    ran = headless.run_notebook(
+        path, notebooks.read(path), tmp_path, {"model": "distilbert/distilgpt2"}
+    )
+    assert "tosa on iree" in ran.cells[-1].outputs[0].text

@@ -1,0 +1,106 @@
+"""Each repair makes its case right, and is still needed: without it, the case goes wrong.
+
+When the second test of a case fails, upstream has been fixed. Delete the repair.
+"""
+
+import math
+
+import pytest
+import torch
+from helpers import (
+    T,
+    assert_matches_eager,
+    assert_same,
+)
+from torch_mlir import fx
+
+import workbench as wb
+from workbench.runtime import iree_runner, worker
+
+I32 = T([-(2**31) + 1, 2**31 - 1, 2**30 + 1, -7], dtype=torch.int32)
+I64 = T([-(2**63) + 1, 2**63 - 2, 2**62 + 1, -7])
+U8 = T([200, 1, 255], dtype=torch.uint8)
+DYNAMIC, IREE = {"dynamic": True}, {"runner": "iree"}
+
+
+def gather(x):
+    return torch.embedding(x[:, None], T([1, 0]))
+
+
+CASES = {
+    "empty_result": ("linalg", lambda x: x.view(0, 5).T.reshape(5, 2, 0), torch.ones(0), {}),
+    "empty_result_in_tosa": ("tosa", lambda x: x[:0] + 1, I32, {}),
+    "bitcast_in_linalg": ("linalg", lambda x: x.view(torch.float32), I32, DYNAMIC),
+    "reshape_in_linalg": (
+        "linalg",
+        lambda x: x.reshape(1, math.prod(x.shape), 1),
+        torch.ones(3, 4, 5, 2),
+        DYNAMIC,
+    ),
+    "negate_integer, linalg": ("linalg", torch.neg, I32, {}),
+    "negate_integer, tosa": ("tosa", torch.neg, I64, {}),
+    "floor_divide_integer, linalg": ("linalg", lambda x: (x // 3, x % -7), I64, {}),
+    "floor_divide_integer, tosa": ("tosa", lambda x: (x // 3, x % -7), I32, {}),
+    "floor_divide_integer, stablehlo": ("stablehlo", lambda x: (x // 3, x % -7), I32, {}),
+    "zero_by_bits, linalg": ("linalg", lambda x: x != 0, T([1e-40, -0.0]), IREE),
+    "zero_by_bits, stablehlo": ("stablehlo", lambda x: x != 0, T([1e-40, -0.0]), IREE),
+    "widen_uint8, linalg": ("linalg", lambda x: (x.sum(), x > 100, x + x), U8, {}),
+    "widen_uint8, tosa": ("tosa", lambda x: (x.int(), x.float().byte()), U8, {}),
+    "compare_in_own_dtype": ("tosa", lambda x: x > 0.1, T([0.1, 0.2]), {}),
+    "add_int64_in_tosa": ("tosa", lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
+    "cast_through_int32": ("tosa", lambda x: x.long(), T([-3, 4], dtype=torch.int8), {}),
+    "gather_int64": ("tosa", gather, I64, {}),
+    "narrowing float64": ("tosa", lambda x: x.var(), T([1.0, 3.0]), {}),
+}
+each_case = pytest.mark.parametrize(
+    ("target", "function", "x", "options"), CASES.values(), ids=CASES
+)
+pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
+
+
+@each_case
+def test_right_with_the_repair(target, function, x, options):
+    assert_matches_eager(function, x, target=target, **options)
+
+
+@each_case
+def test_wrong_without_it(target, function, x, options):
+    with pytest.raises((wb.WorkbenchError, AssertionError)):
+        assert_matches_eager(function, x, target=target, decompose=False, **options)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x < 3, lambda x: x + torch.arange(4, dtype=torch.int32)]
+)
+def test_int32_needs_no_tosa_extension(function):
+    ours, upstream = (wb.emit(function, I32, target="tosa", decompose=d) for d in (True, False))
+    assert (ours.tosa.extensions, upstream.tosa.extensions) == ((), ("int64",))
+
+
+def test_iree_gather_from_a_strided_slice():
+    x, rows = torch.randn(50, 4), torch.randint(0, 50, (100,))
+    program = wb.emit(lambda x, rows: x[:, 1][rows], x, rows, dynamic=True)
+    assert_same(program.compile("iree")(x, rows), x[:, 1][rows])
+    unrepaired = worker.call(
+        iree_runner.source, program._modules[0].stages["linalg"], "linalg", step="test"
+    )
+    assert iree_runner._compile(unrepaired, "linalg").returncode != 0
+
+
+def stock_import(function, x, **options):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
+    return fx.export_and_import(module, x, **options).operation
+
+
+def test_the_importer_still_needs_our_help():
+    def asserting(x):
+        torch._assert_async(x.sum() > 0, "positive")
+        return x + 1
+
+    assert "assert" not in str(stock_import(asserting, I32))
+    for function, x, options in [
+        (lambda x: torch.kthvalue(x, 1), T(1.0), {}),
+        (lambda x: x // x.shape[0], I32, {"dynamic_shapes": ({0: torch.export.Dim.DYNAMIC},)}),
+    ]:
+        with pytest.raises(Exception, match=r"Verification failed"):
+            stock_import(function, x, **options).verify()
