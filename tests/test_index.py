@@ -67,6 +67,12 @@ def test_every_dtype_is_moved_bit_for_bit(target, runner):
     )
 
 
+@each_target
+def test_tables_that_are_constants(target):
+    tables = [wb.Draw(0).tensor([2000], dtype) for dtype in DTYPES if dtype != torch.float64]
+    assert_matches_eager(lambda i: [table[i] for table in tables], T([5, -1, 9]), target=target)
+
+
 @each_runner
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_masks(runner, dynamic):

@@ -58,6 +58,8 @@ def test_nan_and_subnormals_count_but_negative_zero_does_not(runner, dtype):
     smallest = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
     x = T([math.nan, -0.0, 0.0, smallest, -smallest, -math.inf], dtype=dtype)
     assert_same(compiled(torch.nonzero, x, runner=runner)(x), T([[0], [3], [4], [5]]))
+    many = torch.cat([x, x * 4]).repeat(20, 1)  # `?` sizes make LLVM generate other code
+    assert_matches_eager(torch.nonzero, many, dynamic=True, runner=runner)
 
 
 @pytest.mark.parametrize(

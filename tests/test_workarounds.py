@@ -11,6 +11,9 @@ from helpers import (
     T,
     assert_matches_eager,
     assert_same,
+    compiled,
+    each_runner,
+    each_target,
 )
 from torch_mlir import fx
 
@@ -30,6 +33,7 @@ def gather(x):
 CASES = {
     "empty_result": ("linalg", lambda x: x.view(0, 5).T.reshape(5, 2, 0), torch.ones(0), {}),
     "empty_result_in_tosa": ("tosa", lambda x: x[:0] + 1, I32, {}),
+    "empty_result_in_stablehlo": ("stablehlo", lambda x: x.new_zeros(2, 0), U8, {}),
     "bitcast_in_linalg": ("linalg", lambda x: x.view(torch.float32), I32, DYNAMIC),
     "reshape_in_linalg": (
         "linalg",
@@ -75,6 +79,31 @@ def test_wrong_without_it(target, function, x, options):
 def test_int32_needs_no_tosa_extension(function):
     ours, upstream = (wb.emit(function, I32, target="tosa", decompose=d) for d in (True, False))
     assert (ours.tosa.extensions, upstream.tosa.extensions) == ((), ("int64",))
+
+
+def test_a_static_result_declared_dynamic_on_tosa():
+    static, loose = "!torch.vtensor<[4],si32>", "!torch.vtensor<[?],si32>"
+    text = f"""func.func @f(%x: {static}) -> {loose} {{
+      %0 = torch.tensor_static_info_cast %x : {static} to {loose}
+      return %0 : {loose}
+    }}"""
+    assert_same(compiled(text, target="tosa")(I32), I32)
+    with pytest.raises(wb.WorkbenchError):
+        wb.emit(text, target="tosa", decompose=False)
+
+
+@each_target
+@each_runner
+def test_an_empty_uint8_result(target, runner):
+    assert_matches_eager(lambda x, i: x[i], U8, I64[:0], target=target, runner=runner)
+
+
+def test_a_view_of_nothing_with_dynamic_sizes():
+    assert_matches_eager(
+        lambda x: torch.kthvalue(x, 1, 0, True), U8.new_ones(3, 0, 2), dynamic=True
+    )
+    with pytest.raises(wb.WorkbenchError, match="ambiguous"):
+        compiled(lambda x: x.repeat(0, 2), U8[None].repeat(2, 1), dynamic=True)(U8[None])
 
 
 def test_iree_gather_from_a_strided_slice():

@@ -105,7 +105,7 @@ def _is_own(cell: NotebookNode) -> bool:
 def _require_completed(path: Path, cells: list, failure: Exception | None, kept: Path) -> None:
     """papermill passes a notebook that calls sys.exit(0), although the rest never ran."""
     code = [cell for cell in cells if cell.cell_type == "code"]
-    started = [cell for cell in code if cell.metadata.papermill.status != "pending"]
+    started = [cell for cell in code if cell.metadata.papermill.start_time]
     raised = [cell for cell in code if any(o.output_type == "error" for o in cell.outputs)]
     if not failure and not raised and len(started) == len(code):
         return

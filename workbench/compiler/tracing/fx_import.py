@@ -190,7 +190,8 @@ def _elements(tensor: torch.Tensor) -> ir.Attribute:
     if tensor.dtype == torch.bool:
         return ir.DenseElementsAttr.get(dense.numpy(), type=tensor_type)
     raw = dense.reshape(-1).view(torch.uint8).numpy() if dense.numel() else b""
-    if tensor.numel() <= _INLINE_ELEMENTS:
+    # On TOSA and StableHLO, a resource of uint8 comes out with a mismatched type.
+    if tensor.numel() <= _INLINE_ELEMENTS or tensor.dtype == torch.uint8:
         return ir.DenseElementsAttr.get(raw, type=tensor_type)
     return ir.DenseResourceElementsAttr.get_from_buffer(raw, "weight", tensor_type, alignment=16)
 

@@ -25,13 +25,18 @@ _BEFORE: dict[str, list[Repair]] = {
     ],
     "tosa": [
         shapes.empty_result_in_tosa,
+        shapes.shape_cast_in_tosa,
         arithmetic.widen_uint8,
         arithmetic.negate_integer,
         arithmetic.floor_divide_integer,
         arithmetic.compare_in_own_dtype,
         arithmetic.add_int64_in_tosa,
     ],
-    "stablehlo": [shapes.empty_result, arithmetic.floor_divide_integer, arithmetic.zero_by_bits],
+    "stablehlo": [
+        shapes.empty_result_in_stablehlo,
+        arithmetic.floor_divide_integer,
+        arithmetic.zero_by_bits,
+    ],
 }
 _AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,

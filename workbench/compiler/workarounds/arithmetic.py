@@ -7,12 +7,14 @@ from torch_mlir import ir
 from workbench.compiler.rewrite.build import create, integer
 from workbench.compiler.workarounds.values import (
     SCALAR_TYPES,
+    as_result,
     builtin_type,
     constant_of,
     converted,
     dtype_of,
     retyped,
     tensor_of,
+    to_builtin,
     type_of,
 )
 from workbench.runtime import mlir
@@ -77,8 +79,14 @@ def zero_by_bits(op: ir.Operation) -> ir.Value | None:
     if dtype is None:
         return None
     bits = create("torch.aten.view.dtype", retyped(x, dtype), x, integer(SCALAR_TYPES[dtype]))
-    unsigned = create("torch.aten.mul.Scalar", bits.type, bits, integer(2))  # shifts the sign out
-    return create(op.name, op.result.type, unsigned, integer(0))
+    # LLVM turns a plain test of all but the sign bit back into a float comparison. So compare the
+    # middle bits with minus the lowest: they are equal only if both are 0.
+    middle, lowest = (
+        create("torch.aten.bitwise_and.Scalar", bits.type, bits, integer(mask))
+        for mask in (2 ** (int(dtype.removeprefix("int")) - 1) - 2, 1)
+    )
+    negated = create("torch.aten.mul.Scalar", bits.type, lowest, integer(-1))
+    return create("torch.aten.ne.Tensor", op.result.type, middle, negated)
 
 
 def widen_uint8(op: ir.Operation) -> None:
@@ -136,11 +144,8 @@ def add_int64_in_tosa(op: ir.Operation) -> ir.Value | None:
         a, b = b, a
     if constant_of(alpha) != 1:
         b = create("torch.aten.mul.Scalar", b.type, b, alpha)
-    operands = [create("torch_c.to_builtin_tensor", builtin_type(x), x) for x in (a, b)]
-    total = create(
-        "tosa.add" if match[1] == "add" else "tosa.sub", builtin_type(op.result), *operands
-    )
-    return create("torch_c.from_builtin_tensor", op.result.type, total)
+    name = "tosa.add" if match[1] == "add" else "tosa.sub"
+    return as_result(op, create(name, builtin_type(op.result), to_builtin(a), to_builtin(b)))
 
 
 def _int64_of_rank(x: ir.Value, rank: int) -> ir.Value:

@@ -7,21 +7,34 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, cf, linalg, tensor
 
 from workbench.compiler.rewrite.build import create
-from workbench.compiler.workarounds.values import (
-    builtin_type,
-    type_of,
-)
+from workbench.compiler.workarounds.values import as_result, builtin_type, to_builtin, type_of
 from workbench.runtime import mlir
+
+_UNKNOWN = ir.ShapedType.get_dynamic_size()
 
 
 def empty_result(op: ir.Operation) -> ir.Value | None:
     """Several lowerings crash on a dimension of size 0, and there is nothing to compute."""
+    return as_result(op, create("tensor.empty", builtin_type(op.result))) if _is_empty(op) else None
+
+
+def empty_result_in_stablehlo(op: ir.Operation) -> ir.Value | None:
     if not _is_empty(op):
         return None
-    signed = builtin_type(op.result, signless=False)
-    return create(
-        "torch.vtensor.literal", op.result.type, value=ir.Attribute.parse(f"dense<> : {signed}")
+    empty = builtin_type(op.result)
+    if type_of(op.result).dtype == "uint8":  # the one target that keeps it unsigned
+        empty = ir.RankedTensorType.get(empty.shape, ir.IntegerType.get_unsigned(8))
+    # Not a constant itself, which would fold back into a torch literal.
+    scalar = ir.RankedTensorType.get([], empty.element_type)
+    digits = "0.0" if isinstance(empty.element_type, ir.FloatType) else "0"
+    zero = ir.Attribute.parse(f"dense<{digits}> : {scalar}")
+    nothing = create(
+        "stablehlo.broadcast_in_dim",
+        empty,
+        create("stablehlo.constant", scalar, value=zero),
+        broadcast_dimensions=ir.DenseI64ArrayAttr.get([]),
     )
+    return create("torch_c.from_builtin_tensor", op.result.type, nothing)
 
 
 def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
@@ -29,91 +42,81 @@ def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
     if not _is_empty(op):
         return None
     empty = builtin_type(op.result)
-    unsized = ir.RankedTensorType.get(
-        [ir.ShapedType.get_dynamic_size()] * empty.rank, empty.element_type
-    )
-    names = dict.fromkeys(
-        ["operator_name", "domain_name", "implementation_attrs"], ir.StringAttr.get("empty")
-    )
-    stand_in = create("tensor.cast", empty, create("tosa.custom", unsized, **names))
-    return create("torch_c.from_builtin_tensor", op.result.type, stand_in)
+    unsized = ir.RankedTensorType.get([_UNKNOWN] * empty.rank, empty.element_type)
+    names = ["operator_name", "domain_name", "implementation_attrs"]
+    stand_in = create("tosa.custom", unsized, **dict.fromkeys(names, ir.StringAttr.get("empty")))
+    return as_result(op, stand_in)
+
+
+def shape_cast_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """A result that is declared with a `?` but known to be static needs this cast."""
+    is_cast = op.name == "torch.tensor_static_info_cast"
+    if not is_cast or "unknown" in (type_of(op.operands[0]).dtype, type_of(op.result).dtype):
+        return None
+    return as_result(op, to_builtin(op.operands[0]))
 
 
 def bitcast_in_linalg(op: ir.Operation) -> ir.Value | None:
     """`aten.view.dtype` has no lowering."""
     if op.name != "torch.aten.view.dtype":
         return None
-    source, result = builtin_type(op.operands[0]), builtin_type(op.result)
-    if source.element_type.width != result.element_type.width:
+    source, element = builtin_type(op.operands[0]), builtin_type(op.result).element_type
+    if getattr(source.element_type, "width", 0) != getattr(element, "width", -1):
         return None
-    x = create("torch_c.to_builtin_tensor", source, op.operands[0])
-    sizes = [
-        _dimension(x, dim) if size is None else size
-        for dim, size in enumerate(type_of(op.result).shape)
-    ]
-    identity = ir.AffineMap.get_identity(source.rank)
-    output = tensor.empty(sizes, result.element_type)
+    x = to_builtin(op.operands[0])
+    sizes = [_dimension(x, d) if n == _UNKNOWN else n for d, n in enumerate(source.shape)]
+    maps = [ir.AffineMap.get_identity(source.rank)] * 2
+    loops = [linalg.IteratorType.parallel] * source.rank
 
-    @linalg.generic(
-        [x], [output], [identity, identity], [linalg.IteratorType.parallel] * source.rank
-    )
-    def bits(element: ir.Value, _: ir.Value) -> ir.Value:
-        return create("arith.bitcast", result.element_type, element)
+    @linalg.generic([x], [tensor.empty(sizes, element)], maps, loops)
+    def bits(number: ir.Value, _: ir.Value) -> ir.Value:
+        return create("arith.bitcast", element, number)
 
-    return create(
-        "torch_c.from_builtin_tensor", op.result.type, create("tensor.cast", result, bits)
-    )
+    return as_result(op, bits)
 
 
 def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
     """Upstream guesses how the `?` sizes of a view match up, and can take one of them for 1."""
-    if op.name != "torch.aten.view":
+    listed = mlir.producer(op.operands[1]) if op.name == "torch.aten.view" else None
+    if not listed or listed.name != "torch.prim.ListConstruct":
         return None
     before, after = type_of(op.operands[0]).shape, type_of(op.result).shape
-    listed = mlir.producer(op.operands[1])
-    if None not in before or not after or not listed or listed.name != "torch.prim.ListConstruct":
+    if not before or not after or (None not in before and (0 not in before or None not in after)):
         return None
-    x = create("torch_c.to_builtin_tensor", builtin_type(op.operands[0]), op.operands[0])
-    result, unknown = builtin_type(op.result), ir.ShapedType.get_dynamic_size()
-    total = functools.reduce(arith.muli, [_dimension(x, dim) for dim in range(len(before))])
+    x, result = to_builtin(op.operands[0]), builtin_type(op.result)
+    total = _product([_dimension(x, dim) for dim in range(len(before))])
     sizes = _view_sizes(list(listed.operands), total)
     dynamic = [size for size, static in zip(sizes, after, strict=True) if static is None]
     if 0 in before or 0 in after:
-        return create(
-            "torch_c.from_builtin_tensor", op.result.type, create("tensor.empty", result, *dynamic)
-        )
-    line = ir.RankedTensorType.get([unknown], result.element_type)
-    x = tensor.collapse_shape(line, x, [list(range(len(before)))]) if len(before) > 1 else x
-    if not dynamic:
-        x = create(
-            "tensor.cast", ir.RankedTensorType.get([math.prod(result.shape)], line.element_type), x
-        )
+        return as_result(op, create("tensor.empty", result, *dynamic))
+
+    def line(length: int) -> ir.Type:
+        return ir.RankedTensorType.get([length], result.element_type)
+
+    if len(before) > 1:
+        x = tensor.collapse_shape(line(_UNKNOWN), x, [list(range(len(before)))])
     if len(after) > 1:
+        x = x if dynamic else create("tensor.cast", line(math.prod(result.shape)), x)
         x = tensor.expand_shape(result, x, [list(range(len(after)))], dynamic, result.shape)
-    return create("torch_c.from_builtin_tensor", op.result.type, x)
+    return as_result(op, x)
 
 
 def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:
     """A view's sizes as indices, with a -1 worked out and the product checked against `total`."""
-
-    def product(values: list[ir.Value]) -> ir.Value:
-        return functools.reduce(arith.muli, values)
-
+    compare, zero, one = arith.CmpIPredicate, _index(0), _index(1)
     sizes = [arith.index_cast(total.type, create("torch_c.to_i64", "i64", size)) for size in listed]
-    zero, one = _index(0), _index(1)
-    missing = [arith.cmpi(arith.CmpIPredicate.slt, size, zero) for size in sizes]
-    known = product([arith.select(m, one, size) for m, size in zip(missing, sizes, strict=True)])
-    rest = arith.divui(total, arith.maxsi(known, one))
+    missing = [arith.cmpi(compare.slt, size, zero) for size in sizes]
+    known = _product([arith.select(m, one, size) for m, size in zip(missing, sizes, strict=True)])
+    divisor = arith.select(functools.reduce(arith.ori, missing), known, one)
+    cf.assert_(arith.cmpi(compare.ne, divisor, zero), "aten.view: -1 beside 0 is ambiguous")
+    rest = arith.divui(total, arith.maxsi(divisor, one))
     sizes = [arith.select(m, rest, size) for m, size in zip(missing, sizes, strict=True)]
-    cf.assert_(
-        arith.cmpi(arith.CmpIPredicate.eq, product(sizes), total),
-        "aten.view: the sizes do not fit the input",
-    )
-    told = arith.select(functools.reduce(arith.ori, missing), known, one)
-    cf.assert_(
-        arith.cmpi(arith.CmpIPredicate.ne, told, zero), "aten.view: -1 beside 0 is ambiguous"
-    )
+    cf.assert_(arith.cmpi(compare.eq, _product(sizes), total), "aten.view: the sizes do not fit")
     return sizes
+
+
+def _product(values: list[ir.Value]) -> ir.Value:
+    return functools.reduce(arith.muli, values)
 
 
 def _index(value: int) -> ir.Value:

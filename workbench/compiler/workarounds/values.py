@@ -41,8 +41,18 @@ def retyped(value: ir.Value, dtype: str) -> ir.Type:
     return ir.Type.parse(type_of(value)._replace(dtype=dtype).mlir)
 
 
-def builtin_type(value: ir.Value, signless: bool = True) -> ir.RankedTensorType:
+def builtin_type(value: ir.Value) -> ir.RankedTensorType:
     value_type = type_of(value)
-    element = re.sub(r"^[su]i", "i", value_type.element) if signless else value_type.element
     sizes = "".join(f"{'?' if size is None else size}x" for size in value_type.shape)
-    return ir.Type.parse(f"tensor<{sizes}{element}>")
+    return ir.Type.parse(f"tensor<{sizes}{re.sub(r'^[su]i', 'i', value_type.element)}>")
+
+
+def to_builtin(value: ir.Value) -> ir.Value:
+    return create("torch_c.to_builtin_tensor", builtin_type(value), value)
+
+
+def as_result(op: ir.Operation, builtin: ir.Value) -> ir.Value:
+    """A builtin tensor under the torch type of `op`'s result."""
+    if builtin.type != builtin_type(op.result):
+        builtin = create("tensor.cast", builtin_type(op.result), builtin)
+    return create("torch_c.from_builtin_tensor", op.result.type, builtin)
