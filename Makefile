@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 JOBS ?= 2
 
-.PHONY: setup lab test test-slow notebooks support
+.PHONY: setup lab test test-slow notebooks support bench
 
 setup: .venv/ready
 
@@ -30,3 +30,6 @@ notebooks: setup
 
 support: setup
 	$(BIN)/python tests/support_table.py
+
+bench: setup
+	$(BIN)/python tests/benchmark.py

@@ -62,6 +62,15 @@ def test_accepting_what_eager_rejects_is_a_failure():
     assert "gave a result where the reference raises" in failure.detail
 
 
+def test_reading_out_of_bounds_is_not_a_rejection():
+    @wb.decomposition(aten.index.Tensor, cases=lambda draw: [(X, [T([2])])])
+    def unchecked(x, indices):
+        return x.index_select(0, indices[0])
+
+    (failure,) = wb.check(unchecked, targets=["linalg"], dynamic=False).failures
+    assert "out-of-bounds" in failure.detail
+
+
 def test_either_index_of_a_tie_is_accepted_and_no_other():
     ties = T([5, 5, 1, 5], dtype=torch.int8)
     assert kthvalue_by_cast(ties, 2)[1] != torch.kthvalue(ties, 2).indices

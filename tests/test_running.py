@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import workbench as wb
-from workbench.errors import Crash, InvalidArgument, SubnormalWarning
+from workbench.errors import Crash, SubnormalWarning
 from workbench.runtime import worker
 
 
@@ -82,7 +82,7 @@ def test_the_jit_catches_a_read_or_write_out_of_bounds():
     x = torch.ones(3)
     for function in [lambda x, i: x.index_select(0, i), lambda x, i: x.scatter(0, i, x[:1])]:
         run = compiled(function, x, T([0]))
-        with pytest.raises(InvalidArgument, match=r"(?s)out-of-bounds.*test_running\.py"):
+        with pytest.raises(wb.WorkbenchError, match=r"(?s)out-of-bounds.*test_running\.py"):
             run(x, T([3]))
         assert_same(run(x, T([2])), function(x, T([2])))
 

@@ -50,6 +50,7 @@ CASES = {
     "zero_by_bits, stablehlo": ("stablehlo", lambda x: x != 0, T([1e-40, -0.0]), IREE),
     "widen_uint8, linalg": ("linalg", lambda x: (x.sum(), x > 100, x + x), U8, {}),
     "widen_uint8, tosa": ("tosa", lambda x: (x.int(), x.float().byte()), U8, {}),
+    "uint8_constant_in_tosa": ("tosa", lambda x: torch.cat([x, U8]), U8, {}),
     "compare_in_own_dtype": ("tosa", lambda x: x > 0.1, T([0.1, 0.2]), {}),
     "add_int64_in_tosa": ("tosa", lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
     "cast_through_int32": ("tosa", lambda x: x.long(), T([-3, 4], dtype=torch.int8), {}),

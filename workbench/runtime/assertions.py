@@ -4,7 +4,7 @@ import re
 
 from torch_mlir import ir
 
-from workbench.errors import Finding
+from workbench.errors import Finding, InvalidArgument, WorkbenchError
 from workbench.runtime import mlir
 
 ENTRY = "workbench_entry"  # the user's own name might be `free` or `exp`
@@ -54,10 +54,12 @@ def _formula(value: ir.Value, scope: ir.Operation) -> object:
     return (op.name, *attributes, *(_formula(operand, scope) for operand in op.operands))
 
 
-def failed(output: str, checks: list[Finding]) -> Finding | None:
-    """The check that a runner's last words report, if any."""
+def failure(output: str, checks: list[Finding]) -> WorkbenchError | None:
+    """The failed check that a runner's last words report, if any."""
     if match := re.search(r"workbench check (\d+) failed", output):
-        return checks[int(match[1])]
+        return InvalidArgument("a run-time check failed", [checks[int(match[1])]], stage="run")
     if match := _GENERATED.search(output):
-        return Finding(match[1].strip(), mlir.origin_in_text(match[2]))
+        finding = Finding(match[1].strip(), mlir.origin_in_text(match[2]))
+        summary = "the jit stopped the compiled code at a fault that the code does not check for"
+        return WorkbenchError(summary, [finding], stage="run")
     return None

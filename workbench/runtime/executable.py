@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from workbench import files, tensors
-from workbench.errors import Crash, InvalidArgument, Refusal, SubnormalWarning, WorkbenchError
+from workbench.errors import Crash, Refusal, SubnormalWarning, WorkbenchError
 from workbench.runtime import assertions, iree_runner, jit_runner, loaded, worker
 from workbench.runtime.reproduce import opt_command, tool_path
 from workbench.runtime.signature import Signature
@@ -91,8 +91,8 @@ class Executable:
                     results = self._run(arrays)
         except WorkbenchError as error:
             said = getattr(error, "output", "") or error.summary
-            if finding := assertions.failed(said, self.checks):
-                raise InvalidArgument("a run-time check failed", [finding], stage="run") from None
+            if failure := assertions.failure(said, self.checks):
+                raise failure from None
             if isinstance(error, worker.Died):
                 error.summary = f"@{self.signature.name} on {self.runner} {error.summary}"
             raise

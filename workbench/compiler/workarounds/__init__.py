@@ -29,6 +29,7 @@ _BEFORE: dict[str, list[Repair]] = {
         arithmetic.widen_uint8,
         arithmetic.negate_integer,
         arithmetic.floor_divide_integer,
+        shapes.uint8_constant_in_tosa,
         arithmetic.compare_in_own_dtype,
         arithmetic.add_int64_in_tosa,
     ],
@@ -40,7 +41,7 @@ _BEFORE: dict[str, list[Repair]] = {
 }
 _AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
-    in_tosa.empty_constant,
+    in_tosa.late_constant,
     in_tosa.cast_through_int32,
     in_tosa.drop_idle_cast,
     in_tosa.gather_int64,

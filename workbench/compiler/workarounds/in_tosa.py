@@ -6,6 +6,7 @@ from torch_mlir import ir
 from workbench.compiler.rewrite.build import create
 from workbench.runtime import mlir
 
+LATE_VALUES = "workbench.values"
 # Pairs that TOSA cannot cast between, and for which int32 on the way loses nothing.
 _INDIRECT_CASTS = {
     *((small, "i64") for small in ("i8", "i16")),
@@ -26,13 +27,13 @@ def narrow_constant(op: ir.Operation) -> ir.Value | None:
     return create("tosa.const", op.result.type, values=ir.DenseElementsAttr.get(narrow))
 
 
-def empty_constant(op: ir.Operation) -> ir.Value | None:
-    """The backend contract admits this one op from outside TOSA."""
-    if op.name != "tensor.cast" or 0 not in op.result.type.shape:
+def late_constant(op: ir.Operation) -> ir.Value | None:
+    if LATE_VALUES not in op.attributes:
         return None
-    return create(
-        "arith.constant", op.result.type, value=ir.Attribute.parse(f"dense<> : {op.result.type}")
-    )
+    values = op.attributes[LATE_VALUES]
+    if 0 in values.type.shape:  # the backend contract admits this one op from outside TOSA
+        return create("arith.constant", values.type, value=values)
+    return create("tosa.const", values.type, values=values)
 
 
 def cast_through_int32(op: ir.Operation) -> None:
@@ -44,9 +45,11 @@ def cast_through_int32(op: ir.Operation) -> None:
 
 
 def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
-    """Narrowing float64 leaves casts from float32 to float32, which are not valid."""
+    """Other repairs leave casts to the same type, which TOSA does not allow."""
     return (
-        op.operands[0] if op.name == "tosa.cast" and op.operands[0].type == op.result.type else None
+        op.operands[0]
+        if op.name in ("tosa.cast", "tensor.cast") and op.operands[0].type == op.result.type
+        else None
     )
 
 

@@ -3,10 +3,12 @@
 import functools
 import math
 
+import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf, linalg, tensor
 
 from workbench.compiler.rewrite.build import create
+from workbench.compiler.workarounds.in_tosa import LATE_VALUES
 from workbench.compiler.workarounds.values import as_result, builtin_type, to_builtin, type_of
 from workbench.runtime import mlir
 
@@ -38,14 +40,32 @@ def empty_result_in_stablehlo(op: ir.Operation) -> ir.Value | None:
 
 
 def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
-    """No TOSA op may have a size of 0. `in_tosa.empty_constant` replaces this stand-in."""
+    """No TOSA op may have a size of 0."""
     if not _is_empty(op):
         return None
-    empty = builtin_type(op.result)
-    unsized = ir.RankedTensorType.get([_UNKNOWN] * empty.rank, empty.element_type)
+    return _late_constant(op, ir.Attribute.parse(f"dense<> : {builtin_type(op.result)}"))
+
+
+def uint8_constant_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """A uint8 literal becomes a `tosa.const` whose type and contents disagree."""
+    if op.name != "torch.vtensor.literal" or type_of(op.result).dtype != "uint8":
+        return None
+    if not isinstance(op.attributes["value"], ir.DenseElementsAttr):
+        return None
+    return _late_constant(op, ir.DenseElementsAttr.get(np.array(op.attributes["value"])))
+
+
+def _late_constant(op: ir.Operation, values: ir.Attribute) -> ir.Value:
+    """A stand-in that no pass can fold. `in_tosa.late_constant` replaces it after lowering."""
+    shape = [size or _UNKNOWN for size in values.type.shape]
     names = ["operator_name", "domain_name", "implementation_attrs"]
-    stand_in = create("tosa.custom", unsized, **dict.fromkeys(names, ir.StringAttr.get("empty")))
-    return as_result(op, stand_in)
+    attributes = dict.fromkeys(names, ir.StringAttr.get("")) | {LATE_VALUES: values}
+    return as_result(
+        op,
+        create(
+            "tosa.custom", ir.RankedTensorType.get(shape, values.type.element_type), **attributes
+        ),
+    )
 
 
 def shape_cast_in_tosa(op: ir.Operation) -> ir.Value | None:
