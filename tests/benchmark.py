@@ -33,9 +33,8 @@ def kthvalue(runner):
     run = wb.emit(function, torch.ones(4), ruler(2), dynamic=True).compile(runner)
     x = torch.randn(N)
     median = seconds(run, x, ruler(N // 2))
-    print(
-        f"kthvalue on {runner}, median of 2^20 ÷ eager: {median / seconds(function, x, ruler(N // 2)):.2f}"
-    )
+    eager = seconds(function, x, ruler(N // 2))
+    print(f"kthvalue on {runner}, median of 2^20 ÷ eager: {median / eager:.2f}")
     for name, row, k in [
         ("k = 1", x, 1),
         ("k = n", x, N),

@@ -71,6 +71,31 @@ def test_reading_out_of_bounds_is_not_a_rejection():
     assert "out-of-bounds" in failure.detail
 
 
+def test_cases_that_are_all_rejected_prove_nothing():
+    forgot_dim = wb.decomposition(aten.cumsum.default, cases=lambda draw: [(X,)])
+    assert not wb.check(forgot_dim(lambda x, dim: x * 0), targets=["linalg"]).ok
+
+
+def test_a_size_used_as_a_constant_is_caught():
+    @wb.decomposition(aten.flip.default)
+    def flip(x, dims):
+        return x.index_select(dims[0], 2 - torch.arange(3))
+
+    (failure,) = wb.check(flip, X, [1], targets=["linalg"]).failures
+    assert failure.how == "dynamic, jit" and "at another size" in failure.detail
+
+
+def test_a_decomposition_may_refuse_a_case():
+    @wb.decomposition(aten.abs.default, cases=lambda draw: [(X,), (-X.float(),)])
+    def absolute(x):
+        if not x.is_floating_point():
+            raise NotImplementedError("no integers")
+        return torch.where(x < 0, -x, x)
+
+    report = wb.check(absolute, targets=["linalg"], dynamic=False)
+    assert report.ok and len(report.refusals) == 2 and "aten.abs: no integers" in repr(report)
+
+
 def test_either_index_of_a_tie_is_accepted_and_no_other():
     ties = T([5, 5, 1, 5], dtype=torch.int8)
     assert kthvalue_by_cast(ties, 2)[1] != torch.kthvalue(ties, 2).indices
@@ -104,6 +129,8 @@ def test_mlir_needs_a_reference():
     [
         (lambda: wb.check(nonzero, cases=0), "1 or more"),
         (lambda: wb.check(nonzero, targets=[]), "unknown target"),
+        (lambda: wb.check(nonzero, X, 5), "tuple of the arguments"),
+        (lambda: wb.check(nonzero, X, reference=torch.neg), "the op itself"),
         (lambda: wb.check(torch.add, X), "reference rejects"),
         (lambda: wb.check(kthvalue_by_cast, targets=["tosa"]), "not registered for tosa"),
         (lambda: wb.check(wb.decomposition(aten.sin.default)(lambda x: x)), "has no cases"),

@@ -14,6 +14,7 @@ import torch
 from helpers import (
     DTYPES,
     T,
+    assert_matches_eager,
     assert_same,
     compiled,
     each_runner,
@@ -69,6 +70,7 @@ def test_numbers_as_results(runner):
         ([np.ones((2, 3))], "wrong dtype: .* got float64"),
         ([], "takes 1 input"),
         (["x"], "not str"),
+        ([{"x": torch.ones(2, 3)}], "not dict"),
         ([np.array(["x"])], "not supported"),
     ],
 )
@@ -85,6 +87,11 @@ def test_the_jit_catches_a_read_or_write_out_of_bounds():
         with pytest.raises(wb.WorkbenchError, match=r"(?s)out-of-bounds.*test_running\.py"):
             run(x, T([3]))
         assert_same(run(x, T([2])), function(x, T([2])))
+
+
+def test_rounding_to_16_bits():
+    x = torch.randn(50, dtype=torch.float64)
+    assert_matches_eager(lambda x: (x.half(), x.bfloat16(), x.float().bfloat16() * 3), x)
 
 
 def test_iree_warns_that_it_flushes_subnormals():

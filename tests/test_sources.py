@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import (
     NONZERO_MLIR,
+    RUNNERS,
     T,
     assert_same,
     compiled,
@@ -87,6 +88,22 @@ def test_parts_may_reuse_a_name_and_keep_their_line_numbers():
     assert wb.emit(f"{DOUBLE}// -----{DOUBLE}").mlir.count("@double") == 2
     with pytest.raises(wb.WorkbenchError, match=r":11: %0 = torch\.aten\.nope"):
         wb.emit(f"{DOUBLE}// -----{DOUBLE.replace('mul.Scalar', 'nope')}")
+
+
+@each_target
+def test_what_was_emitted_can_be_run_again(target):
+    x, rows = torch.arange(6).reshape(3, 2), T([2, 0])
+    emitted = wb.emit(lambda x, rows: x[rows] > 2, x, rows, target=target).mlir
+    assert_same(compiled(emitted, target=target)(x, rows), x[rows] > 2)
+
+
+def test_an_elided_constant_can_be_emitted_but_not_run():
+    t = "!torch.vtensor<[4],f32>"
+    literal = f"torch.vtensor.literal(dense_resource<__elided__> : tensor<4xf32>) : {t}"
+    program = wb.emit(f"func.func @f() -> {t} {{ %0 = {literal} return %0 : {t} }}")
+    for runner in RUNNERS:
+        with pytest.raises(wb.WorkbenchError, match="elided"):
+            program.compile(runner)
 
 
 def test_files(tmp_path):
@@ -190,6 +207,22 @@ def test_a_module_that_changes_its_state_is_refused():
     with pytest.raises(wb.WorkbenchError, match="eval"):
         wb.emit(norm, torch.randn(3, 2))
     assert norm.num_batches_tracked == 0
+
+
+def test_a_module_that_replaces_its_state_is_refused_and_left_as_it_was():
+    class Total(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    module = Total()
+    with pytest.raises(wb.WorkbenchError, match=r"Total\.total is read and then replaced"):
+        wb.emit(lambda x: module(x), torch.ones(2))
+    assert module.total.tolist() == [0, 0]
 
 
 def test_decomposition_table_serves_export_and_torch_mlir():

@@ -8,6 +8,7 @@ import math
 import pytest
 import torch
 from helpers import (
+    NONZERO_MLIR,
     T,
     assert_matches_eager,
     assert_same,
@@ -51,9 +52,11 @@ CASES = {
     "widen_uint8, linalg": ("linalg", lambda x: (x.sum(), x > 100, x + x), U8, {}),
     "widen_uint8, tosa": ("tosa", lambda x: (x.int(), x.float().byte()), U8, {}),
     "uint8_constant_in_tosa": ("tosa", lambda x: torch.cat([x, U8]), U8, {}),
-    "compare_in_own_dtype": ("tosa", lambda x: x > 0.1, T([0.1, 0.2]), {}),
+    "compare_narrow, linalg": ("linalg", lambda x: x == 0.1, T([0.1, 0.2]).half(), {}),
+    "compare_narrow, tosa": ("tosa", lambda x: x == 200, T([-56, 3], dtype=torch.int8), {}),
+    "compare_without_64_bits": ("tosa", lambda x: x > 0.1, T([0.1, 0.2]), {}),
     "add_int64_in_tosa": ("tosa", lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
-    "cast_through_int32": ("tosa", lambda x: x.long(), T([-3, 4], dtype=torch.int8), {}),
+    "cast_by_detour": ("tosa", lambda x: x.long(), T([-3, 4], dtype=torch.int8), {}),
     "gather_int64": ("tosa", gather, I64, {}),
     "narrowing float64": ("tosa", lambda x: x.var(), T([1.0, 3.0]), {}),
 }
@@ -105,6 +108,25 @@ def test_a_view_of_nothing_with_dynamic_sizes():
     )
     with pytest.raises(wb.WorkbenchError, match="ambiguous"):
         compiled(lambda x: x.repeat(0, 2), U8[None].repeat(2, 1), dynamic=True)(U8[None])
+
+
+@each_target
+def test_a_number_takes_the_dtype_of_the_tensor_it_is_compared_with(target):
+    def function(u, h):
+        return u == -56, u > -1, u < 300, h == 0.1, h.bfloat16() >= 0.1
+
+    assert_matches_eager(function, U8, T([0.1, 3]).half(), target=target)
+
+
+def test_symbolic_shape_hints():
+    hints = """
+      %s = torch.symbolic_int "s0" {min_val = 2, max_val = 100} : !torch.int
+      torch.bind_symbolic_shape %x, [%s], affine_map<()[s0] -> (s0)> : !torch.vtensor<[?],i1>
+      %0 ="""
+    text = NONZERO_MLIR.replace("%0 =", hints)
+    assert_same(compiled(text)(T([False, True])), T([[1]]))
+    with pytest.raises(wb.WorkbenchError, match="symbolic"):
+        wb.emit(text, decompose=False)
 
 
 def test_iree_gather_from_a_strided_slice():

@@ -93,6 +93,8 @@ def _run(options: argparse.Namespace) -> int:
     """Compile a file, and run it on .npy inputs."""
     from workbench import npy
 
+    if options.output == [STANDARD_STREAM]:
+        options.output = []
     _keep_apart(options.output, [options.file, *options.load, *options.input])
     inputs = [npy.read(path) for path in options.input]
     run = _program(options).compile(options.runner, function=options.function)

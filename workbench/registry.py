@@ -50,6 +50,8 @@ def decomposition(
     AssertionError on a wrong result. Both stay with the op when its function is replaced.
     """
     op = _checked_op(op)
+    if not all(given is None or callable(given) for given in (cases, compare)):
+        raise WorkbenchError("cases and compare must be functions, as in cases=lambda draw: [(x,)]")
     keys: list[str | None] = [None] if targets is None else [*checked_targets(targets)]
 
     def register(function: F) -> F:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from workbench import tensors
+from workbench.errors import WorkbenchError, first_line
 
 
 class Rule(NamedTuple):
@@ -45,6 +46,11 @@ def difference(
     except AssertionError as error:
         reason = " ".join(str(error).split()) or "the op's rule rejects the result"
         return f"{reason}\ngot      {brief(actual)}\nexpected {brief(expected)}"
+    except Exception as error:
+        raise WorkbenchError(
+            f"the op's compare function failed ({first_line(error)}): it must take "
+            "(actual, expected, *args), and assert"
+        ) from error
     return ""
 
 

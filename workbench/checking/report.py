@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 PROTOTYPE = "prototype"
+REJECTED = "raised an error, as the reference does"
 _SHOWN_FAILURES = 5
 
 Status = Literal["passed", "failed", "refused"]
@@ -49,8 +50,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed, compiled code ran, and no target that was asked for only refused."""
-        ran = any(outcome.target != PROTOTYPE for outcome in self.passed)
+        """Nothing failed, compiled code gave results, and no named target only refused."""
+        ran = any(o.target != PROTOTYPE and o.detail != REJECTED for o in self.passed)
         return ran and not self.failures and not self._unproven()
 
     def _unproven(self) -> list[str]:
@@ -72,6 +73,8 @@ class Report:
                 f"{counts[s]} {s}" for s in ("passed", "failed", "refused") if counts[s]
             )
             lines.append(f"  {target:<10} {how:<22} {tally}")
+        if rejected := {o.case for o in self.passed if o.detail == REJECTED}:
+            lines.append(f"in {len(rejected)} case(s) the right result was an error")
         reasons = Counter((o.target, o.detail.splitlines()[0]) for o in self.refusals)
         lines += [f"{count} refused on {target}: {why}" for (target, why), count in reasons.items()]
         lines += map(str, self.failures[:_SHOWN_FAILURES])

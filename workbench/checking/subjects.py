@@ -48,6 +48,9 @@ def of_op(
         if inputs or entry.cases is None
         else list(itertools.islice(entry.cases(Draw(seed)), count))
     )
+    most = len(registry.schema(op).arguments)
+    if not all(isinstance(case, tuple | list) and len(case) <= most for case in cases):
+        raise WorkbenchError(f"each case must be a tuple of the arguments of {registry.schema(op)}")
     tables = {target: registry.functions_for(target) for target in targets}
     functions = [entry.functions.get(None)]
     if not registry.is_op(subject):

@@ -4,7 +4,7 @@ import itertools
 import shlex
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -112,7 +112,9 @@ class CompiledFunction:
         self.signature, self._steps = signature, steps
 
     def __call__(self, *inputs: Any) -> Any:
-        arrays = [tensors.to_numpy(leaf) for leaf in tensors.leaves(inputs) if leaf is not None]
+        # A dict stays whole, and so is refused: its order need not be the example's.
+        leaves = tensors.leaves(inputs, is_leaf=lambda value: isinstance(value, Mapping))
+        arrays = [tensors.to_numpy(leaf) for leaf in leaves if leaf is not None]
         self.signature.check(arrays)
         for step in self._steps:
             results = step(arrays)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch_mlir.execution_engine import ExecutionEngine
 
+from workbench.errors import WorkbenchError
 from workbench.runtime import mlir
 from workbench.runtime.assertions import ENTRY, erase_repeats
 from workbench.runtime.loaded import Invoker
@@ -53,8 +54,8 @@ _TO_LLVM = [
     "convert-to-llvm",
     "reconcile-unrealized-casts",
 ]
-# LLVM rounds to bfloat16 by calling these, and no library in the process has them.
-_BFLOAT16_HELPERS = """
+# LLVM rounds to 16 bits by calling these, and no library in the process has them.
+_ROUNDING_HELPERS = """
 func.func @__truncsfbf2(%x: f32) -> bf16 {
   %rounded = arith.truncf %x : f32 to bf16
   return %rounded : bf16
@@ -63,6 +64,15 @@ func.func @__truncdfbf2(%x: f64) -> bf16 {
   %single = arith.truncf %x : f64 to f32
   %rounded = call @__truncsfbf2(%single) : (f32) -> bf16
   return %rounded : bf16
+}
+func.func @__truncdfhf2(%x: f64) -> f16 {
+  %single = arith.truncf %x : f64 to f32
+  %rounded = call @workbench_to_half(%single) : (f32) -> f16
+  return %rounded : f16
+}
+func.func @workbench_to_half(%x: f32) -> f16 attributes {no_inline} {
+  %rounded = arith.truncf %x : f32 to f16
+  return %rounded : f16
 }
 """
 
@@ -79,7 +89,7 @@ def build(code: bytes, dialect: str) -> bytes:
     with mlir.opened(code) as module:
         mlir.run_passes(module, ",".join([*_TO_LINALG[dialect], *_TO_CHECKED_BUFFERS]))
         erase_repeats(module)
-        helpers = mlir.parse(_BFLOAT16_HELPERS)
+        helpers = mlir.parse(_ROUNDING_HELPERS)
         for helper in list(helpers.body.operations):
             module.body.append(helper)
         mlir.run_passes(module, ",".join(_TO_LLVM))
@@ -88,7 +98,15 @@ def build(code: bytes, dialect: str) -> bytes:
 
 def load(code: bytes, signature: Signature) -> Invoker:
     with mlir.opened(code) as module:
-        engine = ExecutionEngine(module, opt_level=2)
+        try:
+            engine = ExecutionEngine(module, opt_level=2)
+        except RuntimeError:
+            if "dense_resource" not in module.operation.get_asm(large_resource_limit=0):
+                raise
+            raise WorkbenchError(
+                "a dense_resource constant has no contents: it was elided, or the {-# ... #-} "
+                "section at the end of the file is missing"
+            ) from None
     engine.lookup(ENTRY)  # generates the code now, and not during the first call
     layouts = [_layout(result) for result in signature.results]
     packed = type(

@@ -180,12 +180,12 @@ def origin_in_text(text: str) -> Origin:
 
 
 def signature(code: bytes, name: str) -> Signature:
-    """The signature of a function in the torch dialect, whose integers still have signs."""
+    """Best read from the torch dialect, where integers still have signs."""
     with opened(code) as module:
         declared = function_type(functions(module)[name])
 
         def parsed(torch_type: ir.Type) -> ValueType:
-            value_type = ValueType.parse(torch_type)
+            value_type = ValueType.parse(torch_type) or ValueType.parse_builtin(torch_type)
             if value_type is None:
                 raise Refusal(
                     f"cannot run @{name}, whose signature has a {torch_type}: "

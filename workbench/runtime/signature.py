@@ -51,6 +51,16 @@ class ValueType(NamedTuple):
         sizes = filter(None, match[1].split(","))
         return ValueType(tuple(None if s == "?" else int(s) for s in sizes), DTYPES[match[2]])
 
+    @staticmethod
+    def parse_builtin(builtin_type: object) -> "ValueType | None":
+        """For IR that was lowered before it came here. A signless integer is taken as signed."""
+        text = str(builtin_type)
+        if match := re.fullmatch(r"tensor<((?:[\d?]+x)*)(.+)>", text):
+            element = re.sub(r"^i(?!1$)", "si", match[2])
+            return ValueType.parse(f"!torch.vtensor<[{match[1].replace('x', ',')}],{element}>")
+        scalars = {"i1": "!torch.bool", "i64": "!torch.int", "f64": "!torch.float"}
+        return ValueType.parse(scalars.get(text))
+
     @property
     def element(self) -> str:
         return _ELEMENTS[self.dtype]

@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sympy
@@ -20,6 +21,7 @@ from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 from workbench.compiler.tracing import frames
 from workbench.compiler.tracing.assumptions import Assumption, Sizes
 from workbench.compiler.tracing.indexing import RankZeroIndexing
+from workbench.compiler.tracing.module_state import modules_restored
 from workbench.errors import (
     Finding,
     InvalidArgument,
@@ -33,6 +35,7 @@ from workbench.registry import is_traceable
 from workbench.runtime.signature import ValueType
 
 aten = torch.ops.aten
+_STATELESS = "but a program has no state: use eval() mode, or pass the tensor in and return it"
 _one_at_a_time = threading.RLock()  # tracing patches torch globally
 
 
@@ -86,6 +89,7 @@ def _trace(
     with (
         _one_at_a_time,
         _explained(sizes),
+        modules_restored() as replaced,
         torch.inference_mode(False),
         torch.no_grad(),
         # Without this torch takes every `?` to be 2 or more, and does not say so.
@@ -98,6 +102,9 @@ def _trace(
         module = make_fx(
             call_traced_function, _table(keep), "symbolic", _allow_non_fake_inputs=True
         )(*fakes)
+    for node in module.graph.find_nodes(op="get_attr"):
+        if name := replaced.get(id(attrgetter(str(node.target))(module))):
+            raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", _at(node))
     return Trace(module.graph, parameters, symbols, sizes.checkable(module.graph, symbols), keep)
 
 
@@ -125,10 +132,9 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
         node = create_node(*args, **kwargs)
         node.meta["lines"] = frames.current_lines()
         if _mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
-            raise WorkbenchError(  # now, before torch really writes to the user's tensor
-                "a tensor that outlives the call is changed: put the module in eval() mode, or "
-                "compute a new tensor",
-                _at(node),
+            # Now, before torch really writes to the user's tensor.
+            raise WorkbenchError(
+                f"a tensor that outlives the call is changed, {_STATELESS}", _at(node)
             )
         # Forget the counts of masks seen so far. Else x[m] and x[m, i] share a size that they need
         # not have in common, and nothing checks it.
@@ -192,7 +198,9 @@ def _explained(sizes: Sizes) -> Iterator[None]:
                 [Finding(f"cannot tell: {sizes.in_words(str(error.cond))}", where)],
             ) from None
         if isinstance(error, NotImplementedError):
-            raise Refusal("not supported", [Finding(first_line(error), where)]) from error
+            raise Refusal(
+                str(error).partition("\n")[0] or "not supported", [Finding("raised", where)]
+            ) from error
         finding = Finding(sizes.in_words(first_line(error)), where)
         raise InvalidArgument("tracing raised an error", [finding]) from error
     finally:

@@ -13,36 +13,40 @@ from workbench.runtime import mlir
 # A repair looks at one op. It edits it in place, or returns the value that replaces its result.
 Repair = Callable[[ir.Operation], ir.Value | None]
 
+# In order: a repair may make ops that a later one has to mend.
 _BEFORE: dict[str, list[Repair]] = {
     "linalg": [
         shapes.empty_result,
+        arithmetic.zero_by_bits,
+        arithmetic.compare_narrow,
         arithmetic.widen_uint8,
         arithmetic.negate_integer,
         arithmetic.floor_divide_integer,
-        arithmetic.zero_by_bits,
         shapes.bitcast_in_linalg,
         shapes.reshape_in_linalg,
     ],
     "tosa": [
         shapes.empty_result_in_tosa,
         shapes.shape_cast_in_tosa,
+        arithmetic.compare_narrow,
         arithmetic.widen_uint8,
         arithmetic.negate_integer,
         arithmetic.floor_divide_integer,
         shapes.uint8_constant_in_tosa,
-        arithmetic.compare_in_own_dtype,
+        arithmetic.compare_without_64_bits,
         arithmetic.add_int64_in_tosa,
     ],
     "stablehlo": [
         shapes.empty_result_in_stablehlo,
-        arithmetic.floor_divide_integer,
         arithmetic.zero_by_bits,
+        arithmetic.compare_narrow,
+        arithmetic.floor_divide_integer,
     ],
 }
 _AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
     in_tosa.late_constant,
-    in_tosa.cast_through_int32,
+    in_tosa.cast_by_detour,
     in_tosa.drop_idle_cast,
     in_tosa.gather_int64,
 ]
@@ -50,6 +54,8 @@ _AFTER_TOSA: list[Repair] = [
 
 def before_lowering(code: bytes, target: str) -> bytes:
     with mlir.opened(code) as module:
+        for hint in mlir.walk(module, "torch.bind_symbolic_shape"):  # only IREE can lower these
+            hint.erase()
         _apply(module, _BEFORE[target])
         mlir.erase_unused(module)
         return mlir.save(module)

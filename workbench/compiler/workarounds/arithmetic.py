@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 from torch_mlir import ir
 
 from workbench.compiler.rewrite.build import create, integer
@@ -111,26 +112,33 @@ def widen_uint8(op: ir.Operation) -> None:
             result.replace_all_uses_except(back, mlir.producer(back))
 
 
-def compare_in_own_dtype(op: ir.Operation) -> ir.Value | None:
-    """TOSA compares with a Python number in 64 bits: an extension for int64, invalid for f64."""
+def compare_narrow(op: ir.Operation) -> ir.Value | None:
+    """torch converts a Python number to the tensor's dtype; upstream converts the tensor."""
+    return _compare_in_own_dtype(op, ("uint8", "int8", "int16", "float16", "bfloat16"))
+
+
+def compare_without_64_bits(op: ir.Operation) -> ir.Value | None:
+    """On TOSA, comparing in the number's width needs an extension, or for f64 is invalid."""
+    return _compare_in_own_dtype(op, ("bool", "int32", "float32"))
+
+
+def _compare_in_own_dtype(op: ir.Operation, dtypes: tuple[str, ...]) -> ir.Value | None:
     match = _COMPARISONS.fullmatch(op.name)
-    number = constant_of(op.operands[1]) if match else None
-    if match is None or number is None:
+    if not match or (dtype := dtype_of(op.operands[0])) not in dtypes:
         return None
-    dtype = dtype_of(op.operands[0])
-    if dtype in ("float16", "bfloat16", "float32"):
+    number = constant_of(op.operands[1])
+    if "float" in dtype and number is not None:
         element = ir.FloatAttr.get(ir.Type.parse(type_of(op.operands[0]).element), number)
-    elif (
-        dtype in ("bool", "int8", "int16", "int32")
-        and isinstance(number, int)
-        and -(2**31) <= number < 2**31
-    ):
-        dtype, element = "int32", ir.IntegerAttr.get(ir.IntegerType.get_signed(32), number)
+    elif isinstance(number, int) and -(2**31) <= number < 2**31:
+        wrapped = number if dtype == "bool" else int(np.int64(number).astype(dtype))
+        dtype, element = "int32", ir.IntegerAttr.get(ir.IntegerType.get_signed(32), wrapped)
     else:
         return None
     splat = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get([], element.type), element)
     other = create("torch.vtensor.literal", ValueType((), dtype).mlir, value=splat)
-    return create(f"torch.aten.{match[1]}.Tensor", op.result.type, op.operands[0], other)
+    return create(
+        f"torch.aten.{match[1]}.Tensor", op.result.type, tensor_of(op.operands[0], dtype), other
+    )
 
 
 def add_int64_in_tosa(op: ir.Operation) -> ir.Value | None:

@@ -7,11 +7,13 @@ from workbench.compiler.rewrite.build import create
 from workbench.runtime import mlir
 
 LATE_VALUES = "workbench.values"
-# Pairs that TOSA cannot cast between, and for which int32 on the way loses nothing.
-_INDIRECT_CASTS = {
-    *((small, "i64") for small in ("i8", "i16")),
-    *(("i64", small) for small in ("i8", "i16")),
-    *(("i1", half) for half in ("f16", "bf16")),
+# Pairs that TOSA cannot cast between, and a type on the way that loses nothing.
+_DETOURS = {
+    **{(small, "i64"): "i32" for small in ("i8", "i16")},
+    **{("i64", small): "i32" for small in ("i8", "i16")},
+    **{("i1", half): "i32" for half in ("f16", "bf16")},
+    ("f16", "bf16"): "f32",
+    ("bf16", "f16"): "f32",
 }
 
 
@@ -36,12 +38,11 @@ def late_constant(op: ir.Operation) -> ir.Value | None:
     return create("tosa.const", values.type, values=values)
 
 
-def cast_through_int32(op: ir.Operation) -> None:
-    if (
-        op.name == "tosa.cast"
-        and (_element(op.operands[0]), _element(op.result)) in _INDIRECT_CASTS
-    ):
-        op.operands[0] = _cast(op.operands[0], "i32")
+def cast_by_detour(op: ir.Operation) -> None:
+    if op.name != "tosa.cast":
+        return
+    if detour := _DETOURS.get((_element(op.operands[0]), _element(op.result))):
+        op.operands[0] = _cast(op.operands[0], detour)
 
 
 def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
@@ -55,7 +56,7 @@ def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
 
 def gather_int64(op: ir.Operation) -> None:
     """Upstream always narrows the indices to int32, but int64 data needs int64 indices."""
-    if op.name == "tosa.gather" and _element(op.result) == "i64":
+    if op.name == "tosa.gather" and _element(op.result) == "i64" != _element(op.operands[1]):
         op.operands[1] = _cast(op.operands[1], "i64")
 
 
