@@ -10,7 +10,6 @@ from helpers import (
 )
 
 import workbench as wb
-from workbench.errors import InvalidArgument
 
 X = T([1.0, -2.0, 3.0])
 
@@ -144,8 +143,9 @@ def test_faulty_decompositions(function, message):
 def test_a_size_from_data_is_held_to_the_declared_type(runner):
     run = compiled(NONZERO_MLIR.replace("[1,?]", "[1,2]"), runner=runner)
     assert_same(run(T([True, False, True])), T([[0, 2]]))
-    with pytest.raises(InvalidArgument, match=r"onnx\.NonZero|aten\.nonzero"):
-        run(T([True, False, False]))
+    for flags in [T([True, False, False]), T([True, True, True])]:
+        with pytest.raises(wb.WorkbenchError, match=r"(?s)\[run\].*onnx\.NonZero"):
+            run(flags)
 
 
 @pytest.mark.parametrize("op", [aten.nonzero, "nonzero", torch.nonzero])

@@ -37,6 +37,10 @@ func.func @double(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32> {
 """
 
 
+def stock_opt(text, *flags):
+    return subprocess.check_output([tool_path("torch-mlir-opt"), *flags], input=text.encode())
+
+
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -71,13 +75,7 @@ def test_pasted_mlir(text):
 )
 def test_several_functions(text):
     program = wb.emit(text)
-    subprocess.run(
-        [tool_path("torch-mlir-opt")],
-        input=program.mlir,
-        text=True,
-        check=True,
-        capture_output=True,
-    )
+    stock_opt(program.mlir)
     assert_same(program.compile(function="find")(FLAGS), FOUND)
     assert_same(program.compile(function="double")(T([1.0, 2.0])), T([2.0, 4.0]))
     with pytest.raises(wb.WorkbenchError, match="find, double"):
@@ -108,9 +106,7 @@ def test_an_elided_constant_can_be_emitted_but_not_run():
 
 def test_files(tmp_path):
     model = onnx.parser.parse_model(ONNX_TEXT)
-    bytecode = subprocess.check_output(
-        [tool_path("torch-mlir-opt"), "--emit-bytecode"], input=NONZERO_MLIR.encode()
-    )
+    bytecode = stock_opt(NONZERO_MLIR, "--emit-bytecode")
     contents = {
         "a b é.MLIR": codecs.BOM_UTF8 + NONZERO_MLIR.replace("\n", "\r\n").encode(),
         "a.mlirbc": bytecode,
@@ -159,13 +155,7 @@ def test_output_is_deterministic_and_stock_tools_parse_it(target):
     program = wb.emit(net, *inputs, target=target)
     assert list(program.stages) == ["imported", "decomposed", "torch", target]
     assert dict(program.stages) == dict(wb.emit(net, *inputs, target=target).stages)
-    subprocess.run(
-        [tool_path("torch-mlir-opt")],
-        input=program.mlir,
-        text=True,
-        check=True,
-        capture_output=True,
-    )
+    stock_opt(program.mlir)
     torch.testing.assert_close(program.compile()(*inputs), net(*inputs)["picked"])
     weights = net.linear.weight.detach().numpy().tobytes().hex().upper()[:8]
     assert weights in program.mlir and weights not in repr(program)

@@ -110,7 +110,7 @@ def is_op(subject: object) -> bool:
     return isinstance(subject, OpOverload | OpOverloadPacket)
 
 
-def is_traceable(op: OpOverload | str) -> TypeGuard[OpOverload]:
+def is_traceable(op: object) -> TypeGuard[OpOverload]:
     """False for what occurs only in IR: ONNX ops, and TorchScript's, such as the hacked twins."""
     return isinstance(op, OpOverload) and torch._C._dispatch_has_kernel(op.name())
 

@@ -10,6 +10,7 @@ from torch.fx import Node
 from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
+from workbench import registry
 from workbench.compiler.rewrite.build import BOOL, cast, create, recreate
 from workbench.compiler.tracing import scalars
 from workbench.compiler.tracing.assumptions import symbols_of
@@ -33,9 +34,9 @@ def import_trace(trace: Trace, name: str, prefix: str = "") -> bytes:
             context=context, graph_node_importer_cls=functools.partial(_Importer, trace, prefix)
         )
         for node in trace.graph.nodes:
-            # The importer prefers these to `val` and `lines`, and they can be stale.
-            node.meta.pop("tensor_meta", None)
-            node.meta.pop("stack_trace", None)
+            node.meta.pop("tensor_meta", None)  # preferred to `val`, and it can be stale
+            outermost_first = reversed(node.meta.get("lines", ()))
+            node.meta["stack_trace"] = "".join(f'File "{f}", line {n},' for f, n in outermost_first)
         function = importer.import_stateless_graph(trace.graph, func_name=name).operation
         block = function.regions[0].blocks[0]
         returned = block.operations[len(block.operations) - 1].operands
@@ -81,13 +82,10 @@ class _Importer(fx_importer.GraphNodeImporter):
 
     def _import_node(self, node: Node) -> None:
         lines = node.meta.get("lines", ())
-        done = len(self._b.operations)
         try:
             with ir.InsertionPoint(self._b), _location(lines):
                 if not self._import_own(node):
                     super().import_nodes([node])
-                for index in range(done, len(self._b.operations)):
-                    self._b.operations[index].location = ir.Location.current
                 for symbol, dim in symbols_of(node):
                     self._bind_symbol(symbol, self.resolve_node_value(node), dim)
                 self._check_assumptions()
@@ -114,9 +112,7 @@ class _Importer(fx_importer.GraphNodeImporter):
             self.bind_node_value(node, scalars.OPERATIONS[name](*map(self._value, _operands(node))))
         else:
             self._choose_scalar_form(node)
-            if (
-                target is aten.empty_strided.default
-            ):  # upstream asserts on strides, wrongly at size 0
+            if target is aten.empty_strided.default:  # upstream's check of strides fails at size 0
                 node.target, node.args = aten.empty.memory_format, node.args[:1]
             return False
         return True
@@ -124,11 +120,12 @@ class _Importer(fx_importer.GraphNodeImporter):
     def _import_torch_op_overload(self, loc: ir.Location, node: Node, *rest: Any) -> None:
         """Our ops come in opaque, since the dialect rejects some valid uses, such as rank 0."""
         super()._import_torch_op_overload(loc, node, *rest)
-        if node.target in self.trace.kept:
-            op = self._b.operations[len(self._b.operations) - 1].operation
-            opaque = recreate(
-                op, "torch.operator", name=ir.StringAttr.get(f"torch.{mlir.op_name(op)}")
-            )
+        if node.target not in self.trace.kept or (node, 0) not in self._v:
+            return
+        op: Any = mlir.producer(self._v[node, 0])
+        name = registry.op_name(node.target)  # type: ignore[arg-type]
+        if op.name == f"torch.{name}":
+            opaque = recreate(op, "torch.operator", name=ir.StringAttr.get(op.name))
             self._v.update({(node, position): v for position, v in enumerate(opaque.results)})
             op.erase()
 
@@ -138,7 +135,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         form = _SCALAR_FORMS.get(getattr(target, "_overloadname", ""))
         if form and len(node.args) > 1 and isinstance(_example(node.args[1]), _NUMBER):
             name = f"{target.overloadpacket}.{form}"
-            takes_tensor = isinstance(target._schema.arguments[1].type, torch.TensorType)
+            takes_tensor = isinstance(registry.schema(target).arguments[1].type, torch.TensorType)
             if takes_tensor and self._c.is_registered_operation(f"torch.{name}"):
                 node.target = getattr(target.overloadpacket, form)
 

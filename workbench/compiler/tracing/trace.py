@@ -31,7 +31,7 @@ from workbench.errors import (
     WorkbenchError,
     first_line,
 )
-from workbench.registry import is_traceable
+from workbench.registry import is_traceable, schema
 from workbench.runtime.signature import ValueType
 
 aten = torch.ops.aten
@@ -145,7 +145,7 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
 
 
 def _mutates(node: torch.fx.Node) -> bool:
-    return hasattr(node.target, "_schema") and node.target._schema.is_mutable
+    return is_traceable(node.target) and schema(node.target).is_mutable
 
 
 def _at(node: torch.fx.Node) -> list[Finding]:
