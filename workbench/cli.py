@@ -1,7 +1,9 @@
 """The `workbench` command. Each handler imports what it needs, so that `--help` is instant."""
 
 import argparse
+import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except WorkbenchError as error:
         _note(f"error: {error}")
-        return 1
+        return 2 if options.handler is _check else 1  # there 1 means that the check found a fault
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as after `| head`; Python would complain again at exit
@@ -55,12 +57,52 @@ def _parser() -> argparse.ArgumentParser:
         add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
         add("--target", default="linalg", help="torch, linalg (default), tosa or stablehlo")
         add("--no-decompose", action="store_true", help="give upstream's own behaviour")
-        add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
+    emit(
+        "--filecheck", action="store_true", help="write a lit test: the input, RUN and CHECK lines"
+    )
     emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
     run("--input", **_NPY_FILES, help="one file for each argument")
     run("-o", "--output", **_NPY_FILES, help="one file for each result (default: print them)")
     run("--runner", default="jit", help="jit (default) or iree")
     run("--function", metavar="NAME", help="which of several functions to run")
+
+    check, bench = command("check", _check), command("bench", _bench)
+    for add in (check, bench):
+        add(
+            "subject", metavar="OP|FILE", help="such as aten.nonzero or onnx.Loop, or an ONNX model"
+        )
+        add("--input", **_NPY_FILES, help="one file for each argument (default: generate them)")
+        add("--runner", help="jit, iree, or both with a comma")
+        add("--json", action="store_true", help="print JSON")
+    check("--target", help="one or several, with commas (default: each that applies)")
+    check("--cases", type=int, metavar="N", help="how many of the op's own, or of a model's inputs")
+    check("--budget", type=int, metavar="N", help="how many further cases to compile")
+    check("--seconds", type=float, help="stop early after this long")
+    check("--seed", type=int, default=0)
+    check("--jobs", type=int, metavar="N", help="processes (default: one for each core)")
+    check(
+        "--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault found"
+    )
+    bench("--sizes", type=int, nargs="+", metavar="N", help="of the op's workload")
+    bench("--threads", type=int, metavar="N", help="default: 2")
+    bench("--dynamic", action="store_true", help="compile for `?` sizes")
+    for add in (emit, run, check):
+        add("--no-repairs", action="store_true", help="leave upstream's lowerings as they are")
+    for add in (emit, run, check, bench):
+        add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
+
+    new, share = command("new", _new), command("share", _share)
+    new("op", metavar="OP", help="such as aten.median.dim or onnx.Det")
+    new(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="NOTEBOOK",
+        help="default: <op>.ipynb, in notebooks/ if there is one",
+    )
+    share("notebook", type=Path, metavar="NOTEBOOK")
+    share("-o", "--output", type=Path, metavar="FILE", help="default: <notebook>.shared.ipynb")
+    share("--source", metavar="URL", help="install from this git URL, and carry no wheel")
 
     ship, test = command("ship", _ship), command("test", _test)
     ship("notebook", type=Path, metavar="NOTEBOOK")
@@ -78,15 +120,26 @@ def _emit(options: argparse.Namespace) -> int:
     """Lower a file to a target, and print the MLIR."""
     _keep_apart([options.output], [options.file, *options.load])
     program = _program(options)
+    text = _lit_test(program, options) if options.filecheck else program.mlir
     if options.output == STANDARD_STREAM:
-        sys.stdout.write(program.mlir)
+        sys.stdout.write(text)
     else:
-        files.write_atomically(options.output, program.mlir.encode())
+        files.write_atomically(options.output, text.encode())
     if program.tosa:
         _note(f"note: needs {program.tosa}")
     for message in program.dropped_checks:
         _note(f"note: {program.target} cannot assert, so nothing checks for: {message}")
     return 0
+
+
+def _lit_test(program: "Program", options: argparse.Namespace) -> str:
+    from workbench.authoring.filecheck import lit_test
+
+    words = ["--target", options.target, *(f"--load={path.resolve()}" for path in options.load)]
+    words += ["--no-decompose"] * options.no_decompose + ["--no-repairs"] * options.no_repairs
+    command = shlex.join(words).replace("%", "%%").replace("\n", " ")
+    imported = program.stages["imported"]
+    return lit_test(imported, _emitted(imported, options).mlir, f"workbench emit %s {command}")
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -109,6 +162,71 @@ def _run(options: argparse.Namespace) -> int:
             npy.write(options.output[position], result)
         else:
             print(f"result {position}: {result.dtype}{list(result.shape)}\n{result}")
+    return 0
+
+
+def _check(options: argparse.Namespace) -> int:
+    """Check an op's decomposition, or an ONNX model, against its reference."""
+    if options.bug_report:
+        files.require_new(options.bug_report)
+    subject, inputs = _subject(options)
+    names = ("cases", "budget", "seconds", "seed", "jobs", "timeout")
+    report = workbench.check(
+        subject,
+        *inputs,
+        targets=options.target,
+        runner=options.runner or "jit",
+        repairs=not options.no_repairs,
+        **{name: getattr(options, name) for name in names},
+    )
+    print(report.to_json() if options.json else report)
+    if options.bug_report and (report.causes or report.upstream_faults):
+        report.bug_report(options.bug_report)
+    return 0 if report.ok else 1 if report.failures else 3
+
+
+def _bench(options: argparse.Namespace) -> int:
+    """Time an op or an ONNX model beside eager torch, ONNX Runtime and upstream's lowering."""
+    subject, inputs = _subject(options)
+    given = {name: getattr(options, name) for name in ("sizes", "threads", "dynamic", "timeout")}
+    given = {name: value for name, value in given.items() if value is not None}
+    benchmark = workbench.bench(subject, *inputs, runners=options.runner, **given)
+    print(benchmark.to_json() if options.json else benchmark)
+    return 0 if benchmark.ok else 1
+
+
+def _subject(options: argparse.Namespace) -> tuple[Any, list]:
+    from workbench import npy, registry
+    from workbench.compiler.load import SUFFIXES
+
+    _load_modules(options)
+    inputs = [npy.read(path) for path in options.input]
+    if options.subject.lower().endswith(SUFFIXES) or os.path.isfile(options.subject):
+        return Path(options.subject), inputs
+    op = registry.find_op(options.subject)
+    if registry.registration(op) is None:
+        name = registry.op_name(op)
+        raise WorkbenchError(
+            f"{name} has no decomposition: pass --load FILE, or start one with `workbench "
+            f"new {name}`"
+        )
+    return op, inputs
+
+
+def _new(options: argparse.Namespace) -> int:
+    """Write the notebook for a new op."""
+    from workbench.authoring.new import new
+
+    _load_modules(options)
+    print(f"wrote {new(options.op, options.output)}: open it, and write the body")
+    return 0
+
+
+def _share(options: argparse.Namespace) -> int:
+    """Write a copy of a notebook that installs the workbench, for Colab."""
+    from workbench.authoring.share import share
+
+    print(f"wrote {share(options.notebook, options.output, options.source, options.load)}")
     return 0
 
 
@@ -158,15 +276,26 @@ def _program(options: argparse.Namespace) -> "Program":
         if sys.stdin.isatty():
             _note("(reading MLIR from standard input; Ctrl-D ends it)")
         source = sys.stdin.buffer.read()
+    _load_modules(options)
+    return _emitted(source, options)
 
-    from workbench.authoring import modules
-    from workbench.compiler.emit import emit
 
-    for path in options.load:
-        modules.load(path)
-    return emit(
-        source, target=options.target, decompose=not options.no_decompose, timeout=options.timeout
+def _emitted(source: Any, options: argparse.Namespace) -> "Program":
+    return workbench.emit(
+        source,
+        target=options.target,
+        decompose=not options.no_decompose,
+        timeout=options.timeout,
+        repairs=not options.no_repairs,
     )
+
+
+def _load_modules(options: argparse.Namespace) -> None:
+    from workbench.authoring import modules
+
+    with contextlib.redirect_stdout(sys.stderr):  # what they print is not our output
+        for path in options.load:
+            modules.load(path)
 
 
 def _keep_apart(outputs: list[Path], inputs: list[Path]) -> None:

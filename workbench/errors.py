@@ -1,6 +1,7 @@
 """The errors that the workbench raises, and how they point at the user's source."""
 
 import linecache
+import os
 import re
 import textwrap
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 # ipykernel compiles each cell under a made-up file name that means nothing to a reader.
 _CELL_FILE = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
+_HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_QUOTE = 160
 
 
@@ -23,10 +25,18 @@ class Origin(NamedTuple):
     def describe(self) -> str:
         parts = [f"in {name}" for name in self.names]
         for file, number in self.lines:
-            place = f"cell, line {number}" if _CELL_FILE.search(file) else f"{file}:{number}"
+            place = (
+                f"cell, line {number}"
+                if _CELL_FILE.search(file)
+                else f"{_shortened(file)}:{number}"
+            )
             code = linecache.getline(file, number).strip()[:_LONGEST_QUOTE]
             parts.append(f"at {place}: {code}" if code else f"at {place}")
         return "\n".join(parts)
+
+
+def _shortened(file: str) -> str:
+    return file.removeprefix(_HOME) if file.startswith(f"{_HOME}workbench{os.sep}") else file
 
 
 class Finding(NamedTuple):
@@ -76,12 +86,24 @@ class NoLowering(WorkbenchError):
     """Some ops cannot be lowered to the target."""
 
 
+class InvalidIR(WorkbenchError):
+    """The IR does not verify, or a decomposition's results do not have the op's types."""
+
+
+class CheckFailed(WorkbenchError, AssertionError):
+    """From `report.assert_ok()`."""
+
+
 class InvalidArgument(WorkbenchError):
     """The program itself rejected its arguments, while it was traced or while it ran."""
 
 
 class Crash(WorkbenchError):
     """The worker died, or was stopped for its time or memory."""
+
+
+class TimedOut(Crash):
+    """A step or a call passed its time limit."""
 
 
 class SubnormalWarning(RuntimeWarning):

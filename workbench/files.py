@@ -52,6 +52,16 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise WorkbenchError(f"cannot write {path}: {error.strerror}") from None
 
 
+def write_new(path: Path, data: bytes) -> None:
+    require_new(path)
+    write_atomically(path, data)
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise WorkbenchError(f"{path} exists, so it is left as it is: choose another name")
+
+
 def save_reproducer(data: bytes, suffix: str) -> Path:
     """Keep the input of a failed step. Named by content, so repeats take no more room."""
     name = f"workbench-{os.getuid()}-{hashlib.sha256(data).hexdigest()[:12]}{suffix}"

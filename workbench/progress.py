@@ -1,21 +1,36 @@
 """A ticking status line for steps that turn out to be long."""
 
+import math
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from tqdm import tqdm
 
 QUIET_SECONDS = 3.0
 
 
 @contextmanager
+def counted(label: str, total: int) -> Iterator[Callable[[], object]]:
+    """Gives the function to call after each of `total` items."""
+    from tqdm.auto import tqdm
+
+    pause = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 5  # a log keeps each line
+    with tqdm(desc=label, total=total, delay=1, leave=False, mininterval=pause) as bar:
+        yield bar.update
+
+
+@contextmanager
 def progress(step: str) -> Iterator[None]:
+    if math.isinf(QUIET_SECONDS):
+        yield
+        return
     done = threading.Event()
 
     def tick() -> None:
         if done.wait(QUIET_SECONDS):
             return
+        from tqdm import tqdm
+
         with tqdm(desc=step, bar_format="{desc}: {n} s", initial=int(QUIET_SECONDS)) as line:
             line.leave = False
             while not done.wait(1):

@@ -1,9 +1,10 @@
 """Which function decomposes which op, and the cases and rule by which the op is judged."""
 
+import difflib
 import importlib
 import pkgutil
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard, TypeVar
 from weakref import WeakKeyDictionary
@@ -25,8 +26,10 @@ F = TypeVar("F", bound=Function)
 class Entry:
     op: OpOverload | str
     functions: dict[str | None, Function] = field(default_factory=dict)  # None: any target
-    cases: Callable[[Any], Iterable[tuple]] | None = None
+    cases: Any = None
     compare: Function | None = None
+    assume: Function | None = None
+    workload: Function | None = None
 
 
 _entries: dict[OpOverload | str, Entry] = {}
@@ -38,20 +41,28 @@ def decomposition(
     op: OpOverload | str,
     *,
     targets: Iterable[str] | None = None,
-    cases: Callable[[Any], Iterable[tuple]] | None = None,
+    cases: Any = None,
     compare: Function | None = None,
+    assume: Function | None = None,
+    workload: Function | None = None,
 ) -> Callable[[F], F]:
     """Register the decorated function as the decomposition of `op`, and return it unchanged.
 
     `op` is an overload such as `torch.ops.aten.nonzero.default`, or a name such as
     `"onnx.NonZero"`. With `targets` the function is a variant for those targets alone.
 
-    `cases(draw)` yields argument tuples for `check`. `compare(actual, expected, *args)` raises
-    AssertionError on a wrong result. Both stay with the op when its function is replaced.
+    `cases` gives argument tuples for `check`: a list, a Hypothesis strategy, or a function of a
+    `Draw` that yields them. `compare(actual, expected, *args)` raises AssertionError on a wrong
+    result. `assume(*args)` is false where the op's result is unspecified. `workload(size)` gives
+    arguments for `bench`. All four stay with the op when its function is replaced.
     """
     op = _checked_op(op)
-    if not all(given is None or callable(given) for given in (cases, compare)):
-        raise WorkbenchError("cases and compare must be functions, as in cases=lambda draw: [(x,)]")
+    if not all(given is None or callable(given) for given in (compare, assume, workload)):
+        raise WorkbenchError("compare, assume and workload must be functions")
+    if not (
+        cases is None or callable(cases) or isinstance(cases, list | tuple) or is_strategy(cases)
+    ):
+        raise WorkbenchError("cases must be a list such as [(x, 2)], a strategy, or a function")
     keys: list[str | None] = [None] if targets is None else [*checked_targets(targets)]
 
     def register(function: F) -> F:
@@ -66,7 +77,9 @@ def decomposition(
             }
         entry.functions.update(dict.fromkeys(keys, function))
         _registrations[function] = (op, keys)
-        entry.cases = cases or entry.cases
+        entry.cases = entry.cases if cases is None else cases
+        entry.workload = workload or entry.workload
+        entry.assume = assume or entry.assume
         entry.compare = compare or entry.compare
         return function
 
@@ -93,7 +106,7 @@ def registration(subject: Any) -> tuple[Entry, list[str | None]] | None:
     _load_shipped()
     if isinstance(subject, OpOverloadPacket):
         subject = getattr(subject, "default", None)
-    if isinstance(subject, OpOverload):
+    if isinstance(subject, OpOverload | str):
         return (_entries[subject], [None]) if subject in _entries else None
     if not (callable(subject) and subject in _registrations):
         return None
@@ -107,7 +120,11 @@ def op_name(op: OpOverload | str) -> str:
 
 
 def is_op(subject: object) -> bool:
-    return isinstance(subject, OpOverload | OpOverloadPacket)
+    return isinstance(subject, OpOverload | OpOverloadPacket | str)
+
+
+def is_strategy(value: object) -> bool:
+    return any(kind.__name__ == "SearchStrategy" for kind in type(value).__mro__)
 
 
 def is_traceable(op: object) -> TypeGuard[OpOverload]:
@@ -124,6 +141,48 @@ def bind(op: OpOverload, values: Iterable) -> tuple[list, dict[str, Any]]:
     pairs = list(zip(schema(op).arguments, values, strict=False))
     args = [value for argument, value in pairs if not argument.kwarg_only]
     return args, {argument.name: value for argument, value in pairs if argument.kwarg_only}
+
+
+def in_schema_order(op: OpOverload, args: Sequence, kwargs: dict[str, Any]) -> tuple:
+    """The reverse of `bind`, with defaults for what is left out before the last keyword."""
+    rest = schema(op).arguments[len(args) :]
+    count = max((n for n, argument in enumerate(rest, 1) if argument.name in kwargs), default=0)
+    return (
+        *args,
+        *(kwargs.get(argument.name, argument.default_value) for argument in rest[:count]),
+    )
+
+
+def find_op(name: str) -> OpOverload | str:
+    """The op that a command line names, such as `aten.median.dim` or `onnx.Loop`."""
+    name = name.strip().removeprefix("torch.ops.").removeprefix("torch.").replace("::", ".")
+    if name.lower().startswith("onnx."):
+        import onnx
+
+        known = {
+            f"onnx.{found.name}": f"onnx.{found.name}" for found in onnx.defs.get_all_schemas()
+        }
+        known.update({entry.op: entry.op for entry in entries() if isinstance(entry.op, str)})
+    else:
+        known = {n.replace("::", "."): n for n in torch._C._dispatch_get_all_op_names()}
+        name = op_name(
+            name
+            if name.partition(".")[0] in {n.partition(".")[0] for n in known}
+            else f"aten.{name}"
+        )
+    if name not in known:
+        overloads = sorted(n for n in known if n.startswith(f"{name}.") and "out" not in n)
+        lowered = {n.lower(): n for n in known}
+        close = overloads or [
+            lowered[n] for n in difflib.get_close_matches(name.lower(), lowered, 4, 0.75)
+        ]
+        raise WorkbenchError(
+            f"there is no op {name}" + f": did you mean {', '.join(close)}?" * bool(close)
+        )
+    if name.startswith("onnx."):
+        return name
+    namespace, packet, overload, *_ = [*name.split("."), "default"]
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
 
 
 def checked_targets(targets: Iterable[str]) -> list[str]:

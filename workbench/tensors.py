@@ -27,12 +27,21 @@ def is_array(value: object) -> bool:
 
 def type_of(value: Any) -> ValueType | None:
     if isinstance(value, torch.Tensor):
-        shape = tuple(size if isinstance(size, int) else None for size in value.shape)
+        shape = tuple(map(static_size, value.shape))
         return ValueType(shape, str(value.dtype).removeprefix("torch."))
     for dtype, kind in _NUMBERS.items():
         if isinstance(value, kind):
             return ValueType((), dtype, scalar=True)
     return None
+
+
+def versions(values: Any) -> list[int]:
+    """These change when one of the tensors is written to."""
+    return [leaf._version for leaf in leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+def static_size(size: int | torch.SymInt | None) -> int | None:
+    return size.node.maybe_as_int() if isinstance(size, torch.SymInt) else size
 
 
 def to_numpy(value: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ from nbformat import NotebookNode
 from workbench import files
 from workbench.errors import WorkbenchError, first_line
 
+STORE_INSTEAD = "workbench_store_instead"  # in the metadata of an output that differs on each run
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -56,8 +57,12 @@ def with_outputs(notebook: NotebookNode, ran: list[NotebookNode]) -> NotebookNod
 def _lasting(outputs: list[NotebookNode]) -> list[NotebookNode]:
     kept: list[NotebookNode] = []
     for output in outputs:
-        if output.get("name") == "stderr" or _WIDGET in output.get("data", {}):
+        data = output.get("data", {})
+        is_bare_widget = data.pop(_WIDGET, None) and "text/html" not in data
+        if output.get("name") == "stderr" or is_bare_widget:
             continue
+        if stand_in := output.get("metadata", {}).get(STORE_INSTEAD):
+            output.data, output.metadata = {"text/plain": stand_in}, {}
         if "execution_count" in output:
             output.execution_count = None
         if output.output_type == "stream" and kept and kept[-1].output_type == "stream":

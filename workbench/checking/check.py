@@ -1,155 +1,217 @@
 """`wb.check`: the reference, the prototype and the compiled code, side by side."""
 
+import contextlib
+import dataclasses
 import functools
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import torch
+from workbench import registry
+from workbench.checking import subjects, vary
+from workbench.checking.causes import find_causes
+from workbench.checking.outcome import PROTOTYPE, Outcome, Way
+from workbench.checking.pool import Pool
+from workbench.checking.report import Report
+from workbench.checking.tasks import Tasks
+from workbench.compiler.tracing.trace import Parameter, trace
+from workbench.errors import Crash, WorkbenchError
+from workbench.runtime import worker
+from workbench.runtime.executable import checked_runners
+from workbench.runtime.signature import ValueType
 
-from workbench import registry, tensors
-from workbench.checking import references, subjects
-from workbench.checking.compare import Rule, as_tensors, brief, difference
-from workbench.checking.report import PROTOTYPE, REJECTED, Outcome, Report, Status
-from workbench.checking.subjects import Subject
-from workbench.compiler.emit import emit_with
-from workbench.errors import (
-    InvalidArgument,
-    NoLowering,
-    Refusal,
-    SubnormalWarning,
-    WorkbenchError,
-    first_line,
-)
-from workbench.runtime.executable import checked_runner
+DEFAULT_CASES, DEFAULT_BUDGET = 12, 24
+EAGER_SECONDS = 10.0
+GENERATED_STEP_SECONDS = 30.0  # a generated case is small, and there are many
+_BATCH, _ENOUGH_FAILURES = 12, 6
+_MOST_JOBS = 8
+
+_samples: dict[str, list[tuple]] = {}
 
 
 def check(
     subject: Any,
     *inputs: Any,
     targets: Iterable[str] | None = None,
-    runner: str = "jit",
+    runner: str | Iterable[str] = "jit",
     dynamic: Any = None,
-    cases: int = 12,
+    cases: int | None = None,
     seed: int = 0,
     reference: Callable | None = None,
     timeout: float | None = None,
+    budget: int | None = None,
+    seconds: float | None = None,
+    repairs: bool = True,
+    jobs: int | None = None,
 ) -> Report:
     """Compare by shape, dtype and value with eager torch, or with ONNX Runtime for a model.
 
-    `subject` is a decomposition or its op, tried on `inputs` or else on the first `cases` of the
-    op's own; or any source that `emit` takes, with its `inputs`. MLIR needs a `reference`.
+    `subject` is a decomposition or its op, or any source that `emit` takes. MLIR needs a
+    `reference`. Without `inputs`, an op is tried on the first `cases` of its own, and on `budget`
+    more: PyTorch's or ONNX's samples, and variations. `seconds` stops a check early.
 
     By default every target is tried with static shapes, and an op on linalg with `?` shapes too.
+    `repairs=False` lowers without the workbench's repairs of upstream's faults.
     """
-    checked_runner(runner)
-    if not isinstance(cases, int) or cases < 1:
-        raise WorkbenchError(f"cases must be a whole number of 1 or more, not {cases!r}")
+    runners = checked_runners(runner)
+    for name, value, least in [("cases", cases, 1), ("budget", budget, 0), ("jobs", jobs, 0)]:
+        if value is not None and (not isinstance(value, int) or value < least):
+            raise WorkbenchError(f"{name} must be a whole number of {least} or more, not {value!r}")
+    deadline = time.monotonic() + (
+        float("inf") if seconds is None else worker.positive("seconds", seconds)
+    )
     required = [] if targets is None else registry.checked_targets(targets)
-    tried = required or ["linalg", *registry.STATIC_TARGETS]
-    found = subjects.of_op(subject, inputs, cases, seed, tried)
-    if found and reference:
-        raise WorkbenchError("an op's reference is the op itself: leave out reference=")
-    found = found or subjects.of_source(subject, inputs, reference, tried, timeout)
+    found = subjects.find(
+        subject, reference, required or ["linalg", *registry.STATIC_TARGETS], timeout
+    )
     if missing := [target for target in required if target not in found.tables]:
         raise WorkbenchError(f"this decomposition is not registered for {', '.join(missing)}")
-    outcomes = [
-        outcome
-        for case in found.cases
-        for outcome in _Trial(found, tuple(case), required).outcomes(runner, dynamic, timeout)
-    ]
-    return Report(found.name, outcomes, required)
+    chosen = bool(inputs) or type(found) is subjects.Subject
+    own = [found.checked(inputs)] if inputs else found.own_cases(cases or DEFAULT_CASES, seed)
+    if budget is None:
+        budget = DEFAULT_BUDGET if found.is_op and not inputs and not (cases and own) else 0
+        budget = cases if cases and not own else budget
+    if not chosen and timeout is None and found.is_op and "WORKBENCH_TIMEOUT" not in os.environ:
+        timeout = GENERATED_STEP_SECONDS
+    if jobs is None:
+        jobs = 0 if chosen and not budget else min(os.cpu_count() or 1, _MOST_JOBS)
+    ways = _ways(found, runners, dynamic, repairs)
+    if jobs:
+        _warm_up()
+    with contextlib.closing(Pool(Tasks(found, required, timeout), jobs)) as pool:
+        run = _Run(found, pool, seed, timeout, deadline, vary_values=bool(budget))
+        run.screen(own, budget, chosen)
+        run.compile(ways)
+        causes, upstream = find_causes(pool, run.outcomes, run.limit)
+    return Report(found.name, run.outcomes, required, causes, upstream, seed, run.notes)
 
 
-class _Trial:
-    """One case. If the reference rejects it, the right result is an error."""
-
-    def __init__(self, subject: Subject, inputs: tuple, required: Sequence[str]) -> None:
-        self.subject, self.inputs, self.required = subject, inputs, required
-        self.rejection = ""
-        try:
-            self.expected, self.rules = references.eager(subject.reference, inputs)
-        except Exception as error:
-            self.expected, self.rules, self.rejection = [], [], first_line(error)
-            if not subject.has_own_cases:
-                raise WorkbenchError(
-                    f"the reference rejects these inputs, so there is nothing to compare with "
-                    f"({self.rejection})"
-                ) from error
-        if subject.compare and not self.rules:
-            self.rules = [Rule(subject.compare, range(len(self.expected)), inputs, {})]
-
-    def outcomes(self, runner: str, dynamic: Any, timeout: float | None) -> Iterator[Outcome]:
-        for name, prototype in self.subject.prototypes.items():
-            attempt = functools.partial(references.call, prototype, self.inputs)
-            yield self._outcome(PROTOTYPE, name, *self._verdict(PROTOTYPE, attempt))
-        for target in self.subject.tables:
-            both = dynamic is None and self.subject.is_op and target not in registry.STATIC_TARGETS
-            for shapes in (False, True) if both else (dynamic,):
-                how = f"{'dynamic' if shapes else 'static'}, {runner}"
-                build = functools.partial(self._compile, target, shapes, runner, timeout)
-                yield self._outcome(
-                    target, how, *self._compiled_verdict(target, build, shapes is True)
-                )
-
-    def _compile(self, target: str, dynamic: Any, runner: str, timeout: float | None) -> Callable:
-        table, source = self.subject.tables[target], self.subject.source
-        run = emit_with(table, source, self.inputs, target, dynamic, timeout).compile(runner)
-        if not callable(source):
-            return run
-        return lambda *inputs: run(*filter(tensors.is_array, tensors.leaves(inputs)))
-
-    def _compiled_verdict(self, target: str, build: Callable, dynamic: bool) -> tuple[Status, str]:
-        """A dynamic program is also run at other sizes, where it must be right or raise."""
-        build = functools.cache(build)
-        verdict = self._verdict(target, lambda: build()(*self.inputs))
-        if not dynamic or verdict != ("passed", ""):
-            return verdict
-        try:
-            grown = _Trial(self.subject, tensors.map_leaves(_grown, self.inputs), self.required)
-        except WorkbenchError:  # the reference takes no other size
-            return verdict
-        status, detail = grown._verdict(target, lambda: build()(*grown.inputs), may_raise=True)
-        if status != "failed" or grown.rejection:
-            return verdict
-        return status, f"at another size, {brief(grown.inputs)}: {detail}"
-
-    def _outcome(self, target: str, how: str, status: Status, detail: str) -> Outcome:
-        has_values = any(result.numel() for result in self.expected)
-        return Outcome(brief(self.inputs), target, how, status, detail, self.inputs, has_values)
-
-    def _verdict(
-        self, target: str, attempt: Callable[[], Any], may_raise: bool = False
-    ) -> tuple[Status, str]:
-        try:
-            with warnings.catch_warnings(record=True) as warned:
-                warnings.simplefilter("always", SubnormalWarning)
-                actual = as_tensors(attempt())
-        except Refusal as error:
-            return "refused", str(error)
-        except Exception as error:
-            raised_well = target == PROTOTYPE or isinstance(error, InvalidArgument)
-            if raised_well and (self.rejection or may_raise):
-                return "passed", REJECTED
-            if isinstance(error, NotImplementedError):
-                return "refused", first_line(error)
-            optional = target in registry.STATIC_TARGETS and target not in self.required
-            status: Status = "refused" if optional and isinstance(error, NoLowering) else "failed"
-            return status, str(error) if isinstance(error, WorkbenchError) else first_line(error)
-        if self.rejection:
-            return "failed", f"gave a result where the reference raises {self.rejection}"
-        detail = difference(actual, self.expected, self.rules)
-        flushed = [str(w.message) for w in warned if w.category is SubnormalWarning]
-        if detail and flushed:
-            return "refused", f"{flushed[0]}\n{detail}"
-        return "failed" if detail else "passed", detail
+def samples_of(subject: subjects.Subject) -> list[tuple]:
+    """PyTorch's or ONNX's own, read once and in a process of their own."""
+    if subject.name not in _samples:
+        with contextlib.closing(Pool(subject, 1)) as pool:
+            (found,) = pool.map("samples", [()], "finding samples", worker.DEFAULT_SECONDS)
+        if isinstance(found, Crash):
+            raise WorkbenchError(f"reading the samples of {subject.name} {found.summary}")
+        _samples[subject.name] = found
+    return _samples[subject.name]
 
 
-def _grown(value: Any) -> Any:
-    """A tensor with one more of each size that `dynamic=True` frees. Indices stay in range."""
-    if not tensors.is_array(value):
-        return value
-    tensor = tensors.to_torch(value)
-    for dim in (dim for dim, size in enumerate(value.shape) if size >= 2):
-        tensor = torch.cat([tensor, tensor.narrow(dim, 0, 1)], dim)
-    return tensor
+def _ways(subject: subjects.Subject, runners: list[str], dynamic: Any, repairs: bool) -> list[Way]:
+    ways = []
+    for target in subject.tables:
+        both = dynamic is None and subject.chooses_shapes and target not in registry.STATIC_TARGETS
+        for shapes in (False, True) if both else (dynamic or False,):
+            ways += [Way(target, runner, shapes, repairs) for runner in runners]
+    return ways
+
+
+@functools.cache
+def _warm_up() -> None:
+    """The first trace in a process takes seconds, which each fork would otherwise spend again."""
+    trace(lambda x: [x + 1], [Parameter("x", ValueType((None,), "float32"), [2])], ())
+
+
+class _Run:
+    """Many cases are tried in eager mode, which is cheap, and the most varied are compiled."""
+
+    def __init__(
+        self,
+        subject: subjects.Subject,
+        pool: Pool,
+        seed: int,
+        timeout: float | None,
+        deadline: float,
+        vary_values: bool,
+    ) -> None:
+        self.subject, self.pool, self.seed = subject, pool, seed
+        self.deadline, self.vary_values = deadline, vary_values
+        self.eager_limit = timeout or EAGER_SECONDS
+        self.limit = 10 * worker.time_limit(timeout)  # of a whole task, in case tracing hangs
+        self.exactness = "close"
+        self.cases: list[tuple] = []  # those to compile come first
+        self.compiled = 0
+        self.outcomes: list[Outcome] = []
+        self.notes: list[str] = []
+
+    def screen(self, own: list[tuple], budget: int, chosen: bool) -> None:
+        samples = samples_of(self.subject) if budget and not chosen else []
+        if not own and not samples:
+            raise WorkbenchError(
+                f"{self.subject.name} has no cases, and no samples were found: pass its arguments, "
+                "as in wb.check(function, x, 2), or register some with "
+                "@wb.decomposition(op, cases=[(x, 2)])"
+            )
+        rejections = self.subject.tests_rejection and not chosen
+        first = self._valid("given", [(case, rejections, chosen) for case in own])
+        more = self._valid("given", [(case, rejections, False) for case in samples])
+        seeds = [case for case, features in first + more if features is not None]
+        count = budget * self.subject.screened_per_case if seeds else 0
+        step = next(n for n in (7, 11, 13, 1) if len(seeds) % n or n == 1)
+        more += self._valid(
+            "varied", [(seeds[n * step % len(seeds)], self.seed * count + n) for n in range(count)]
+        )
+        if not first + more:
+            raise WorkbenchError(
+                f"the reference rejects every case of {self.subject.name}, so there is nothing to "
+                "compare with: pass inputs that it takes"
+            )
+        picks = vary.most_varied([features or {"rejected"} for _, features in more], budget)
+        order = dict.fromkeys([*picks, *range(len(more))])
+        self.cases = [case for case, _ in first] + [more[position][0] for position in order]
+        self.compiled = len(first) + len(picks)
+        (self.exactness,) = self.pool.map("exactness_on", [(seeds[:40],)], "probing", self.limit)
+        ways = [Way(PROTOTYPE, name) for name in self.subject.prototypes]
+        for start in range(0, len(self.cases), 10 * _BATCH):
+            numbers = range(start, min(start + 10 * _BATCH, len(self.cases)))
+            if start and self._should_stop(
+                self.outcomes, len(self.cases) - start, "run in eager mode"
+            ):
+                break
+            self._try(numbers, ways, "prototype", self.eager_limit)
+
+    def compile(self, ways: Sequence[Way]) -> None:
+        before = len(self.outcomes)
+        for start in range(0, self.compiled, _BATCH):
+            if start and self._should_stop(
+                self.outcomes[before:], self.compiled - start, "compiled"
+            ):
+                break
+            numbers = range(start, min(start + _BATCH, self.compiled))
+            self._try(
+                numbers,
+                ways,
+                f"compiling cases {start + 1} to {numbers.stop} of {self.compiled}",
+                self.limit,
+            )
+
+    def _should_stop(self, outcomes: list[Outcome], left: int, what: str) -> bool:
+        failures = [outcome for outcome in outcomes if outcome.status == "failed"]
+        if len(failures) >= _ENOUGH_FAILURES or any(f.verdict == "timed out" for f in failures):
+            self.notes.append(f"{left} more case(s) were not {what}, since enough had failed")
+        elif time.monotonic() > self.deadline:
+            self.notes.append(f"{left} more case(s) were not {what}, since time ran out")
+        else:
+            return False
+        return True
+
+    def _valid(self, method: str, tasks: list[tuple]) -> list[tuple[tuple, set | None]]:
+        """Cases with their features, which are None if the right result is an error."""
+        results = self.pool.map(method, tasks, "reference", self.eager_limit)
+        if lost := sum(isinstance(result, Crash) for result in results):
+            self.notes.append(f"the reference itself crashed or hung on {lost} case(s), left out")
+        return [result for result in results if isinstance(result, tuple)]
+
+    def _try(self, numbers: range, ways: Sequence[Way], label: str, seconds: float) -> None:
+        pairs = [(number, way) for number in numbers for way in ways]
+        tasks = [
+            (way, self.cases[n], self.seed + n, self.vary_values, self.exactness)
+            for n, way in pairs
+        ]
+        for (number, way), result in zip(
+            pairs, self.pool.map("outcome", tasks, label, seconds), strict=True
+        ):
+            if isinstance(result, Crash):
+                result = self.pool.servant.judge.of_error(way, self.cases[number], result)  # type: ignore[attr-defined]
+            self.outcomes.append(dataclasses.replace(result, number=number))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.testing._comparison import default_tolerances
 
 from workbench import tensors
 from workbench.errors import WorkbenchError, first_line
@@ -18,12 +19,22 @@ class Rule(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class Standard(NamedTuple):
+    """How near floats must be: "close" for their dtype, "equal", or with the same "bits"."""
+
+    exactness: str = "close"
+    precise: Callable[[], list[torch.Tensor]] = list  # the reference's results in float64
+
+
 def as_tensors(returned: Any) -> list[torch.Tensor]:
     return [tensors.to_torch(leaf) for leaf in tensors.leaves(returned) if leaf is not None]
 
 
 def difference(
-    actual: list[torch.Tensor], expected: list[torch.Tensor], rules: Sequence[Rule]
+    actual: list[torch.Tensor],
+    expected: list[torch.Tensor],
+    rules: Sequence[Rule],
+    standard: Standard = Standard(),  # noqa: B008
 ) -> str:
     """In words; empty if there is none."""
     if len(actual) != len(expected):
@@ -42,7 +53,7 @@ def difference(
             if verdict is not None and not verdict:
                 raise AssertionError
         for position in sorted(set(range(len(actual))) - ruled):
-            torch.testing.assert_close(actual[position], expected[position], equal_nan=True)
+            _compare_values(actual[position], expected[position], standard, position)
     except AssertionError as error:
         reason = " ".join(str(error).split()) or "the op's rule rejects the result"
         return f"{reason}\ngot      {brief(actual)}\nexpected {brief(expected)}"
@@ -54,6 +65,31 @@ def difference(
     return ""
 
 
+def _compare_values(
+    got: torch.Tensor, wanted: torch.Tensor, standard: Standard, position: int
+) -> None:
+    is_float = wanted.is_floating_point() or wanted.is_complex()
+    rtol, atol = (
+        default_tolerances(wanted) if is_float and standard.exactness == "close" else (0, 0)
+    )
+    right = torch.isclose(got, wanted, rtol, atol, equal_nan=True) if is_float else got == wanted
+    if standard.exactness == "bits" and wanted.is_floating_point():
+        right &= (got.signbit() == wanted.signbit()) | wanted.isnan()
+    if rtol and not right.all() and wanted.is_floating_point():
+        # The reference rounds too. It is enough to be about as near as it is to the true value.
+        for true in standard.precise()[position : position + 1]:
+            if true.shape == wanted.shape and (finite := (wanted - true).isfinite()).any():
+                allowed = atol + rtol * true.abs() + 2 * (wanted - true).abs()
+                right |= finite & ((got - true).abs() <= allowed)
+    if not right.all():
+        first = tuple((~right).nonzero()[0].tolist())
+        raise AssertionError(
+            f"{int((~right).sum())} of {right.numel()} values of result {position} are not "
+            f"{'close' if rtol else 'equal'}: at {list(first)}, {got[first].item()} for "
+            f"{wanted[first].item()}"
+        )
+
+
 def brief(values: Any) -> str:
     """Arguments or results on one line, with the contents of small tensors."""
     if isinstance(values, list | tuple):
@@ -61,6 +97,6 @@ def brief(values: Any) -> str:
             f"[{brief(v)}]" if isinstance(v, list | tuple) else brief(v) for v in values
         )
     if not tensors.is_array(values):
-        return repr(values)
+        return f"<model {values.graph.name}>" if hasattr(values, "graph") else repr(values)
     tensor = tensors.to_torch(values)
     return f"{tensors.type_of(tensor)}{f' {tensor.tolist()}' if 0 < tensor.numel() <= 12 else ''}"

@@ -1,17 +1,29 @@
 """The right answers: eager torch, and ONNX Runtime."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import copy
+import resource
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
+import psutil
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from workbench import registry, tensors
 from workbench.checking.compare import Rule, as_tensors
+from workbench.compiler.control.from_torch import redirected
+from workbench.compiler.tracing import frames
+from workbench.errors import Finding, Origin, WorkbenchError
 from workbench.runtime import onnx_runner, worker
 
+_HURRIED_SECONDS = 0.3
+_hurried = ContextVar("hurried", default=False)
 
-class _Intercept(TorchDispatchMode):
+
+class Intercept(TorchDispatchMode):
     def __init__(self, handle: Callable[[Any, tuple, dict], Any]) -> None:
         super().__init__()
         self.handle = handle
@@ -20,13 +32,79 @@ class _Intercept(TorchDispatchMode):
         return self.handle(op, args, kwargs or {})
 
 
-def call(function: Callable, inputs: Sequence) -> Any:
-    """On copies, in case the function writes to its arguments."""
+def call(function: Callable, inputs: Sequence, pure: bool = False) -> Any:
+    """On copies with the same strides. If it must be `pure`, writing to one is an error."""
     copies = tensors.map_leaves(
-        lambda x: tensors.to_torch(x).clone() if tensors.is_array(x) else x, list(inputs)
+        lambda x: copy.deepcopy(x.detach()) if torch.is_tensor(x) else x, list(inputs)
     )
-    with torch.no_grad():
-        return function(*copies)
+    versions = tensors.versions(copies)
+    with torch.no_grad(), redirected(), warnings.catch_warnings(action="ignore"):
+        returned = function(*copies)
+    if pure and tensors.versions(copies) != versions:
+        where = Origin(tuple(frames.definition(getattr(function, "__wrapped__", function))))
+        raise WorkbenchError(
+            "it writes to its argument: work on a clone", [Finding("defined", where)]
+        )
+    return returned
+
+
+def in_float64(function: Callable, inputs: Sequence) -> list[torch.Tensor]:
+    """Empty if the function does not take float64."""
+    try:
+        return as_tensors(call(function, _map_floats(torch.Tensor.double, inputs)))
+    except Exception:
+        return []
+
+
+def _map_floats(change: Callable, values: Any) -> Any:
+    return tensors.map_leaves(
+        lambda x: change(x) if torch.is_tensor(x) and x.is_floating_point() else x, values
+    )
+
+
+def exactness(function: Callable, cases: Sequence[tuple]) -> str:
+    """Found by trying random floats: "equal" if the op only picks among its inputs' values, "bits"
+    if it also picks without looking at them, and otherwise "close".
+    """
+    generator = torch.Generator().manual_seed(0)
+    evidence, blind = 0, True
+
+    def scramble(x: torch.Tensor) -> torch.Tensor:  # exact, and far from keeping the order
+        return torch.where(x.abs() > 0.7, -2 * x, x)
+
+    def floats(values: Any) -> torch.Tensor:
+        found = [
+            x.flatten().double()
+            for x in tensors.leaves(values)
+            if torch.is_tensor(x) and x.is_floating_point()
+        ]
+        return torch.cat([torch.zeros(1, dtype=torch.float64), *found])
+
+    for case in cases:
+        case = _map_floats(lambda x: torch.randn(x.shape, generator=generator).to(x.dtype), case)
+        with contextlib.suppress(Exception):
+            results = floats(as_tensors(call(function, case)))
+            if not torch.isin(results, floats(case)).all():
+                return "close"
+            scrambled = floats(as_tensors(call(function, _map_floats(scramble, case))))
+            blind &= torch.equal(scrambled, scramble(results))
+            evidence += int(results.count_nonzero()) if floats(case).numel() > 2 else 0
+    return "close" if evidence < 2 else "bits" if blind else "equal"
+
+
+@contextlib.contextmanager
+def limited() -> Iterator[None]:
+    """Little memory and time, for made-up inputs, which may be taken for sizes or counts."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    used = getattr(psutil.Process().memory_info(), "data", 0)
+    token = _hurried.set(True)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (used + 2**31, before[1]) if used else before)
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+        _hurried.reset(token)
 
 
 def eager(function: Callable, inputs: Sequence) -> tuple[list[torch.Tensor], list[Rule]]:
@@ -41,7 +119,7 @@ def eager(function: Callable, inputs: Sequence) -> tuple[list[torch.Tensor], lis
         return results
 
     def recorded(*args: Any) -> Any:
-        with _Intercept(record):
+        with Intercept(record):
             return function(*args)
 
     returned = [leaf for leaf in tensors.leaves(call(recorded, inputs)) if leaf is not None]
@@ -58,7 +136,7 @@ def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callab
     """`function`, run eagerly with each decomposition in its op's place."""
 
     def substituted(*args: Any) -> Any:
-        with _Intercept(lambda op, args, kwargs: table.get(op, op)(*args, **kwargs)):
+        with Intercept(lambda op, args, kwargs: table.get(op, op)(*args, **kwargs)):
             return function(*args)
 
     return substituted
@@ -69,6 +147,9 @@ def onnx_runtime(model: Any, timeout: float | None) -> Callable:
 
     def run(*inputs: torch.Tensor) -> list:
         arrays = list(map(tensors.to_numpy, inputs))
-        return worker.call(onnx_runner.run, serialized, arrays, step="onnxruntime", timeout=timeout)
+        seconds = _HURRIED_SECONDS if _hurried.get() else worker.time_limit(timeout)
+        return worker.call(
+            onnx_runner.run, serialized, arrays, seconds, step="onnxruntime", timeout=timeout
+        )
 
     return run

@@ -1,33 +1,19 @@
 """What `check` found."""
 
-import textwrap
+import json
+import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from pathlib import Path
 
-PROTOTYPE = "prototype"
-REJECTED = "raised an error, as the reference does"
-_SHOWN_FAILURES = 5
+from workbench import files
+from workbench.checking import export
+from workbench.checking.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
+from workbench.errors import CheckFailed, WorkbenchError
 
-Status = Literal["passed", "failed", "refused"]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One case, run one way: as the eager prototype, or compiled for a target and a runner."""
-
-    case: str
-    target: str
-    how: str
-    status: Status
-    detail: str = ""
-    inputs: tuple = field(default=(), repr=False, compare=False)
-    has_values: bool = field(default=False, repr=False)  # not just an empty result or an error
-
-    def __str__(self) -> str:
-        headline = f"{self.target} ({self.how}) {self.status} on {self.case}"
-        return f"{headline}\n{textwrap.indent(self.detail, '  ')}".rstrip()
+UPSTREAM_FAULT = "Right here, but only because the workbench repairs a fault of torch-mlir:"
+_SHOWN_CAUSES = 6
 
 
 @dataclass(frozen=True)
@@ -35,6 +21,10 @@ class Report:
     subject: str
     outcomes: Sequence[Outcome]
     required: Sequence[str] = ()  # the targets that were asked for by name
+    causes: Sequence[Cause] = ()
+    upstream_faults: Sequence[Cause] = ()  # wrong results that only the workbench's repairs prevent
+    seed: int = 0
+    notes: Sequence[str] = ()
 
     @property
     def passed(self) -> list[Outcome]:
@@ -54,6 +44,35 @@ class Report:
         ran = any(o.target != PROTOTYPE and o.detail != REJECTED for o in self.passed)
         return ran and not self.failures and not self._unproven()
 
+    def assert_ok(self) -> "Report":
+        """Raise, with the counterexamples in the message, unless the report is ok."""
+        if not self.ok:
+            raise CheckFailed(repr(self))
+        return self
+
+    def layers(self) -> dict[str, dict[str, int]]:
+        """How often each layer had each verdict. What fails at one layer reaches no later one."""
+        counts = {"reference": Counter(right=len({outcome.number for outcome in self.outcomes}))}
+        for outcome in self.outcomes:
+            for layer, verdict in outcome.verdicts():
+                counts.setdefault(layer, Counter())[verdict] += 1
+        return {layer: dict(verdicts) for layer, verdicts in counts.items()}
+
+    def to_json(self) -> str:
+        return json.dumps(export.as_data(self), indent=1, allow_nan=False)
+
+    def bug_report(self, path: str | os.PathLike | None = None, *, cause: int = 0) -> str:
+        """Markdown for one cause, with its IR, input, command and versions. `path` must be new."""
+        known = [*self.causes, *self.upstream_faults]
+        if cause not in range(len(known)):
+            raise WorkbenchError(
+                f"there is no cause {cause} to report: the check found {len(known)}"
+            )
+        text = export.bug_report(self.subject, known[cause])
+        if path is not None:
+            files.write_new(Path(path), text.encode())
+        return text
+
     def _unproven(self) -> list[str]:
         proven = {outcome.target for outcome in self.passed if outcome.has_values}
         refusing = {outcome.target for outcome in self.refusals}
@@ -65,19 +84,31 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __repr__(self) -> str:
-        lines = [f"{self.subject}: {'ok' if self.ok else 'NOT ok'}"]
-        for target, how in dict.fromkeys((o.target, o.how) for o in self.outcomes):
-            counts = Counter(o.status for o in self.outcomes if (o.target, o.how) == (target, how))
-            tally = ", ".join(
-                f"{counts[s]} {s}" for s in ("passed", "failed", "refused") if counts[s]
-            )
-            lines.append(f"  {target:<10} {how:<22} {tally}")
-        if rejected := {o.case for o in self.passed if o.detail == REJECTED}:
+    def remarks(self) -> list[str]:
+        """Why the report may prove less than its counts suggest."""
+        lines = list(self.notes)
+        if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
             lines.append(f"in {len(rejected)} case(s) the right result was an error")
         reasons = Counter((o.target, o.detail.splitlines()[0]) for o in self.refusals)
         lines += [f"{count} refused on {target}: {why}" for (target, why), count in reasons.items()]
-        lines += map(str, self.failures[:_SHOWN_FAILURES])
-        if len(self.failures) > _SHOWN_FAILURES:
-            lines.append(f"... and {len(self.failures) - _SHOWN_FAILURES} more in report.failures")
+        if not self.ok and not self.failures:
+            lines.append(f"no result was right on {', '.join(self._unproven()) or 'any target'}")
+        return lines
+
+    def __repr__(self) -> str:
+        lines = [f"{self.subject}: {'ok' if self.ok else 'NOT ok'}"]
+        for target, how in dict.fromkeys((o.target, o.how) for o in self.outcomes):
+            counts = Counter(o.verdict for o in self.outcomes if (o.target, o.how) == (target, how))
+            tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+            lines.append(f"  {target:<10} {how:<25} {tally}")
+        lines += self.remarks()
+        lines += [f"\n{cause}" for cause in self.causes[:_SHOWN_CAUSES]]
+        if len(self.causes) > _SHOWN_CAUSES:
+            lines.append(f"... and {len(self.causes) - _SHOWN_CAUSES} more in report.causes")
+        lines += [f"\n{UPSTREAM_FAULT}\n{cause}" for cause in self.upstream_faults]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        from workbench.display.reports import report_html  # loaded only where there is a notebook
+
+        return report_html(self)

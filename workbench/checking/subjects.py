@@ -1,106 +1,201 @@
-"""What is being checked: an op with its cases, or a source with its inputs."""
+"""What is being checked: an ATen op, an ONNX op, an ONNX model, or any other source."""
 
-import itertools
+import functools
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from workbench import registry
-from workbench.checking import references
+from workbench import registry, tensors
+from workbench.checking import conventions, onnx_models, references, samples
 from workbench.checking.draw import Draw
 from workbench.compiler.load import onnx_model
-from workbench.errors import WorkbenchError
+from workbench.compiler.tracing import frames
+from workbench.errors import Origin, WorkbenchError
 
 
-@dataclass
 class Subject:
-    name: str
-    source: Any  # what is emitted
-    reference: Callable
-    cases: list[tuple]
-    prototypes: dict[str, Callable]
-    tables: dict[str, dict]  # for each target that applies, the decompositions to use
-    is_op: bool = False
-    has_own_cases: bool = False  # then a case that the reference rejects tests the rejection
+    """A source with its inputs. The subclasses can also find inputs of their own."""
+
+    is_op = False
+    chooses_shapes = False  # whether a case is tried with static shapes and with `?` by default
+    tests_rejection = False  # whether a case that the reference rejects must raise here too
+    arguments: Sequence[torch.Argument] = ()
     compare: Callable | None = None
+    assume: Callable | None = None
+    screened_per_case = 20  # for each case compiled, how many are tried in eager mode
 
+    def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
+        self.name, self._source, self.reference = name, source, reference
+        self.tables = {target: registry.functions_for(target) for target in targets}
+        self.prototypes: dict[str, Callable] = {}
 
-def of_op(
-    subject: Any, inputs: tuple, count: int, seed: int, targets: Sequence[str]
-) -> Subject | None:
-    """None if `subject` is neither a registered op nor a decomposition."""
-    registration = registry.registration(subject)
-    if registration is None:
-        return None
-    entry, keys = registration
-    op, name = entry.op, registry.op_name(entry.op)
-    if not registry.is_traceable(op):
-        raise WorkbenchError(f"eager torch cannot run {name}: check a model that holds the op")
-    if not inputs and entry.cases is None:
-        raise WorkbenchError(
-            f"{name} has no cases: pass its arguments, as in wb.check(function, x, 2), or "
-            "register some with @wb.decomposition(op, cases=...)"
+    def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
+        """What to emit for a case, and emit's `dynamic`."""
+        return self._source, dynamic
+
+    def traced_function(self, target: str) -> Callable | None:
+        """The Python whose intermediate values stand for those of the compiled code."""
+        return self._source if callable(self._source) else None
+
+    def definition(self, name: str) -> Origin:
+        prototype = self.prototypes[name]
+        return Origin(tuple(frames.definition(getattr(prototype, "__wrapped__", prototype))))
+
+    def checked(self, case: Any) -> tuple:
+        return tensors.map_leaves(
+            lambda x: tensors.to_torch(x) if tensors.is_array(x) and not torch.is_tensor(x) else x,
+            tuple(case),
         )
-    cases = (
-        [inputs]
-        if inputs or entry.cases is None
-        else list(itertools.islice(entry.cases(Draw(seed)), count))
-    )
-    most = len(registry.schema(op).arguments)
-    if not all(isinstance(case, tuple | list) and len(case) <= most for case in cases):
-        raise WorkbenchError(f"each case must be a tuple of the arguments of {registry.schema(op)}")
-    tables = {target: registry.functions_for(target) for target in targets}
-    functions = [entry.functions.get(None)]
-    if not registry.is_op(subject):
-        functions = [subject]
-        tables = {target: table for target, table in tables.items() if {None, target} & set(keys)}
-        if subject is not entry.functions.get(None):  # a variant, or one that was since replaced
-            tables = {target: {**table, op: subject} for target, table in tables.items()}
-    tables = {target: table for target, table in tables.items() if op in table}
-    functions += [table[op] for table in tables.values()]
 
-    def positional(function: Callable) -> Callable:
+    def own_cases(self, count: int, seed: int) -> list[tuple]:
+        return [()]
+
+    def samples(self) -> list[tuple]:
+        return []
+
+
+class _Op(Subject):
+    is_op = chooses_shapes = True
+    op: Any
+
+    def __init__(self, subject: Any, targets: Sequence[str], reference: Callable) -> None:
+        self.entry, keys = registry.registration(subject) or (registry.Entry(subject), [None])
+        op = self.op = self.entry.op
+        super().__init__(registry.op_name(op), reference, reference, targets)
+        functions = [self.entry.functions.get(None)]
+        if not registry.is_op(subject):
+            functions = [subject]
+            self.tables = {t: table for t, table in self.tables.items() if {None, t} & set(keys)}
+            if subject is not self.entry.functions.get(None):  # a variant, or one since replaced
+                self.tables = {t: {**table, op: subject} for t, table in self.tables.items()}
+        self.tables = {target: table for target, table in self.tables.items() if op in table}
+        functions += [table[op] for table in self.tables.values()]
+        self.prototypes = {
+            getattr(f, "__name__", self.name): self.on_case(f) for f in functions if f
+        }
+
+    def on_case(self, function: Callable) -> Callable:
+        raise NotImplementedError
+
+    def traced_function(self, target: str) -> Callable | None:
+        return self.on_case(self.tables[target][self.op])
+
+    def own_cases(self, count: int, seed: int) -> list[tuple]:
+        return list(map(self.checked, samples.declared(self.entry.cases, count, seed)))
+
+
+class AtenOp(_Op):
+    tests_rejection = True
+
+    def __init__(self, subject: Any, op: Any, targets: Sequence[str]) -> None:
+        if not registry.is_traceable(op):
+            raise WorkbenchError(f"eager torch cannot run {op}: check a model that holds the op")
+        self.op = op
+        super().__init__(subject, targets, self.on_case(op))
+        self.arguments = registry.schema(op).arguments
+        rule, holds = self.entry.compare or conventions.tie_rule(op), self.entry.assume
+        self.compare = rule and self.on_case(rule, leading=2)
+        self.assume = (holds := holds or conventions.precondition(op)) and self.on_case(holds)
+
+    def on_case(self, function: Callable, leading: int = 0) -> Callable:
         def call(*values: Any) -> Any:
-            args, kwargs = registry.bind(op, values)
-            return function(*args, **kwargs)
+            args, kwargs = registry.bind(self.op, values[leading:])
+            return function(*values[:leading], *args, **kwargs)
 
+        call.__wrapped__ = function  # type: ignore[attr-defined]
         return call
 
-    prototypes = {getattr(f, "__name__", name): positional(f) for f in functions if f}
-    return Subject(
-        name,
-        positional(op),
-        positional(op),
-        cases,
-        prototypes,
-        tables,
-        True,
-        not inputs,
-        entry.compare,
-    )
+    def checked(self, case: Any) -> tuple:
+        if not isinstance(case, tuple | list) or len(case) > len(self.arguments):
+            schema = registry.schema(self.op)
+            raise WorkbenchError(f"each case must be a tuple of the arguments of {schema}")
+        return super().checked(case)
+
+    def samples(self) -> list[tuple]:
+        return samples.opinfo(self.op)
 
 
-def of_source(
-    source: Any,
-    inputs: tuple,
-    reference: Callable | None,
-    targets: Sequence[str],
-    timeout: float | None,
+class OnnxOp(_Op):
+    """A case is a model that holds the op, and then the model's inputs."""
+
+    screened_per_case = 5
+
+    def __init__(self, subject: Any, targets: Sequence[str], timeout: float | None) -> None:
+        def reference(model: Any, *inputs: torch.Tensor) -> list:
+            return references.onnx_runtime(onnx_models.fitted(model, inputs), timeout)(*inputs)
+
+        super().__init__(subject, targets, reference)
+        self.compare, self.assume = self.entry.compare, self.entry.assume
+        if onnx_models.takes_subgraphs(self.name):
+            self.prototypes, self.chooses_shapes = {}, False
+
+    def on_case(self, function: Callable) -> Callable:
+        return functools.partial(onnx_models.call_node, function, self.name)
+
+    def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
+        return onnx_models.fitted(inputs[0], inputs[1:], bool(dynamic)), False
+
+    def traced_function(self, target: str) -> Callable | None:
+        return super().traced_function(target) if self.prototypes else None
+
+    def checked(self, case: Any) -> tuple:
+        model = (
+            onnx_models.holding(case[0], self.name)
+            if isinstance(case, tuple | list) and case
+            else None
+        )
+        if model is None:
+            raise WorkbenchError(
+                f"each case must be a tuple of a model that holds {self.name}, and its inputs"
+            )
+        return super().checked([model, *case[1:]])
+
+    def samples(self) -> list[tuple]:
+        return samples.onnx_cases(self.name.removeprefix("onnx."))
+
+
+class OnnxModel(Subject):
+    screened_per_case = 2
+
+    def own_cases(self, count: int, seed: int) -> list[tuple]:
+        draw = Draw(seed)
+        return [onnx_models.random_inputs(self._source, draw, first=not n) for n in range(count)]
+
+
+def of_op(op: Any) -> Subject:
+    """Whether or not it has a decomposition."""
+    return OnnxOp(op, [], None) if isinstance(op, str) else AtenOp(op, op, [])
+
+
+def find(
+    subject: Any, reference: Callable | None, targets: Sequence[str], timeout: float | None
 ) -> Subject:
-    tables = {target: registry.functions_for(target) for target in targets}
-    function = source.module() if isinstance(source, torch.export.ExportedProgram) else source
-    name = getattr(source, "__name__", type(source).__name__)
+    if registration := registry.registration(subject):
+        if reference:
+            raise WorkbenchError("an op's reference is the op itself: leave out reference=")
+        op = registration[0].op
+        return (
+            OnnxOp(subject, targets, timeout)
+            if isinstance(op, str)
+            else AtenOp(subject, op, targets)
+        )
+    if registry.is_op(subject) and not reference and re.fullmatch(r"onnx\.\w+", str(subject)):
+        raise WorkbenchError(f"{subject} has no decomposition: write one, as `workbench new` shows")
+    function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
     if callable(function):
-        prototypes = {"eager": references.with_prototypes(function, registry.decomposition_table())}
-        return Subject(name, source, reference or function, [inputs], prototypes, tables)
-    model = onnx_model(source)
-    if reference is None and model is None:
+        name = getattr(subject, "__name__", type(subject).__name__)
+        found = Subject(name, subject, reference or function, targets)
+        found.prototypes["eager"] = references.with_prototypes(
+            function, registry.decomposition_table()
+        )
+        return found
+    if (model := onnx_model(subject)) is not None:
+        reference = reference or references.onnx_runtime(model, timeout)
+        return OnnxModel(model.graph.name, model, reference, targets)
+    if reference is None:
         raise WorkbenchError(
             "MLIR has no reference of its own: pass reference=, a torch function of the same inputs"
         )
-    reference = reference or references.onnx_runtime(model, timeout)
-    return Subject(
-        "MLIR" if model is None else model.graph.name, source, reference, [inputs], {}, tables
-    )
+    return Subject("MLIR", subject, reference, targets)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench import files
-from workbench.compiler.rewrite.read import Unit, read_bytecode, read_text
+from workbench.compiler.rewrite.read import MAX_NESTING, Unit, read_bytecode, read_text
 from workbench.errors import WorkbenchError, first_line
 from workbench.runtime import worker
 
@@ -28,13 +28,15 @@ def as_path(source: object) -> Path | None:
     return None
 
 
-def load(source: Any, timeout: float | None) -> list[Unit]:
+def load(source: Any, stock: bool, timeout: float | None) -> list[Unit]:
     path = as_path(source)
     name = str(path) if path else "the source"
     if (model := onnx_model(source)) is not None:
-        from workbench.compiler.rewrite.read_onnx import read_onnx
+        from workbench.compiler.onnx_import.read import read_onnx
 
-        return worker.call(read_onnx, model.SerializeToString(), name, step=STAGE, timeout=timeout)
+        return worker.compute(
+            read_onnx, model.SerializeToString(), name, stock, step=STAGE, timeout=timeout
+        )
     data = files.read_bytes(path) if path else source
     if isinstance(data, bytes) and data.startswith(_BYTECODE_MAGIC):
         try:
@@ -61,7 +63,7 @@ def onnx_model(source: Any) -> Any:
     """The ModelProto that `source` is or names, or None."""
     path = as_path(source)
     if path is None:
-        return source if type(source).__name__ == "ModelProto" else None
+        return _self_contained(source) if type(source).__name__ == "ModelProto" else None
     if path.suffix.lower() not in ONNX_SUFFIXES:
         return None
     import onnx  # slow, and most sources do without
@@ -72,12 +74,37 @@ def onnx_model(source: Any) -> Any:
             model = worker.call(onnx.parser.parse_model, files.decode(data, path), step=STAGE)
         else:
             model = onnx.load_from_string(data)
-        onnx.load_external_data_for_model(model, str(path.parent))
     except Exception as error:
         cause = error.summary if isinstance(error, WorkbenchError) else first_line(error)
         raise WorkbenchError(
-            f"{path} is truncated or is not an ONNX model ({cause})", stage=STAGE
+            f"{path} is truncated or is not an ONNX model, or nests more than {MAX_NESTING} "
+            f"deep ({cause})",
+            stage=STAGE,
         ) from None
+    try:  # this refuses a location that leads out of the folder, by a link too
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except Exception as error:
+        raise WorkbenchError(
+            f"{path} has external data that cannot be read from its own folder: put the data "
+            f"beside it ({first_line(error)})",
+            stage=STAGE,
+        ) from None
+    return _self_contained(model)
+
+
+def _self_contained(model: Any) -> Any:
+    from workbench.compiler.onnx_import.read import nodes
+
+    attributes = [
+        a for part in [model.graph, *model.functions] for n in nodes(part) for a in n.attribute
+    ]
+    graphs = [model.graph, *(attribute.g for attribute in attributes)]
+    for tensor in [*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)]:
+        if tensor.data_location == tensor.EXTERNAL:
+            raise WorkbenchError(
+                f"the data of {tensor.name!r} is in another file: pass the model's path instead",
+                stage=STAGE,
+            )
     return model
 
 
@@ -86,4 +113,4 @@ def _load_text(text: str, path: Path | None, timeout: float | None) -> list[Unit
     name = str(path) if path else f"<mlir-{hashlib.sha256(text.encode()).hexdigest()[:6]}>"
     # Errors quote their lines from here, as tracebacks do.
     linecache.cache[name] = (len(text), None, text.split("\n"), name)
-    return worker.call(read_text, text, name, step=STAGE, timeout=timeout)
+    return worker.compute(read_text, text, name, step=STAGE, timeout=timeout)

@@ -11,6 +11,7 @@ from workbench.compiler.load import STAGE
 from workbench.compiler.rewrite.read import Unit, read_traced
 from workbench.compiler.tracing import exported
 from workbench.compiler.tracing.fx_import import import_trace
+from workbench.compiler.tracing.remembered import remembered
 from workbench.compiler.tracing.trace import Parameter, trace
 from workbench.errors import WorkbenchError
 from workbench.progress import progress
@@ -30,14 +31,22 @@ def load_torch(
             function, parameters = exported.unpack(source)
         else:
             function, parameters = _unpack(source, examples, dynamic)
-        with progress("tracing"):
+        name = getattr(source, "__name__", "")
+
+        def make() -> bytes:
             traced = trace(lambda *args: _results(function(*args)), parameters, keep)
-            name = getattr(source, "__name__", "")
-            code = import_trace(traced, name if name.isidentifier() else "main")
+            return import_trace(traced, name if name.isidentifier() else "main")
+
+        with progress("tracing"):
+            if callable(source):
+                fixed = tensors.map_leaves(lambda x: ... if tensors.is_array(x) else x, examples)
+                code = remembered(make, [source, fixed], parameters, sorted(map(str, keep)), name)
+            else:
+                code = make()
     except WorkbenchError as error:
         error.stage = STAGE
         raise
-    return worker.call(read_traced, code, step=STAGE, timeout=timeout)
+    return worker.compute(read_traced, code, step=STAGE, timeout=timeout)
 
 
 def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callable, list[Parameter]]:

@@ -4,7 +4,7 @@ import re
 import time
 
 from workbench.compiler.rewrite.isolate import isolate_ops
-from workbench.errors import Crash, Finding, NoLowering, Refusal, WorkbenchError
+from workbench.errors import Crash, Finding, NoLowering, Refusal, TimedOut, WorkbenchError
 from workbench.registry import STATIC_TARGETS
 from workbench.runtime import mlir, worker
 from workbench.runtime.reproduce import opt_command
@@ -19,7 +19,7 @@ def run_pipeline(
 ) -> bytes:
     """`then` is what would run next, so that one error can list the ops that fail there too."""
     try:
-        return worker.call(mlir.transform, code, pipeline, step=stage, timeout=timeout)
+        return worker.compute(mlir.transform, code, pipeline, step=stage, timeout=timeout)
     except WorkbenchError as error:
         if error.stage is None:  # a bad setting, and nothing ran
             raise
@@ -29,7 +29,8 @@ def run_pipeline(
     command = opt_command(code, pipeline)
     findings = culprits or failure.findings
     if isinstance(failure, Crash):
-        raise Crash(f"the compiler {failure.summary}", findings, stage=stage, command=command)
+        crash = TimedOut if isinstance(failure, TimedOut) else Crash
+        raise crash(f"the compiler {failure.summary}", findings, stage=stage, command=command)
     kind: type[WorkbenchError] = NoLowering
     summary = "the pipeline failed"
     if culprits:

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from workbench.compiler.lower import Lowered, Lowering
-from workbench.compiler.rewrite import edits
+from workbench.compiler.rewrite import edits, history
 from workbench.compiler.rewrite.tosa import TosaRequirements, combined
-from workbench.errors import WorkbenchError
+from workbench.errors import Origin, WorkbenchError
 from workbench.runtime import mlir, worker
-from workbench.runtime.executable import CompiledFunction, Executable, checked_runner
+from workbench.runtime.executable import CompiledFunction, Executable, checked_runner, executable
 from workbench.runtime.signature import Signature
 
 
@@ -61,40 +61,72 @@ class Program:
         """Run-time checks that the target cannot state. `compile` still enforces them."""
         return [message for module in self._modules for message in module.dropped_checks]
 
+    @property
+    def repairs(self) -> tuple[str, ...]:
+        """Our repairs that were applied of arithmetic that upstream may get wrong."""
+        return tuple(self._lowering.repaired)
+
     def elided(self, stage: str | None = None) -> str:
         """A stage's text for reading, without the contents of large constants."""
-        limits = {
-            "large_elements_limit": mlir.ELIDE_ABOVE,
-            "large_resource_limit": mlir.ELIDE_ABOVE,
-        }
-        return self._text(stage or self.target, **limits)
+        return self._text(stage or self.target, **mlir.ELIDED)
+
+    @cached_property
+    def passes(self) -> list[tuple[str, str]]:
+        """Each stage, and before it each pass that changed something, with the elided text."""
+        steps = [(f"stage {stage}", self.elided(stage)) for stage in self.stages]
+        if len(self._modules) > 1:
+            return steps
+        between = self._lowering.passes(self._modules[0])
+        found: list[tuple[str, str]] = []
+        for stage, step in zip(self.stages, steps, strict=True):
+            found += [*(s for s in between.get(stage, ()) if s[1] != found[-1][1]), step]
+        return found
+
+    def origins(self, stage: str | None = None) -> list[tuple[str, Origin]]:
+        """Each line of a stage's elided text, with the source lines and ops that it came from."""
+        stage = self._checked_stage(stage or self.target)
+        return [
+            line
+            for module in self._modules
+            for line in worker.compute(history.origins, module.stages[stage], step="printing")
+        ]
 
     def compile(
-        self, runner: str = "jit", *, function: str | None = None, timeout: float | None = None
+        self,
+        runner: str = "jit",
+        *,
+        function: str | None = None,
+        timeout: float | None = None,
+        optimize: bool = False,
+        threads: int | None = None,
     ) -> CompiledFunction:
         """Build a callable with "jit" or "iree". `function` picks one of several by name.
 
-        `timeout` limits the build and each call, in seconds.
+        `timeout` limits the build and each call, in seconds. `optimize` leaves out the jit's own
+        checks of shapes and bounds, so that loops are vectorised; the program's checks stay.
+        `threads` is the number that IREE uses.
         """
         checked_runner(runner)
+        if threads is not None and threads not in range(1, 65):
+            raise WorkbenchError(f"threads must be a whole number from 1 to 64, not {threads!r}")
         timeout = self._lowering.timeout if timeout is None else timeout
         module, name = self._choose(function)
         torch_code = module.stages["torch"]
-        signature = worker.call(mlir.signature, torch_code, name, step=runner, timeout=timeout)
+        signature = worker.compute(mlir.signature, torch_code, name, step=runner, timeout=timeout)
         if self.target == "torch":
             dialect, code = "linalg", self._lowering.to_target(torch_code, "linalg")
         else:
             dialect, code = self.target, module.stages[self.target]
-        steps = [Executable(runner, code, dialect, signature, timeout)]
+        steps = [executable(runner, code, dialect, signature, timeout, optimize, threads or 0)]
         if module.dropped_checks:
             steps.insert(0, self._checks(torch_code, signature, timeout))
         return CompiledFunction(signature, steps)
 
     def _checks(self, torch_code: bytes, signature: Signature, timeout: float | None) -> Executable:
         """The checks that the target dropped, compiled through linalg to run before it."""
-        code = worker.call(edits.only_checks, torch_code, step="checks", timeout=timeout)
+        code = worker.compute(edits.only_checks, torch_code, step="checks", timeout=timeout)
         code = self._lowering.to_target(code, "linalg")
-        return Executable("jit", code, "linalg", signature._replace(results=()), timeout)
+        return executable("jit", code, "linalg", signature._replace(results=()), timeout)
 
     def _choose(self, wanted: str | None) -> tuple[Lowered, str]:
         found = [(module, name) for module in self._modules for name in module.functions]
@@ -110,12 +142,16 @@ class Program:
         choices = ", ".join(names) or "(none is public)"
         raise WorkbenchError(f"{problem}: pass function= (--function) with one of: {choices}")
 
-    def _text(self, stage: str, **options: Any) -> str:
+    def _checked_stage(self, stage: str) -> str:
         if stage not in self.stages:
             raise WorkbenchError(f"unknown stage {stage!r}: choose from {', '.join(self.stages)}")
+        return stage
+
+    def _text(self, stage: str, **options: Any) -> str:
+        self._checked_stage(stage)
         several = len(self._modules) > 1
         return "\n// -----\n\n".join(
-            worker.call(mlir.to_text, module.stages[stage], options, several, step="printing")
+            worker.compute(mlir.to_text, module.stages[stage], options, several, step="printing")
             for module in self._modules
         )
 
@@ -123,6 +159,6 @@ class Program:
         return self.elided()
 
     def _repr_html_(self) -> str:
-        from workbench.display.ir import highlighted  # loaded only where there is a notebook
+        from workbench.display.ir import stage_html  # loaded only where there is a notebook
 
-        return highlighted(self.elided())
+        return stage_html(self, self.target)

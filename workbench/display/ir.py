@@ -1,21 +1,142 @@
-"""MLIR as highlighted HTML."""
+"""MLIR as HTML: highlighted, folded, by source line, and as a diff from step to step."""
 
-import pygments
+import difflib
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from html import escape
+
 from mlir_pygments import MLIRLexer
-from pygments.formatters.html import HtmlFormatter
-from pygments.token import Error, Text
+from pygments.token import Token
 
-MOST_LINES = 400
-_BOX = "max-height: 32em; overflow: auto; background: #f8f8f8; color: #000; padding: 0.5em"
+from workbench.compiler.program import Program
+
+MOST_LINES, FOLD_ABOVE, LONGEST_LINE = 300, 30, 400
+# Middle tones on the page's own background, which can be read in light and dark themes alike.
+BLUE, TEAL, ORANGE, PINK, GREY, RED, GREEN = (
+    "#2f7ed8",
+    "#12917f",
+    "#c46a16",
+    "#c054a8",
+    "#858585",
+    "#e5484d",
+    "#2a9147",
+)
+_COLOURS = {Token.Comment: GREY, Token.String: PINK, Token.Number: ORANGE, Token.Keyword: TEAL}
+_OP = re.compile(r'^\s*(?:%[^=]*= )?(?:torch\.operator )?"?([a-z_]\w*(?:\.\w+)+)', re.MULTILINE)
+_BOX = (
+    "max-height:28em;overflow:auto;white-space:pre;margin:0.3em 0;padding:0.5em;line-height:1.35;"
+    "font-size:12px;background:#8881"
+)
+_CHANGES = {"+": "#2a914730", "-": "#e5484d30"}
 
 
-def highlighted(text: str) -> str:
-    lines = text.splitlines()
-    if len(lines) > MOST_LINES:
-        rest = f"// ... {len(lines) - MOST_LINES} more lines: print(program.elided())"
-        lines = [*lines[:MOST_LINES], rest]
-    # The lexer takes the - of -1 and the # of %0#1 for errors.
-    tokens = (
-        (Text if kind is Error else kind, t) for kind, t in MLIRLexer().get_tokens("\n".join(lines))
+def highlighted(text: str, most: int = MOST_LINES) -> str:
+    return _box(list(map(_line, text.split("\n")[:most])), text.count("\n") + 1)
+
+
+def _box(lines: list[str], total: int) -> str:
+    if total > len(lines):
+        lines = [
+            *lines,
+            coloured(f"// ... {total - len(lines)} more lines: print(program.elided())", GREY),
+        ]
+    return f'<pre style="{_BOX}">{chr(10).join(lines)}</pre>'
+
+
+def coloured(text: str, colour: str | None) -> str:
+    return (
+        f'<span style="color:{colour}">{escape(text, False)}</span>'
+        if colour
+        else escape(text, False)
     )
-    return pygments.format(tokens, HtmlFormatter(noclasses=True, prestyles=_BOX))
+
+
+def _line(line: str) -> str:
+    line = line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} ..."
+    op = _OP.match(line)
+    start, end = op.span(1) if op else (0, 0)
+    pieces = [
+        (
+            BLUE
+            if start <= at < end
+            else next((c for k, c in _COLOURS.items() if kind in k), None),
+            text,
+        )
+        for at, kind, text in MLIRLexer().get_tokens_unprocessed(line)
+    ]
+    runs = itertools.groupby(pieces, key=lambda piece: piece[0])
+    return "".join(coloured("".join(text for _, text in run), colour) for colour, run in runs)
+
+
+def folded(summary: str, body: str, is_open: bool = False) -> str:
+    """Both are HTML."""
+    title = f'<summary style="cursor:pointer;display:list-item">{summary}</summary>'
+    return f"<details{' open' * is_open}>{title}{body}</details>"
+
+
+def summary(text: str, most: int = 8) -> str:
+    names = (name.removeprefix("torch.") for name in _OP.findall(text))
+    counts = Counter(name for name in names if not re.search(r"constant|yield|^func\.", name))
+    listed = [f"{count} {name}" for name, count in counts.most_common(most)]
+    return coloured(", ".join(listed + ["..."] * (len(counts) > most)), GREY)
+
+
+def stage_html(program: Program, stage: str, is_open: bool = False) -> str:
+    text = program.elided(stage).rstrip()
+    count = text.count("\n") + 1
+    title = f"<b>{escape(stage)}</b>, {count} lines: {summary(text)}"
+    return folded(title, highlighted(text), is_open or count <= FOLD_ABOVE)
+
+
+def by_line_html(program: Program, stage: str) -> str:
+    groups: dict[str, list[str]] = {}
+    for line, origin in program.origins(stage):
+        if place := origin._replace(
+            lines=origin.lines[:1], names=origin.names[-1:] * (not origin.lines)
+        ).describe():
+            groups.setdefault(place, []).append(line)
+    parts = [f"<b>{escape(stage)}</b>, by the line that it came from"]
+    for place, lines in groups.items():
+        text = "\n".join(lines)
+        title = (
+            f"<code>{escape(place.removeprefix('at '))}</code> → {summary(text, 3) or 'a constant'}"
+        )
+        parts.append(folded(title, highlighted(text, 60)))
+    return "".join(parts)
+
+
+def diff(before: str, after: str) -> list[tuple[str, str]]:
+    """Lines, each with "+", "-", " ", or "@" for a gap. Renumbered values do not count."""
+    old, new = before.rstrip().split("\n"), after.rstrip().split("\n")
+    nameless = [[re.sub(r"%[\w.$-]+", "%", line) for line in side] for side in (old, new)]
+    lines: list[tuple[str, str]] = []
+    for group in difflib.SequenceMatcher(None, nameless[0], nameless[1]).get_grouped_opcodes(2):
+        lines.append(("@", ""))
+        for kind, old_start, old_end, new_start, new_end in group:
+            if kind != "equal":
+                lines += [("-", line) for line in old[old_start:old_end]]
+            lines += [(" " if kind == "equal" else "+", line) for line in new[new_start:new_end]]
+    return lines[1:]
+
+
+def diff_html(lines: Sequence[tuple[str, str]], most: int = MOST_LINES) -> str:
+    def row(sign: str, line: str) -> str:
+        if sign in _CHANGES:
+            return f'<span style="background:{_CHANGES[sign]}">{sign} {_line(line)}</span>'
+        return coloured("  ⋯", GREY) if sign == "@" else f"  {_line(line)}"
+
+    return _box([row(*line) for line in lines[:most]] or ["(no change)"], len(lines))
+
+
+def steps_html(steps: Sequence[tuple[str, str]]) -> str:
+    (name, text), *_ = steps
+    parts = [folded(f"<b>{escape(name)}</b>", highlighted(text.rstrip(), 60))]
+    for (_, before), (name, after) in itertools.pairwise(steps):
+        lines = diff(before, after)
+        signs = Counter(sign for sign, _ in lines)
+        counts = f"{coloured('+' + str(signs['+']), GREEN)} {coloured('−' + str(signs['-']), RED)}"
+        label = f"<b>{escape(name)}</b>" if name.startswith("stage ") else f"&emsp;{escape(name)}"
+        parts.append(folded(f"{label} {counts}", diff_html(lines, 40)))
+    return "".join(parts)

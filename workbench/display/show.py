@@ -1,4 +1,4 @@
-"""`wb.show`: tensors as a picture, or a stage of a program as highlighted IR."""
+"""`wb.show`: tensors or a function's steps as a picture, or a program as highlighted IR."""
 
 import base64
 from typing import Any
@@ -6,19 +6,48 @@ from typing import Any
 from IPython.display import display
 
 from workbench.compiler.program import Program
-from workbench.display.ir import highlighted
-from workbench.display.pictures import picture
+from workbench.display import ir
+from workbench.display.pictures import picture, side_by_side
+from workbench.display.steps import named_steps
 from workbench.errors import WorkbenchError
 
 
-def show(subject: Any = None, stage: str | None = None, /, **named: Any) -> None:
-    """`show(x=x, mask=mask)` draws tensors side by side. `show(program, "torch")` shows a stage."""
+def show(subject: Any = None, /, *args: Any, **named: Any) -> None:
+    """Draw tensors, the steps of a function, or the IR of a program.
+
+    show(x=x, y=(y, marks))         tensors side by side; `marks` frames cells of y
+    show(actual=a, expected=e)      with the cells that differ marked
+    show(function, x, 2)            each named tensor that the call makes
+    show(program, "torch")          a stage; or "stages" or "passes", for a diff at each step
+    show(program, "torch", by="line")    a stage, by the source line that it came from
+    """
     if isinstance(subject, Program):
-        text = subject.elided(stage)
-        display({"text/html": highlighted(text), "text/plain": text}, raw=True)
-        return
-    if stage is not None or (subject is None and not named):
-        raise WorkbenchError("show takes a program and a stage, or tensors by name: show(x=x, y=y)")
-    named = named if subject is None else {"": subject, **named}
-    png = base64.b64encode(picture(named)).decode()
-    display({"image/png": png, "text/plain": f"<picture of {', '.join(named)}>"}, raw=True)
+        return _show_program(subject, *args, **named)
+    if callable(subject):
+        panels = named_steps(subject, *args, **named)
+    elif args or (subject is None and not named):
+        raise WorkbenchError(
+            "show takes a program and a stage, a function and its arguments, or tensors by "
+            "name: show(x=x, y=y)"
+        )
+    else:
+        named = named if subject is None else {"": subject, **named}
+        compared = {"actual", "expected"} <= named.keys()
+        pair = side_by_side(named.pop("actual"), named.pop("expected")) if compared else []
+        panels = [*((name.replace("_", " "), value) for name, value in named.items()), *pair]
+    png = base64.b64encode(picture(panels)).decode()
+    names = ", ".join(name for name, _ in panels)
+    display({"image/png": png, "text/plain": f"<picture of {names}>"}, raw=True)
+
+
+def _show_program(program: Program, stage: str | None = None, *, by: str | None = None) -> None:
+    if by not in (None, "line"):
+        raise WorkbenchError(f'a program can be shown by="line", but not by={by!r}')
+    if stage in ("stages", "passes"):
+        stages = [(f"stage {name}", program.elided(name)) for name in program.stages]
+        steps = program.passes if stage == "passes" else stages
+        html, text = ir.steps_html(steps), "\n".join(name for name, _ in steps)
+    else:
+        html = (ir.by_line_html if by else ir.stage_html)(program, stage or program.target)
+        text = program.elided(stage)
+    display({"text/html": html, "text/plain": text}, raw=True)

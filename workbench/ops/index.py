@@ -3,6 +3,7 @@
 
 """Indexing by tensors, as one gather of rows from a table."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -49,9 +50,16 @@ def broadcast(indices: Sequence[Tensor]) -> Sequence[Tensor]:
     aligned = [index[(None,) * (rank - index.dim())] for index in indices]
     for dim in range(rank):
         sizes = [i.shape[dim] for i in aligned if not statically_known_true(i.shape[dim] == 1)]
-        leader = min(sizes, key=lambda size: not isinstance(size, int), default=1)
-        aligned = [stretch(index, dim, leader) for index in aligned]
+        common = functools.reduce(common_size, sizes) if sizes else 1
+        aligned = [stretch(index, dim, common) for index in aligned]
     return torch.broadcast_tensors(*aligned)
+
+
+def common_size(a: int, b: int) -> int:
+    """Of two sizes that are not known to be 1: the larger, or 0 if either is."""
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    return torch.sym_max(a, b) * torch.sym_min(torch.sym_min(a, b), 1)
 
 
 def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
@@ -64,9 +72,10 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
 
 
 def check_range(index: Tensor, size: int, dim: int, uses: int) -> None:
-    """As in eager torch, an index that is broadcast to nothing may hold anything."""
-    outside = ((index < -size) | (index >= size)).sum() * torch.sym_min(uses, 1)
-    torch._assert_async(outside == 0, f"an index is out of range for dimension {dim}")
+    """As in eager torch, an index that is never used may hold anything."""
+    outside = ((index < -size) | (index >= size)).int().sum(dtype=torch.int32)
+    in_range = outside * torch.sym_min(uses, 1) == 0
+    torch._assert_async(in_range, f"an index is out of range for dimension {dim}")
 
 
 def wrap(index: Tensor, size: int) -> Tensor:
@@ -78,12 +87,15 @@ def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
     rows = math.prod(x.shape[dim] for dim in indices)
     all_int32 = all(index.dtype == torch.int32 for index in indices.values())
     dtype = torch.int32 if all_int32 and statically_known_true(rows < 2**31) else torch.int64
-    wrapped = broadcast([wrap(index.to(dtype), x.shape[dim]) for dim, index in indices.items()])
+    indices = {dim: index.to(dtype) for dim, index in indices.items()}
+    wrapped = broadcast([wrap(index, x.shape[dim]) for dim, index in indices.items()])
     (_, flat), *others = sorted(zip(indices, wrapped, strict=True))
     for dim, index in others:
         flat = flat * x.shape[dim] + index
+    # Each place reads a row, unless the rows are empty. With no rows at all, each is an error.
+    uses = flat.numel() * (x.numel() + 1 - torch.sym_min(rows, 1))
     for dim, index in indices.items():
-        check_range(index.to(dtype), x.shape[dim], dim, flat.numel())
+        check_range(index, x.shape[dim], dim, uses)
     return flat
 
 
@@ -130,7 +142,11 @@ def index_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, indices
 
 
-@wb.decomposition(aten.index.Tensor, cases=index_cases, compare=same_bits)
+def two_indices(size: int) -> tuple:
+    return torch.randn(1024, 1024), list(torch.randint(0, 1024, (2, size)))
+
+
+@wb.decomposition(aten.index.Tensor, cases=index_cases, compare=same_bits, workload=two_indices)
 def index(x: Tensor, indices: Indices) -> Tensor:
     return gather_nd(x, indices, lambda data, flat: data.index_select(1, flat))
 

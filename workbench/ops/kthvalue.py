@@ -21,10 +21,10 @@ def order_keys(x: Tensor, split: Callable[[Tensor], tuple[Tensor, Tensor]]) -> T
     """Integers in the order of `x`, and within the signed range of its width."""
     if not x.is_floating_point():
         return x if x.dtype == torch.int64 else x.int() - 128 if x.dtype == torch.uint8 else x.int()
-    negative, magnitude = split(x)
+    negative, magnitude = split(x)  # stock torch-mlir would take `-magnitude` through a float
     infinity = infinity_bits(x.dtype)
     return torch.where(
-        magnitude > infinity, infinity + 1, torch.where(negative, -magnitude, magnitude)
+        magnitude > infinity, infinity + 1, torch.where(negative, magnitude * -1, magnitude)
     )
 
 
@@ -37,20 +37,21 @@ def kth_key(keys: Tensor, k: int, bits: int) -> Tensor:
     """From [rows, n] to [rows, 1]."""
 
     def fewer_than_k_below(trial: Tensor | int) -> Tensor:
-        count = (keys < trial).int().sum(1, keepdim=True, dtype=torch.int32)
-        return (count < k).to(keys.dtype)
+        return (keys < trial).int().sum(1, keepdim=True, dtype=torch.int32) < k
 
-    answer = (1 - fewer_than_k_below(0)) * -(2 ** (bits - 1))
+    answer = (~fewer_than_k_below(0)).to(keys.dtype) * -(2 ** (bits - 1))
     for bit in reversed(range(bits - 1)):
-        answer = answer + fewer_than_k_below(answer + 2**bit) * 2**bit
+        trial = answer + 2**bit
+        answer = torch.where(fewer_than_k_below(trial), trial, answer)
     return answer
 
 
 def select(x: Tensor, k: int, dim: int, keepdim: bool, split: Callable) -> tuple[Tensor, Tensor]:
+    if x.dim() == 0:
+        _, index = select(x.new_zeros(1, dtype=torch.int8), k, dim, False, split)
+        return x.clone(), index
     is_real = x.dtype != torch.bool and not x.is_complex()
     torch._check(is_real, lambda: f"{x.dtype} has no order")
-    if x.dim() == 0:
-        return select(x.reshape(1), k, dim, False, split)
     n = x.size(dim)
     torch._check((k >= 1) & (k <= n), lambda: f"k = {k} is out of range for a size of {n}")
     torch._check(n <= MAX_LENGTH, lambda: f"a row is longer than {MAX_LENGTH}")
@@ -117,7 +118,13 @@ def kthvalue_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, draw.integer(1, x.size(dim)), dim, draw.choice([False, True])
 
 
-@wb.decomposition(aten.kthvalue.default, cases=kthvalue_cases, compare=any_index_of_the_value)
+def a_median(size: int) -> tuple:
+    return torch.randn(1, size), (size + 1) // 2
+
+
+@wb.decomposition(
+    aten.kthvalue.default, cases=kthvalue_cases, compare=any_index_of_the_value, workload=a_median
+)
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     return select(x, k, dim, keepdim, split_by_arithmetic)
 

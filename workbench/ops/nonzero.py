@@ -22,12 +22,46 @@ def flat_mask(x: Tensor) -> Tensor:
     return (x if x.dtype == torch.bool else x != 0).reshape(x.numel())
 
 
-def compact(mask: Tensor, size: int) -> Tensor:
-    """The positions of the first `size` marks. What follows the last mark is unspecified."""
-    row = mask.int().cumsum(0, dtype=torch.int32) - 1
-    slot = torch.where(mask & (row < size), row, size)
-    everywhere = torch.arange(mask.shape[0], dtype=torch.int32)
-    return torch.zeros(size + 1, dtype=torch.int32).scatter(0, slot.long(), everywhere)[:size]
+def bit_counts(words: Tensor) -> list[Tensor]:
+    """Entry n holds, in each field of 2**n bits, the number of set bits that the word has there."""
+    counts = [words]
+    for level, fields in enumerate([0x55555555, 0x33333333, 0x0F0F0F0F, 0x00FF00FF, 0x0000FFFF]):
+        upper = torch.bitwise_right_shift(counts[-1], words.new_full((), 2**level))
+        counts.append((counts[-1] & fields) + (upper & fields))
+    return counts
+
+
+def nth_set_bit(words: Tensor, nth: Tensor) -> Tensor:
+    bit = torch.zeros_like(nth)
+    for level, counts in reversed(list(enumerate(bit_counts(words)[:-1]))):
+        in_lower_half = torch.bitwise_right_shift(counts, bit) & (2**2**level - 1)
+        is_upper = nth >= in_lower_half
+        nth = torch.where(is_upper, nth - in_lower_half, nth)
+        bit = torch.where(is_upper, bit + 2**level, bit)
+    return bit
+
+
+def packed(mask: Tensor) -> Tensor:
+    """An int32 for each 32 marks."""
+    count = (mask.shape[0] + 31) // 32
+    if not statically_known_true(mask.shape[0] == 32 * count):
+        mask = torch.cat([mask, mask.new_zeros(32)])
+        torch._check(32 * count <= mask.shape[0])
+    bits = torch.tensor([2**bit for bit in range(31)] + [-(2**31)], dtype=torch.int32)
+    return torch.where(mask[: 32 * count].reshape(count, 32), bits, 0).sum(1, dtype=torch.int32)
+
+
+def positions_in(words: Tensor, size: int) -> Tensor:
+    """The positions of the first `size` set bits. What follows the last one is unspecified."""
+    counts = bit_counts(words)[-1]
+    ends = counts.cumsum(0, dtype=torch.int32)
+    # The last block's end is no block's start, so it goes to a spare slot with those past `size`.
+    is_last = torch.arange(words.shape[0], dtype=torch.int32) == words.shape[0] - 1
+    slots = torch.where(is_last | (ends > size), size, ends).long()
+    ending_here = words.new_zeros(size + 1).scatter_add(0, slots, torch.ones_like(ends))
+    block = ending_here[:size].cumsum(0, dtype=torch.int32)
+    nth = torch.arange(size, dtype=torch.int32) - (ends - counts).index_select(0, block)
+    return 32 * block + nth_set_bit(words.index_select(0, block), nth)
 
 
 def coordinates(positions: Tensor, shape: Sequence[int]) -> Tensor:
@@ -52,16 +86,20 @@ def nonzero_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield (draw.tensor(draw.shape(rank), dtype),)
 
 
-@wb.decomposition(aten.nonzero.default, cases=nonzero_cases)
+def half_zeros(size: int) -> tuple:
+    return (torch.randn(size).relu(),)
+
+
+@wb.decomposition(aten.nonzero.default, cases=nonzero_cases, workload=half_zeros)
 def nonzero(x: Tensor) -> Tensor:
     if statically_known_true(x.numel() == 0):
         return torch.zeros(0, x.dim(), dtype=torch.int64)
-    mask = flat_mask(x)
-    count: int = mask.sum().item()  # type: ignore[assignment]
+    words = packed(flat_mask(x))
+    count: int = bit_counts(words)[-1].sum().item()  # type: ignore[assignment]
     torch._check(count >= 0)
     if x.dim() == 0:
         return torch.zeros(count, 0, dtype=torch.int64)
-    return coordinates(compact(mask, count), x.shape)
+    return coordinates(positions_in(words, count), x.shape)
 
 
 @wb.decomposition("onnx.NonZero")
@@ -76,6 +114,11 @@ def padded(x: Tensor, size: int, fill_value: int, find: Callable[[Tensor, int], 
     mask = flat_mask(x)
     found = torch.arange(size, dtype=torch.int32) < mask.int().sum(dtype=torch.int32)
     return torch.where(found.unsqueeze(1), coordinates(find(mask, size), x.shape), fill_value)
+
+
+def compact(mask: Tensor, size: int) -> Tensor:
+    """With a block more, so that even an empty `?` has one to read."""
+    return positions_in(packed(torch.cat([mask, mask.new_zeros(1)])), size)
 
 
 def nonzero_static_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -1,7 +1,9 @@
 """The `iree` runner: iree-compile for llvm-cpu, and IREE's runtime."""
 
+import functools
 import re
 import subprocess
+import time
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from torch_mlir.dialects import arith, tensor
 from workbench.errors import Crash, Finding, InvalidArgument, NoLowering, Origin, WorkbenchError
 from workbench.runtime import mlir
 from workbench.runtime.assertions import ENTRY
-from workbench.runtime.loaded import Invoker
+from workbench.runtime.loaded import Invoker, Timed
+from workbench.runtime.loop_forms import pass_values_by_list
 from workbench.runtime.signature import Signature, ValueType
 
 _INPUT_TYPES = {"linalg": "tm_tensor", "tosa": "tosa", "stablehlo": "stablehlo"}
@@ -35,8 +38,11 @@ def computes_on_floats(code: bytes) -> bool:
         )
 
 
-def flags(dialect: str) -> list[str]:
+def flags(dialect: str, text: bytes) -> list[str]:
+    # IREE's later stages get nested structured loops wrong, and plain branches right.
+    to_branches = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))"
     return [
+        *[to_branches] * (b'"util.list.create"' in text),
         f"--iree-input-type={_INPUT_TYPES[dialect]}",
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -48,6 +54,7 @@ def flags(dialect: str) -> list[str]:
 def source(code: bytes, dialect: str, unfused_gathers: bool = False) -> bytes:
     """IREE is built on another LLVM commit, so it gets text in the form that it can parse."""
     with mlir.opened(code) as module:
+        pass_values_by_list(module)
         if unfused_gathers:
             _fence_gathers(module)
         return module.operation.get_asm(
@@ -71,7 +78,7 @@ def _compile(text: bytes, dialect: str) -> subprocess.CompletedProcess:
     from iree.compiler.tools.binaries import find_tool
 
     # In a process of its own, since two copies of LLVM do not share one well.
-    command = [find_tool("iree-compile"), *flags(dialect), "-"]
+    command = [find_tool("iree-compile"), *flags(dialect, text), "-"]
     return subprocess.run(command, input=text, capture_output=True, check=False)
 
 
@@ -106,17 +113,27 @@ def _findings(stderr: str) -> list[Finding]:
     return findings[:5] or [Finding(stderr.strip()[:400])]
 
 
-def load(artifact: bytes, signature: Signature) -> Invoker:
+@functools.cache
+def _config(threads: int) -> Any:
+    """With 0, IREE chooses the number of threads."""
     import iree.runtime as rt
 
-    config = rt.Config("local-task")
+    rt.flags.parse_flags(f"--task_topology_group_count={threads}")
+    driver = rt._binding.create_hal_driver("local-task")  # a new one, which reads the flag
+    return rt.Config(device=driver.create_default_device())
+
+
+def load(artifact: bytes, signature: Signature, threads: int = 0) -> Invoker:
+    import iree.runtime as rt
+
+    config = _config(threads)
     context = rt.SystemContext(config=config)
     module = rt.VmModule.copy_buffer(context.instance, artifact)
     context.add_vm_module(module)
     function = module.lookup_function(ENTRY)
 
-    def invoke(arrays: list[np.ndarray]) -> list[np.ndarray]:
-        arguments, results = rt.VmVariantList(len(arrays)), rt.VmVariantList(len(signature.results))
+    def invoke(arrays: list[np.ndarray], repeats: int) -> Timed:
+        arguments, seconds = rt.VmVariantList(len(arrays)), []
         for array, value_type in zip(arrays, signature.inputs, strict=True):
             if not value_type.scalar:
                 arguments.push_ref(_upload(rt, config.device, array))
@@ -125,13 +142,17 @@ def load(artifact: bytes, signature: Signature) -> Invoker:
             else:
                 arguments.push_int(int(array))
         try:
-            context.vm_context.invoke(function, arguments, results)
+            for _ in range(repeats):
+                results = rt.VmVariantList(len(signature.results))
+                start = time.perf_counter()
+                context.vm_context.invoke(function, arguments, results)
+                seconds.append(time.perf_counter() - start)
         except Exception as error:
             if mismatch := re.search(r"INVALID_ARGUMENT; (.*?mismatch;.*?);", str(error)):
                 # A size that tracing pinned: IREE checks it before our own check is reached.
                 raise InvalidArgument("a run-time check failed", [Finding(mismatch[1])]) from None
             raise WorkbenchError(f"IREE failed: {str(error).strip()[:1000]}") from None
-        return [_download(rt, results, i, t) for i, t in enumerate(signature.results)]
+        return [_download(rt, results, i, t) for i, t in enumerate(signature.results)], seconds
 
     return invoke
 

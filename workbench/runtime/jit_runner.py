@@ -1,19 +1,23 @@
-"""The `jit` runner: torch-mlir's ExecutionEngine, with bounds and shape checks."""
+"""The `jit` runner: torch-mlir's ExecutionEngine, with bounds and shape checks or optimised."""
 
 import ctypes
 import functools
 import math
-from typing import Any
+import time
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch_mlir import ir
 from torch_mlir.execution_engine import ExecutionEngine
 
 from workbench.errors import WorkbenchError
 from workbench.runtime import mlir
 from workbench.runtime.assertions import ENTRY, erase_repeats
-from workbench.runtime.loaded import Invoker
+from workbench.runtime.loaded import Invoker, Timed
+from workbench.runtime.loop_forms import align_carried_values
 from workbench.runtime.signature import Signature, ValueType
 
+_SMALL = 2**14  # elements
 _TO_LINALG = {
     "linalg": [],
     "tosa": [
@@ -26,21 +30,22 @@ _TO_LINALG = {
         "convert-shape-to-std",
     ],
 }
-_TO_CHECKED_BUFFERS = [
-    "generate-runtime-verification{verbose-level=0}",  # shapes, before any cast is folded away
+_VERIFY = "generate-runtime-verification{verbose-level=0}"
+_PREPARE = [
     "canonicalize",
     "func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops,linalg-fuse-elementwise-ops)",
     "func.func(refback-generalize-tensor-pad,refback-generalize-tensor-concat,tm-tensor-bufferize)",
-    # The analysis rejects what tm-tensor-bufferize leaves; copying before each write needs none.
-    "one-shot-bufferize{copy-before-write bufferize-function-boundaries"
+    "canonicalize",
+]
+_TO_BUFFERS = [
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
     " function-boundary-type-conversion=identity-layout-map}",
     "refback-mlprogram-bufferize",
     "func.func(tm-tensor-to-loops)",
+    "canonicalize",
     "buffer-deallocation-pipeline",
     "convert-bufferization-to-memref",
     "func.func(optimize-allocation-liveness,refback-munge-memref-copy)",
-    "generate-runtime-verification{verbose-level=0}",  # each load and store, and each loop nest
-    "canonicalize,cse",
 ]
 _TO_LLVM = [
     "canonicalize",
@@ -80,26 +85,58 @@ _free = ctypes.CDLL(None).free
 _free.argtypes = [ctypes.c_void_p]
 
 
-def pipeline(dialect: str) -> str:
-    return ",".join([*_TO_LINALG[dialect], *_TO_CHECKED_BUFFERS, *_TO_LLVM])
+class Build(NamedTuple):
+    code: bytes
+    optimize: bool
+    heavy: bool  # whether it needs LLVM's optimiser even for small inputs
 
 
-def build(code: bytes, dialect: str) -> bytes:
-    """`pipeline`, with a pause to thin out the checks, which would dominate the build time."""
+def build(code: bytes, dialect: str, optimize: bool = False) -> Build:
+    """Unless optimised, shapes are checked before any cast is folded away, and then each access."""
+    verify = [] if optimize else [_VERIFY]
     with mlir.opened(code) as module:
-        mlir.run_passes(module, ",".join([*_TO_LINALG[dialect], *_TO_CHECKED_BUFFERS]))
+        heavy = _is_heavy(module)
+        mlir.run_passes(module, ",".join([*_TO_LINALG[dialect], *verify, *_PREPARE]))
+        _state_aliasing(module)
+        align_carried_values(module)
+        mlir.run_passes(module, ",".join([*_TO_BUFFERS, *verify, "canonicalize,cse"]))
         erase_repeats(module)
         helpers = mlir.parse(_ROUNDING_HELPERS)
         for helper in list(helpers.body.operations):
             module.body.append(helper)
         mlir.run_passes(module, ",".join(_TO_LLVM))
-        return mlir.save(module)
+        return Build(mlir.save(module), optimize, heavy)
 
 
-def load(code: bytes, signature: Signature) -> Invoker:
+def _is_heavy(module: ir.Module) -> bool:
+    ops = mlir.walk(module)
+    types = {result.type for op in ops for result in op.results}
+    shapes = [t.shape for t in types if isinstance(t, ir.RankedTensorType)]
+    large = any(math.prod(max(size, 1) for size in shape) > _SMALL for shape in shapes)
+    # Unoptimised code moves a 16-bit float through a wider one, which alters a NaN.
+    narrow = any("f16" in str(t) for t in types)
+    return large or narrow or any(op.name in ("scf.while", "scf.for") for op in ops)
+
+
+def _state_aliasing(module: ir.Module) -> None:
+    """What bufferization must know in order to write in place, and never to an input.
+
+    tm-tensor-bufferize only reads its operands and gives each result a new buffer, silently.
+    """
+    for op in mlir.walk(module, "bufferization.to_tensor"):
+        op.attributes["restrict"] = op.attributes["writable"] = ir.UnitAttr.get()
+    for op in mlir.walk(module, "bufferization.to_buffer"):
+        op.attributes["read_only"] = ir.UnitAttr.get()
+    fixed = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
+    for function in mlir.functions(module).values():
+        if count := len(mlir.function_type(function).inputs):
+            function.attributes["arg_attrs"] = ir.ArrayAttr.get([fixed] * count)
+
+
+def _engine(code: bytes, level: int) -> ExecutionEngine:
     with mlir.opened(code) as module:
         try:
-            engine = ExecutionEngine(module, opt_level=2)
+            engine = ExecutionEngine(module, opt_level=level)
         except RuntimeError:
             if "dense_resource" not in module.operation.get_asm(large_resource_limit=0):
                 raise
@@ -108,27 +145,46 @@ def load(code: bytes, signature: Signature) -> Invoker:
                 "section at the end of the file is missing"
             ) from None
     engine.lookup(ENTRY)  # generates the code now, and not during the first call
-    layouts = [_layout(result) for result in signature.results]
-    packed = type(
-        "Results", (ctypes.Structure,), {"_fields_": [(f"r{i}", t) for i, t in enumerate(layouts)]}
-    )
+    return engine
 
-    def invoke(arrays: list[np.ndarray]) -> list[np.ndarray]:
+
+def load(built: Build, signature: Signature) -> Invoker:
+    """LLVM's optimiser takes longer than any small input, so it waits for the first large one."""
+    level = 3 if built.optimize else 2 if built.heavy else 0
+    engine = _engine(built.code, level)
+    layouts = [_layout(result) for result in signature.results]
+    packed = _record(tuple(layouts))
+
+    def invoke(arrays: list[np.ndarray], repeats: int) -> Timed:
+        nonlocal engine, level
+        if level == 0 and any(array.size > _SMALL for array in arrays):
+            engine, level = _engine(built.code, 2), 2
         arguments = [_argument(a, t) for a, t in zip(arrays, signature.inputs, strict=True)]
         results = packed()
         if len(layouts) == 1 and signature.results[0].scalar:  # returned by value
             arguments.append(ctypes.pointer(results))
         elif layouts:
             arguments.insert(0, ctypes.pointer(ctypes.pointer(results)))
-        engine.invoke(ENTRY, *arguments)
-        fields = [getattr(results, f"r{i}") for i in range(len(layouts))]
-        try:
-            return [_result(f, t) for f, t in zip(fields, signature.results, strict=True)]
-        finally:  # the caller owns each returned buffer, and two results may share one
+        seconds = []
+        for repeat in range(1, repeats + 1):
+            start = time.perf_counter()
+            engine.invoke(ENTRY, *arguments)
+            seconds.append(time.perf_counter() - start)
+            fields = [getattr(results, f"r{i}") for i in range(len(layouts))]
+            if repeat == repeats:
+                values = list(map(_result, fields, signature.results))
+            # The caller owns each returned buffer, and two results may share one.
             for address in {f.allocated for f in fields if isinstance(f, ctypes.Structure)}:
                 _free(address)
+        return values, seconds
 
     return invoke
+
+
+@functools.cache
+def _record(layouts: tuple[type, ...]) -> type:
+    fields = [(f"r{position}", layout) for position, layout in enumerate(layouts)]
+    return type("Results", (ctypes.Structure,), {"_fields_": fields})
 
 
 def _layout(value_type: ValueType) -> type:

@@ -15,10 +15,10 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.passmanager import PassManager
 
-from workbench.errors import Finding, Origin, Refusal, WorkbenchError
+from workbench.errors import Finding, InvalidIR, Origin, Refusal, WorkbenchError
 from workbench.runtime.signature import Signature, ValueType
 
-ELIDE_ABOVE = 64  # elements of a constant that is still shown
+ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
 _LONGEST_MESSAGE = 400
 _MOST_FINDINGS = 20
 
@@ -42,12 +42,12 @@ def opened(source: bytes | str) -> Iterator[ir.Module]:
 
 
 def parse(source: bytes | str) -> ir.Module:
-    with diagnosed("not valid MLIR"):
+    with diagnosed("not valid MLIR", InvalidIR):
         return ir.Module.parse(source)
 
 
 def verify(module: ir.Module) -> None:
-    with diagnosed("the IR is not valid"):
+    with diagnosed("the IR is not valid", InvalidIR):
         module.operation.verify()
 
 
@@ -78,7 +78,7 @@ def to_text(code: bytes, options: dict[str, Any], one_of_several: bool = False) 
 
 
 @contextmanager
-def diagnosed(summary: str) -> Iterator[None]:
+def diagnosed(summary: str, kind: type[WorkbenchError] = WorkbenchError) -> Iterator[None]:
     try:
         yield
     except ir.MLIRError as error:
@@ -86,7 +86,7 @@ def diagnosed(summary: str) -> Iterator[None]:
             Finding(diagnostic.message[:_LONGEST_MESSAGE], origin(diagnostic.location))
             for diagnostic in error.error_diagnostics
         )
-        raise WorkbenchError(summary, list(findings)[:_MOST_FINDINGS]) from None
+        raise kind(summary, list(findings)[:_MOST_FINDINGS]) from None
 
 
 def origin(location: ir.Location) -> Origin:
@@ -141,6 +141,10 @@ def function_type(function: ir.Operation) -> ir.FunctionType:
 
 def producer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    return block.operations[len(block.operations) - 1].operation
 
 
 def is_used(value: ir.Value) -> bool:

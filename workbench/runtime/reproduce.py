@@ -13,11 +13,14 @@ _LARGEST_TEXT = 10_000_000  # bytes; a larger module is saved as bytecode
 
 def opt_command(code: bytes, pipeline: str, stock: bool = True) -> str:
     """`stock` is false for a pipeline with passes that only the Python bindings have."""
-    path = save(code)
-    tool = (
-        [tool_path("torch-mlir-opt")] if stock else [sys.executable, "-m", "workbench.runtime.opt"]
-    )
-    return shlex.join([*tool, f"--pass-pipeline=builtin.module({pipeline})", str(path)])
+    option = f"--pass-pipeline=builtin.module({pipeline})"
+    if not stock:
+        return own_command(code, option)
+    return shlex.join([tool_path("torch-mlir-opt"), option, str(save(code))])
+
+
+def own_command(code: bytes, *options: str) -> str:
+    return shlex.join([sys.executable, "-m", "workbench.runtime.opt", *options, str(save(code))])
 
 
 def save(code: bytes) -> Path:

@@ -1,13 +1,12 @@
 """The worker's main loop."""
 
-import pickle
 import resource
-import socket
 import subprocess
 import sys
 from collections.abc import Callable
 
 from workbench.errors import WorkbenchError, first_line
+from workbench.runtime.channel import Channel
 
 
 def main() -> None:
@@ -15,14 +14,15 @@ def main() -> None:
     # shell can: its input, our own, ends with the parent, and it then kills the process group.
     subprocess.Popen(["/bin/sh", "-c", "read _; kill -KILL 0"])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    channel = socket.socket(fileno=int(sys.argv[1])).makefile("rwb")
+    _, most = resource.getrlimit(resource.RLIMIT_DATA)  # a check may have lowered it for a moment
+    resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    pipe, outgoing, incoming = map(int, sys.argv[1:])
+    channel = Channel(pipe, outgoing, incoming, borrow=True)
     while True:
-        request = pickle.load(channel)
-        channel.write(b"!")  # from here on, a death is the job's doing
-        channel.flush()
-        pickle.dump(_answer(*request), channel, protocol=5)
+        request = channel.receive()
+        channel.send("accepted")  # from here on, a death is the job's doing
+        channel.send(_answer(*request))
         del request  # it may hold a model's weights
-        channel.flush()
 
 
 def _answer(job: Callable[..., object], args: tuple) -> tuple[bool, object]:

@@ -22,14 +22,17 @@ from typing import Any, TypeVar
 
 import psutil
 
-from workbench.errors import Crash, WorkbenchError
-from workbench.progress import progress
+from workbench import memo, progress
+from workbench.errors import Crash, TimedOut, WorkbenchError
+from workbench.runtime.channel import Channel, shared_file
 
 T = TypeVar("T")
 
 DEFAULT_SECONDS = 120.0
 BYTES_PER_EXTRA_SECOND = 1e6  # a model with weights needs longer than an op
 MEMORY_SHARE = 0.6
+_DEFAULT_GIB = MEMORY_SHARE * psutil.virtual_memory().total / 2**30
+_LARGEST_REMEMBERED = 2**22  # bytes of IR
 _POLL_SECONDS = 0.1
 _OUTPUT_TAIL = 8000
 # glibc would map fresh pages for each large buffer, which makes a call three times as slow.
@@ -42,24 +45,29 @@ class Died(Crash):
     output = ""
 
 
+class _Overdue(Died, TimedOut):
+    pass
+
+
 class _Worker:
     def __init__(self) -> None:
         near_end, far_end = socket.socketpair()
-        with near_end:
-            self.channel = near_end.makefile("rwb")
+        requests, replies = shared_file(), shared_file()
+        self.channel = Channel(near_end.detach(), requests, replies, borrow=False)
+        descriptors = [far_end.fileno(), replies, requests]
         self.log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self.stopped_because = ""
+        self.stopped_because: Died | None = None
         self.accepted = False  # whether the worker took up the latest job
         package_parent = str(Path(__file__).resolve().parents[2])
         search_path = filter(None, [package_parent, os.environ.get("PYTHONPATH")])
         with far_end:
             self.process = subprocess.Popen(
                 # -u: C's stdout must be flushed before an abort. -P: no imports from the cwd.
-                [sys.executable, "-uP", "-m", "workbench.runtime.serve", str(far_end.fileno())],
+                [sys.executable, "-uP", "-m", "workbench.runtime.serve", *map(str, descriptors)],
                 stdin=subprocess.PIPE,  # never written to: its end tells the worker that we died
                 stdout=self.log,
                 stderr=self.log,
-                pass_fds=[far_end.fileno()],
+                pass_fds=descriptors,
                 env={
                     **_KEEP_FREED_MEMORY,
                     **os.environ,
@@ -68,38 +76,36 @@ class _Worker:
                 start_new_session=True,
             )
 
-    def exchange(self, request: tuple, seconds: float, memory: float) -> tuple[bool, Any]:
+    def exchange(
+        self, request: tuple, step: str, seconds: float, memory: float
+    ) -> tuple[bool, Any]:
         self.log.truncate(0)
         self.accepted = False
-        done = threading.Event()
-        guard = threading.Thread(target=self._guard, args=(done, seconds, memory), daemon=True)
-        guard.start()
+        deadline = time.monotonic() + seconds
         try:
-            pickle.dump(request, self.channel, protocol=5)
-            self.channel.flush()
-            self.accepted = bool(self.channel.read(1))
-            return pickle.load(self.channel)
+            self.channel.send(request)
+            self.accepted = bool(self._next_message(step, seconds, deadline, memory))
+            return self._next_message(step, seconds, deadline, memory)
         except (EOFError, OSError, pickle.UnpicklingError):
             raise self._post_mortem() from None
-        finally:
-            done.set()
-            guard.join()
 
-    def _guard(self, done: threading.Event, seconds: float, memory: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not done.wait(_POLL_SECONDS):
-            if time.monotonic() > deadline:
-                self.stopped_because = (
-                    f"did not finish in {seconds:g} s (raise timeout= or WORKBENCH_TIMEOUT)"
-                )
-            elif self._resident_bytes() > memory:
-                self.stopped_because = (
-                    f"used more than {memory / 2**30:.3g} GiB (raise WORKBENCH_MEMORY_GB)"
-                )
-            else:
-                continue
+    def _next_message(self, step: str, seconds: float, deadline: float, memory: float) -> Any:
+        if self.channel.pipe.poll(_POLL_SECONDS):
+            return self.channel.receive()
+        with progress.progress(step):
+            while not self.stopped_because and not self.channel.pipe.poll(_POLL_SECONDS):
+                if time.monotonic() > deadline:
+                    self.stopped_because = _Overdue(
+                        f"did not finish in {seconds:g} s (raise timeout= or WORKBENCH_TIMEOUT)"
+                    )
+                elif self._resident_bytes() > memory:
+                    self.stopped_because = Died(
+                        f"used more than {memory / 2**30:.3g} GiB (raise WORKBENCH_MEMORY_GB)"
+                    )
+        if self.stopped_because:
             self._kill()
-            return
+            raise EOFError
+        return self.channel.receive()
 
     def _resident_bytes(self) -> int:
         try:
@@ -113,7 +119,7 @@ class _Worker:
             self.process.wait(5)
         code = self.process.returncode or 0
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        error = Died(self.stopped_because or f"crashed ({cause})")
+        error = self.stopped_because or Died(f"crashed ({cause})")
         self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - _OUTPUT_TAIL))
         error.output = self.log.read().decode(errors="replace").strip()
         return error
@@ -136,15 +142,16 @@ class _Worker:
 
 _lock = threading.RLock()
 _worker: _Worker | None = None
+_results: memo.Memo[bytes] = memo.Memo(2**25)
 
 
 def call(job: Callable[..., T], *args: Any, step: str, timeout: float | None = None) -> T:
     """Run `job(*args)` in the worker. `step` names it in progress and in errors."""
     seconds = time_limit(timeout, sum(len(arg) for arg in args if isinstance(arg, bytes)))
-    memory = _setting("WORKBENCH_MEMORY_GB", MEMORY_SHARE * psutil.virtual_memory().total / 2**30)
-    with _lock, progress(step):
+    memory = _setting("WORKBENCH_MEMORY_GB", _DEFAULT_GIB)
+    with _lock:
         try:
-            succeeded, result = _exchange((job, args), seconds, memory * 2**30)
+            succeeded, result = _exchange((job, args), step, seconds, memory * 2**30)
         except Died as error:
             error.stage = step
             raise
@@ -154,18 +161,30 @@ def call(job: Callable[..., T], *args: Any, step: str, timeout: float | None = N
     return result
 
 
-def _exchange(request: tuple, seconds: float, memory: float) -> tuple[bool, Any]:
+def compute(job: Callable[..., T], *args: Any, step: str, timeout: float | None = None) -> T:
+    """As `call`, for a job whose result depends on its arguments alone. It is done only once."""
+    time_limit(timeout)  # a bad one is an error either way
+    if sum(len(arg) for arg in args if isinstance(arg, bytes | str)) > _LARGEST_REMEMBERED:
+        return call(job, *args, step=step, timeout=timeout)
+    key = memo.digest(job, args)
+    if (known := _results.get(key)) is None:
+        known = pickle.dumps(call(job, *args, step=step, timeout=timeout))
+        _results.put(key, known, len(known) + 256)
+    return pickle.loads(known)
+
+
+def _exchange(request: tuple, step: str, seconds: float, memory: float) -> tuple[bool, Any]:
     global _worker
     was_running = _worker is not None
     current = _worker = _worker or _Worker()
     try:
-        return current.exchange(request, seconds, memory)
+        return current.exchange(request, step, seconds, memory)
     except BaseException as error:  # after an interrupt too, the worker is in mid-job
         stop()
         died_idle = was_running and not current.accepted and not current.stopped_because
         if not (isinstance(error, Died) and died_idle):
             raise
-    return _exchange(request, seconds, memory)
+    return _exchange(request, step, seconds, memory)
 
 
 def exclusive() -> contextlib.AbstractContextManager:
@@ -175,7 +194,7 @@ def exclusive() -> contextlib.AbstractContextManager:
 
 def time_limit(timeout: float | None, size: int = 0) -> float:
     if timeout is not None:
-        return _positive("timeout", timeout)
+        return positive("timeout", timeout)
     return _setting("WORKBENCH_TIMEOUT", DEFAULT_SECONDS + size // BYTES_PER_EXTRA_SECOND)
 
 
@@ -188,10 +207,10 @@ def stop() -> None:
 
 
 def _setting(variable: str, default: float) -> float:
-    return _positive(variable, os.environ.get(variable) or default)
+    return positive(variable, os.environ.get(variable) or default)
 
 
-def _positive(name: str, value: Any) -> float:
+def positive(name: str, value: Any) -> float:
     try:
         number = float(value)
     except (TypeError, ValueError):

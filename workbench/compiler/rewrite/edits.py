@@ -2,8 +2,9 @@
 
 from torch_mlir import ir
 
-from workbench.compiler.rewrite.build import cast
+from workbench.errors import Finding
 from workbench.runtime import mlir
+from workbench.runtime.build import cast
 from workbench.runtime.signature import ValueType
 
 _ASSERT = "torch.runtime.assert"
@@ -25,6 +26,13 @@ def restore_results(code: bytes, declared: dict[str, list[str]]) -> bytes:
                 _return(function, terminator, values)
         mlir.erase_unused(module)
         return mlir.save(module)
+
+
+def regions(code: bytes) -> list[Finding]:
+    """The loops and branches, outermost first."""
+    with mlir.opened(code) as module:
+        ops = mlir.walk(module, "torch.prim.Loop", "torch.prim.If")
+        return [Finding(op.name, mlir.origin(op.location)) for op in ops]
 
 
 def without_checks(code: bytes) -> tuple[bytes, list[str]]:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from torch_mlir import ir
 
-from workbench.compiler.rewrite.build import recreate
-from workbench.errors import Finding, Origin, WorkbenchError
+from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 from workbench.runtime import mlir
+from workbench.runtime.build import recreate
 from workbench.runtime.signature import ValueType
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
+MAX_NESTING = 24  # of loops and branches; protobuf itself gives up near 32
 _OPSET = "torch.onnx_meta.opset_version"
 _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
@@ -84,6 +85,7 @@ def _units(module: ir.Module) -> list[Unit]:
 
 def describe(module: ir.Operation) -> Unit:
     ops = mlir.walk(module)
+    _require_shallow(ops)
     functions = [op for op in ops if op.name == "func.func"]
     has_onnx = any(mlir.op_name(op).startswith("onnx.") for op in ops)
     for function in functions:
@@ -98,3 +100,16 @@ def describe(module: ir.Operation) -> Unit:
         for name, function in mlir.functions(module).items()
     }
     return Unit(mlir.save(module), has_onnx, all(map(ValueType.parse, tensors)), results)
+
+
+def _require_shallow(ops: list[ir.Operation]) -> None:
+    depths: dict[ir.Operation, int] = {}
+    for op in ops:
+        if len(op.regions) and op.name == "torch.operator":
+            depths[op] = depths.get(op.parent, 0) + 1
+            if depths[op] > MAX_NESTING:
+                raise too_deep(Finding(mlir.op_name(op), mlir.origin(op.location)))
+
+
+def too_deep(*findings: Finding) -> Refusal:
+    return Refusal(f"loops and branches nest more than {MAX_NESTING} deep: flatten some", findings)

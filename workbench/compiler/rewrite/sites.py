@@ -1,5 +1,7 @@
 """Finding the ops that have a decomposition, and putting a traced function in their place."""
 
+import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,21 +9,44 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
-from workbench.compiler.rewrite.build import cast, create
 from workbench.errors import Origin
 from workbench.runtime import mlir
-from workbench.runtime.signature import ValueType
+from workbench.runtime.build import cast, create
+from workbench.runtime.signature import Signature, ValueType
 
+SUBGRAPH_CALL = "workbench.subgraph"
+NO_CONTAINERS = "sequences and optionals are not supported: use tensors, which a loop may grow"
 _ONNX_ATTRIBUTE = "torch.onnx."
+_SUBGRAPH_NAMES = {1: ["body"], 2: ["else_branch", "then_branch"]}  # the importer drops them
+_CONSTANT_ATTRIBUTES = {"onnx.Constant": "torch.onnx.value", "vtensor.literal": "value"}
+_LARGEST_READABLE = 64  # elements of a constant operand whose values a decomposition can read
+
+
+@dataclass
+class Constant:
+    """A tensor operand of an ONNX op, where axes and the like are tensors too."""
+
+    type: ValueType
+    values: list
+
+    def array(self) -> np.ndarray:
+        return np.array(self.values, self.type.dtype).reshape(self.type.shape)  # type: ignore[arg-type]
+
+
+@dataclass
+class Subgraph:
+    signature: Signature
+    constant_results: list[Constant | None]
 
 
 @dataclass
 class Site:
-    """One use of an op. An operand is a Python constant, a ValueType, or a list of operands."""
+    """One use of an op. An operand is a Python constant, a ValueType, a Constant, or a list."""
 
     name: str
     operands: list[Any]
     attributes: dict[str, Any]
+    subgraphs: list[Subgraph]
     results: list[ValueType | None]
     returns_list: bool
     obstacle: str  # why it cannot be traced as it stands, if it cannot
@@ -42,7 +67,8 @@ def splice(code: bytes, names: Collection[str], replacements: Mapping[str, bytes
     """`replacements` maps a site's key to a module of one function of its variable operands."""
     with mlir.opened(code) as module:
         parsed = {key: mlir.parse(replacement) for key, replacement in replacements.items()}
-        found = [(op, _describe(op)[0]) for op in mlir.walk(module) if mlir.op_name(op) in names]
+        inner_first = mlir.walk(module, order=ir.WalkOrder.POST_ORDER)
+        found = [(op, _describe(op)[0]) for op in inner_first if mlir.op_name(op) in names]
         for op, site in found:
             if site.key in parsed:
                 _replace(op, site, parsed[site.key].body.operations[0].operation)
@@ -58,9 +84,12 @@ def _replace(op: ir.Operation, site: Site, function: ir.Operation) -> None:
     for inner in mlir.walk(copy)[1:]:
         named = ir.Location.name(site.name, inner.location)
         inner.location = ir.Location.callsite(named, [op.location])
+    calls = [inner for inner in mlir.walk(copy) if mlir.op_name(inner) == SUBGRAPH_CALL]
     *body, terminator = list(block.operations)
     for inner in body:
         inner.move_before(op)
+    for call in calls:
+        _inline_subgraph(call, op)
     values = list(terminator.operands)
     with ir.InsertionPoint(op), op.location:
         if site.returns_list:
@@ -69,6 +98,22 @@ def _replace(op: ir.Operation, site: Site, function: ir.Operation) -> None:
             result.replace_all_uses_with(cast(value, result.type))
     copy.erase()
     _erase_with_unused_operands(op)
+
+
+def _inline_subgraph(call: ir.Operation, owner: ir.Operation) -> None:
+    number, *arguments = call.operands
+    copy = owner.clone(ir.InsertionPoint(call))
+    block = copy.regions[number.owner.attributes["value"].value].blocks[0]
+    with ir.InsertionPoint(copy), call.location:
+        for parameter, argument in zip(block.arguments, arguments, strict=True):
+            parameter.replace_all_uses_with(cast(argument, parameter.type))
+        *body, terminator = list(block.operations)
+        for inner in body:
+            inner.move_before(copy)
+        for result, value in zip(call.results, terminator.operands, strict=True):
+            result.replace_all_uses_with(cast(value, result.type))
+    copy.erase()
+    _erase_with_unused_operands(call)
 
 
 def _erase_with_unused_operands(op: ir.Operation) -> None:
@@ -84,7 +129,23 @@ def _erase_with_unused_operands(op: ir.Operation) -> None:
 
 def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
     variables: list[ir.Value] = []
-    obstacles = ["it has regions, which a decomposition cannot take"] if len(op.regions) else []
+    obstacles: list[str] = []
+    is_onnx = mlir.op_name(op).startswith("onnx.")
+
+    def typed(value: ir.Value, role: str) -> Any:
+        value_type = ValueType.parse(value.type)
+        if value_type is None and re.match(r"!torch\.(list|optional)", str(value.type)) and is_onnx:
+            obstacles.append(f"{role} is a {value.type}: {NO_CONTAINERS}")
+        elif value_type is None:
+            obstacles.append(f"{role} is a {value.type}: give it a rank and a dtype")
+        return value_type
+
+    def subgraph(name: str, region: ir.Region) -> Subgraph:
+        block = region.blocks[0]
+        results = mlir.terminator(block).operands
+        inputs = tuple(typed(value, f"an input of {name}") for value in block.arguments)
+        types = tuple(typed(value, f"a result of {name}") for value in results)
+        return Subgraph(Signature(name, inputs, types), list(map(_small_constant, results)))
 
     def operand(value: ir.Value) -> Any:
         producer: Any = mlir.producer(value)
@@ -97,13 +158,15 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
             return operand(producer.operands[0])
         if name == "torch.prim.ListConstruct":
             return [operand(element) for element in producer.operands]
-        value_type = ValueType.parse(value.type)
-        if value_type is None:
-            obstacles.append(f"an operand is a {value.type}: give it a rank and a dtype")
         variables.append(value)
-        return value_type
+        value_type = typed(value, "an operand")
+        return (is_onnx and _small_constant(value)) or value_type
 
     operands = [operand(value) for value in op.operands]
+    names = _SUBGRAPH_NAMES.get(len(op.regions), []) if is_onnx else []
+    if len(names) != len(op.regions):
+        obstacles.append("it has regions that are not those of a loop or a branch")
+    subgraphs = list(map(subgraph, names, op.regions))
     attributes = {
         name.removeprefix(_ONNX_ATTRIBUTE): _python_value(op.attributes[name])
         for name in op.attributes
@@ -113,8 +176,26 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
     returns_list = len(results) == 1 and str(op.result.type).startswith("!torch.list")
     obstacle = obstacles[0] if obstacles else ""
     origin = mlir.origin(op.location)
-    site = Site(mlir.op_name(op), operands, attributes, results, returns_list, obstacle, origin)
+    site = Site(
+        mlir.op_name(op), operands, attributes, subgraphs, results, returns_list, obstacle, origin
+    )
     return site, variables
+
+
+def _small_constant(value: ir.Value) -> Constant | None:
+    producer, value_type = mlir.producer(value), ValueType.parse(value.type)
+    if not producer or not value_type or value_type.dtype == "bfloat16":
+        return None
+    if mlir.op_name(producer) == "onnx.Identity":
+        return _small_constant(producer.operands[0])
+    key = _CONSTANT_ATTRIBUTES.get(mlir.op_name(producer), "")
+    attribute = producer.attributes[key] if key in producer.attributes else None  # noqa: SIM401
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        return None
+    if math.prod(attribute.type.shape) > _LARGEST_READABLE:
+        return None
+    values = np.broadcast_to(np.array(attribute), attribute.type.shape)
+    return Constant(value_type, values.reshape(-1).tolist())
 
 
 def _python_value(attribute: ir.Attribute) -> Any:

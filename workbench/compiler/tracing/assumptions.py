@@ -45,6 +45,12 @@ class Sizes(ShapeEnv):
         self.labels[str(size)] = label
         return size
 
+    def symbols_so_far(self) -> set[sympy.Symbol]:
+        return set(self.var_to_range)
+
+    def made_of(self, size: int | torch.SymInt, symbols: set[sympy.Symbol]) -> bool:
+        return isinstance(size, int) or size.node.expr.free_symbols <= symbols
+
     def _constrain_range_for_size(self, a: Any, min: Any = None, max: Any = None) -> None:
         # With its upper bound, the count of a short mask could never broadcast to a longer index.
         super()._constrain_range_for_size(a, min)

@@ -1,6 +1,8 @@
 """Finding the user's own lines on the Python stack."""
 
 import itertools
+import linecache
+import re
 import sys
 import sysconfig
 import traceback
@@ -12,7 +14,7 @@ from typing import Any
 import torch
 
 _PACKAGE = Path(__file__).parents[2]
-_OURS = (str(_PACKAGE / "compiler"), str(_PACKAGE / "checking"))
+_OURS = (str(_PACKAGE / "compiler"), str(_PACKAGE / "checking"), str(_PACKAGE / "display"))
 _TORCH = str(Path(torch.__file__).parent) + "/"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MOST_LINES = 8
@@ -50,3 +52,21 @@ def user_lines(places: Iterable[Place]) -> tuple[tuple[str, int], ...]:
 
 def current_lines() -> tuple[tuple[str, int], ...]:
     return user_lines(traceback.walk_stack(sys._getframe(1)))
+
+
+def raised_at(error: BaseException) -> tuple[tuple[str, int], ...]:
+    return user_lines(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def definition(function: Callable) -> list[tuple[str, int]]:
+    """The line of a function's `def`, for a fault of the function as a whole."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return []
+    lines = range(code.co_firstlineno, code.co_firstlineno + 20)  # its decorators come first
+    is_def = (
+        n
+        for n in lines
+        if re.search(r"^\s*def |^[^@]*lambda", linecache.getline(code.co_filename, n))
+    )
+    return [(code.co_filename, next(is_def, code.co_firstlineno))]

@@ -1,7 +1,8 @@
 """torch-mlir's FX importer, with what it lacks: checks, arithmetic on sizes, fast constants."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -11,12 +12,13 @@ from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
 from workbench import registry
-from workbench.compiler.rewrite.build import BOOL, cast, create, recreate
-from workbench.compiler.tracing import scalars
+from workbench.compiler.tracing import markers, scalars
 from workbench.compiler.tracing.assumptions import symbols_of
+from workbench.compiler.tracing.region_import import RegionBuilder
 from workbench.compiler.tracing.trace import Trace
-from workbench.errors import Finding, NoLowering, Origin, WorkbenchError, first_line
+from workbench.errors import Finding, NoLowering, Origin, Refusal, WorkbenchError, first_line
 from workbench.runtime import mlir
+from workbench.runtime.build import BOOL, cast, create, recreate
 
 aten = torch.ops.aten
 _INLINE_ELEMENTS = 1024  # larger constants become resources, which passes do not copy
@@ -33,13 +35,12 @@ def import_trace(trace: Trace, name: str, prefix: str = "") -> bytes:
         importer = fx_importer.FxImporter(
             context=context, graph_node_importer_cls=functools.partial(_Importer, trace, prefix)
         )
+        importer._cc.__class__ = _LocatedByCaller
         for node in trace.graph.nodes:
             node.meta.pop("tensor_meta", None)  # preferred to `val`, and it can be stale
-            outermost_first = reversed(node.meta.get("lines", ()))
-            node.meta["stack_trace"] = "".join(f'File "{f}", line {n},' for f, n in outermost_first)
         function = importer.import_stateless_graph(trace.graph, func_name=name).operation
         block = function.regions[0].blocks[0]
-        returned = block.operations[len(block.operations) - 1].operands
+        returned = mlir.terminator(block).operands
         function.attributes["function_type"] = ir.TypeAttr.get(
             ir.FunctionType.get([a.type for a in block.arguments], [r.type for r in returned])
         )
@@ -51,6 +52,13 @@ def _location(lines: Iterable[tuple[str, int]]) -> ir.Location:
     return ir.Location.callsite(first, callers) if callers else first
 
 
+class _LocatedByCaller(fx_importer.ContextCache):
+    __slots__ = ()
+
+    def get_node_location(self, node: Node) -> ir.Location:
+        return ir.Location.current
+
+
 class _Importer(fx_importer.GraphNodeImporter):
     def __init__(self, trace: Trace, prefix: str, *args: Any) -> None:
         super().__init__(*args)
@@ -58,6 +66,11 @@ class _Importer(fx_importer.GraphNodeImporter):
         self.pending = list(trace.assumptions)
         self.symbols: dict[sympy.Basic, Callable[[], ir.Value]] = {}
         self.literals: dict[int, tuple[torch.Tensor, ir.Value]] = {}
+        self.regions = RegionBuilder(self._b)
+        self.outer_scopes: list[tuple] = []
+        self.in_scope: list[Node] = []
+        self.out_of_scope: set[Node] = set()
+        self.marked: dict[Node, Sequence[ir.Value]] = {}
 
     def import_nodes(self, nodes: Iterable[Node], **options: Any) -> None:
         nodes = list(nodes)
@@ -67,6 +80,48 @@ class _Importer(fx_importer.GraphNodeImporter):
             unused_shape = node.target is aten.size.default and not node.users
             if node.op != "placeholder" and not unused_shape:
                 self._import_node(node)
+        for assumption in self.pending:
+            raise Refusal(
+                "a size from inside a loop or branch is relied on outside it: carry or return it",
+                [Finding(assumption.message, Origin(assumption.lines))],
+            )
+
+    def resolve_node_value(self, node: Node, result_index: int = 0) -> ir.Value:
+        if node not in self.out_of_scope:
+            return super().resolve_node_value(node, result_index)
+        # torch reads a size where it is first needed, which may have been in a region.
+        expression = getattr(getattr(_example(node), "node", None), "expr", None)
+        if expression is not None and expression.free_symbols <= self.symbols.keys():
+            return scalars.evaluate(expression, self.symbols)
+        raise WorkbenchError(
+            "a value made inside a loop or branch is used outside it: carry or return it",
+            [Finding(str(node.target), Origin(node.meta.get("lines", ())))],
+        )
+
+    def _import_mark(self, node: Node) -> None:
+        kind, condition, number, values = node.args  # type: Any, Any, Any, Any
+        self.marked[node] = self.regions.mark(
+            kind,
+            condition and self._value(condition),
+            self._value(number),
+            list(map(self._value, values)),
+            [ir.Type.parse(t.mlir) for t in node.meta["declared"]],
+        )
+        if kind in markers.CLOSING:
+            self.out_of_scope.update(self.in_scope)
+            self.in_scope, self.symbols, self.literals = self.outer_scopes.pop()
+        if kind in markers.OPENING:
+            self.outer_scopes.append((self.in_scope, dict(self.symbols), dict(self.literals)))
+            self.in_scope = []
+
+    def _import_marked_result(self, node: Node) -> None:
+        """As with a parameter, tracing may have pinned a `?`, which is checked before the cast."""
+        mark, position = node.args  # type: Any, Any
+        value = self.marked[mark][position]
+        for symbol, dim in symbols_of(node):
+            self._bind_symbol(symbol, value, dim)
+        self._check_assumptions()
+        self.bind_node_value(node, cast(value, self._cc.node_val_to_type(node)))
 
     def _bind_parameters(self, placeholders: list[Node]) -> None:
         arguments = list(self._b.arguments)
@@ -86,19 +141,42 @@ class _Importer(fx_importer.GraphNodeImporter):
             with ir.InsertionPoint(self._b), _location(lines):
                 if not self._import_own(node):
                     super().import_nodes([node])
+                self._check_result_sizes(node)
                 for symbol, dim in symbols_of(node):
                     self._bind_symbol(symbol, self.resolve_node_value(node), dim)
                 self._check_assumptions()
+            self.in_scope.append(node)
         except WorkbenchError:
             raise
         except Exception as error:
             finding = Finding(f"{node.target}: {first_line(error)}", Origin(lines))
             raise NoLowering("torch-mlir cannot import this op", [finding]) from error
 
+    def _check_result_sizes(self, node: Node) -> None:
+        """torch takes the count of a mask to equal the size of an index, though either may be 1."""
+        if node.target is not aten.index.Tensor:
+            return
+        for dim, size in enumerate(node.meta["val"].shape):
+            if (
+                isinstance(size, torch.SymInt)
+                and size.node.expr.free_symbols <= self.symbols.keys()
+            ):
+                actual = scalars.size(self.resolve_node_value(node), dim)
+                same = scalars.OPERATIONS["eq"](
+                    actual, scalars.evaluate(size.node.expr, self.symbols)
+                )
+                scalars.require(
+                    same, self._message("aten.index.Tensor: a `?` of 1 cannot broadcast")
+                )
+
     def _import_own(self, node: Node) -> bool:
         """Import `node` if upstream would drop it, refuse it or get it wrong."""
         target, name = node.target, getattr(node.target, "__name__", "")
-        if target in (aten._assert_async.default, aten._assert_async.msg):
+        if target is markers.MARK:
+            self._import_mark(node)
+        elif target is operator.getitem and node.args[0] in self.marked:
+            self._import_marked_result(node)
+        elif target in (aten._assert_async.default, aten._assert_async.msg):
             condition = create("torch.aten.Bool.Tensor", BOOL, self._value(node.args[0]))
             scalars.require(condition, self._message(*node.args[1:]))
         elif target is aten._assert_scalar.default:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import sympy
 from torch_mlir import ir
 
-from workbench.compiler.rewrite.build import BOOL, INT, boolean, create, integer
 from workbench.errors import Refusal
+from workbench.runtime.build import BOOL, INT, boolean, create, integer
 
 
 def size(tensor: ir.Value, dim: int) -> ir.Value:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -18,7 +17,8 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, has_guarding_hint
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-from workbench.compiler.tracing import frames
+from workbench.compiler.control.from_torch import redirected
+from workbench.compiler.tracing import constants, frames, markers
 from workbench.compiler.tracing.assumptions import Assumption, Sizes
 from workbench.compiler.tracing.indexing import RankZeroIndexing
 from workbench.compiler.tracing.module_state import modules_restored
@@ -33,9 +33,11 @@ from workbench.errors import (
 )
 from workbench.registry import is_traceable, schema
 from workbench.runtime.signature import ValueType
+from workbench.tensors import type_of
 
 aten = torch.ops.aten
 _STATELESS = "but a program has no state: use eval() mode, or pass the tensor in and return it"
+_MOST_PASSES = 200
 _one_at_a_time = threading.RLock()  # tracing patches torch globally
 
 
@@ -43,6 +45,7 @@ class Parameter(NamedTuple):
     label: str
     type: ValueType
     example: Sequence[int] | None = None  # a shape that it may have
+    values: Any = None  # a numpy array, if it is a constant
 
 
 class Trace(NamedTuple):
@@ -57,32 +60,88 @@ class Trace(NamedTuple):
         """Whether a number is read out of a tensor, as a size that depends on data must be."""
         return any(node.target is aten._local_scalar_dense.default for node in self.graph.nodes)
 
+    @property
+    def has_regions(self) -> bool:
+        marks = self.graph.find_nodes(op="call_function", target=markers.MARK)
+        return any(node.args[0] in markers.OPENING for node in marks)
+
 
 def trace(
     function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection
 ) -> Trace:
     """`function` takes the parameters and returns a flat list. The ops in `keep` stay whole."""
-    traced = _trace(function, parameters, keep)
+
+    def knowing_constants(*args: Any) -> list:
+        return function(*map(constants.attach, args, (p.values for p in parameters)))
+
+    traced = _settled(knowing_constants, parameters, keep)
     if any(_mutates(node) for node in traced.graph.nodes):
+        _require_local_writes(traced.graph)
         # Slower, so only on need. The copies absorb what would be written to the inputs.
         pure = torch.func.functionalize(
-            lambda *args: function(*(a.clone() if torch.is_tensor(a) else a for a in args))
+            lambda *args: knowing_constants(*(a.clone() if torch.is_tensor(a) else a for a in args))
         )
-        traced = _trace(pure, parameters, keep)
+        traced = _settled(pure, parameters, keep)
     for node in filter(_mutates, traced.graph.nodes):
         raise NoLowering("an op writes in place, and torch has no other form of it", _at(node))
     return traced
 
 
-def _trace(
+def result_types(function: Callable[..., list], examples: Sequence) -> list[ValueType]:
+    parameters = [Parameter("an argument", t) for x in examples if (t := type_of(x))]
+    (output,) = _settled(function, parameters, ()).graph.find_nodes(op="output")
+    return [t for node in output.args[0] if (t := type_of(node.meta["val"]))]
+
+
+def _settled(
     function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection
 ) -> Trace:
-    sizes = Sizes()
+    """Trace until the loops have nothing more to learn. Without loops that is once."""
+    facts: dict = {}
+    for _ in range(_MOST_PASSES):
+        tracing = markers.Pass(Sizes(), facts)
+        token = markers.current.set(tracing)
+        try:
+            traced = _trace(function, parameters, keep, tracing.sizes)
+        except WorkbenchError:
+            if not tracing.stale:
+                raise
+        finally:
+            markers.current.reset(token)
+        if not tracing.stale:
+            return traced
+    raise WorkbenchError("a loop's body gives other types each time that it is traced")
+
+
+def _require_local_writes(graph: torch.fx.Graph) -> None:
+    """A write to a captured tensor would be seen by the next trip, which a region cannot say."""
+    made: list[set] = [set()]  # the storages that each open region has made
+    for node in graph.nodes:
+        kind = node.args[0] if node.target is markers.MARK else None
+        if kind in markers.CLOSING:
+            made.pop()
+        if kind in markers.OPENING:
+            made.append(set())
+        if _mutates(node):
+            written = [node.args[0], node.kwargs.get("out")] if node.args else []
+            if any(markers.storage_of(x) in outer for x in written if x for outer in made[:-1]):
+                raise WorkbenchError(
+                    "a loop or branch writes in place to a tensor from outside it: "
+                    "carry the tensor or return it, or write to a clone",
+                    _at(node),
+                )
+        elif (storage := markers.storage_of(node)) and not any(storage in s for s in made):
+            made[-1].add(storage)
+
+
+def _trace(
+    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection, sizes: Sizes
+) -> Trace:
     symbols: dict[sympy.Symbol, tuple[int, int | None]] = {}
 
     def call_traced_function(*args: Any) -> list:  # `frames` knows this name
         _watch_nodes(get_proxy_mode().tracer, fake_mode)  # type: ignore[union-attr]
-        with RankZeroIndexing():
+        with RankZeroIndexing(), constants.ReadingConstants(), redirected():
             return function(*args)
 
     composites = [op for op in keep if is_traceable(op) and op._can_decompose()]
@@ -109,7 +168,7 @@ def _trace(
 
 
 def _fake(parameter: Parameter, position: int, sizes: Sizes, symbols: dict) -> Any:
-    label, value_type, example = parameter
+    label, value_type, example, _ = parameter
     if value_type.scalar:
         kind = {"int64": "int", "float64": "float", "bool": "bool"}[value_type.dtype]
         number = getattr(sizes, f"create_unbacked_sym{kind}")()
@@ -131,6 +190,8 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
     def create_located_node(*args: Any, **kwargs: Any) -> torch.fx.Node:
         node = create_node(*args, **kwargs)
         node.meta["lines"] = frames.current_lines()
+        if node.target is markers.MARK:
+            node.meta["declared"] = markers.active().declared_types()
         if _mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
             # Now, before torch really writes to the user's tensor.
             raise WorkbenchError(
@@ -186,11 +247,11 @@ def _explained(sizes: Sizes) -> Iterator[None]:
         logger.disabled = True
     try:
         yield
-    except WorkbenchError:
-        raise
     except Exception as error:
-        places = reversed(list(traceback.walk_tb(error.__traceback__)))
-        where = Origin(frames.user_lines(places))
+        where = Origin(frames.raised_at(error))
+        if isinstance(error, WorkbenchError):
+            error.findings = error.findings or [Finding("raised", where)] * bool(where.lines)
+            raise
         if isinstance(error, GuardOnDataDependentSymNode):
             raise WorkbenchError(
                 "a `?` size or a tensor's value was used as a Python number: compute with it "

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from torch_mlir import ir
 
-from workbench.compiler.workarounds import arithmetic, in_tosa, shapes
+from workbench.compiler.workarounds import arithmetic, in_tosa, loops, shapes
 from workbench.runtime import mlir
 
 # A repair looks at one op. It edits it in place, or returns the value that replaces its result.
@@ -24,6 +24,7 @@ _BEFORE: dict[str, list[Repair]] = {
         arithmetic.floor_divide_integer,
         shapes.bitcast_in_linalg,
         shapes.reshape_in_linalg,
+        loops.local_result,
     ],
     "tosa": [
         shapes.empty_result_in_tosa,
@@ -43,6 +44,13 @@ _BEFORE: dict[str, list[Repair]] = {
         arithmetic.floor_divide_integer,
     ],
 }
+_OF_WRONG_VALUES = {
+    arithmetic.compare_narrow,
+    arithmetic.widen_uint8,
+    arithmetic.negate_integer,
+    arithmetic.floor_divide_integer,
+    arithmetic.add_int64_in_tosa,
+}
 _AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
     in_tosa.late_constant,
@@ -52,13 +60,23 @@ _AFTER_TOSA: list[Repair] = [
 ]
 
 
-def before_lowering(code: bytes, target: str) -> bytes:
+def in_torch(code: bytes) -> bytes:
+    """For the `torch` stage itself, which people take to their own compiler."""
+    with mlir.opened(code) as module:
+        for loop in mlir.walk(module, "torch.prim.Loop", order=ir.WalkOrder.POST_ORDER):
+            with ir.InsertionPoint(loop), loop.location:
+                loops.honoured_form(loop)
+        return mlir.save(module)
+
+
+def before_lowering(code: bytes, target: str) -> tuple[bytes, list[str]]:
+    """Also the names of the repairs of arithmetic that found something to mend."""
     with mlir.opened(code) as module:
         for hint in mlir.walk(module, "torch.bind_symbolic_shape"):  # only IREE can lower these
             hint.erase()
-        _apply(module, _BEFORE[target])
+        applied = _apply(module, _BEFORE[target])
         mlir.erase_unused(module)
-        return mlir.save(module)
+        return mlir.save(module), [r.__name__ for r in applied if r in _OF_WRONG_VALUES]
 
 
 def after_tosa(code: bytes, asked_for_float64: bool) -> bytes:
@@ -74,9 +92,12 @@ def after_tosa(code: bytes, asked_for_float64: bool) -> bytes:
         return mlir.save(module)
 
 
-def _apply(module: ir.Module, repairs: Iterable[Repair]) -> None:
+def _apply(module: ir.Module, repairs: Iterable[Repair]) -> list[Repair]:
+    applied = []
+    ops = mlir.walk(module)
     for repair in repairs:
-        for op in mlir.walk(module):
+        replaced = False
+        for op in ops:
             if not len(op.results):
                 continue
             with ir.InsertionPoint(op), op.location:
@@ -84,3 +105,8 @@ def _apply(module: ir.Module, repairs: Iterable[Repair]) -> None:
             if replacement is not None:
                 op.result.replace_all_uses_with(replacement)
                 op.erase()
+                replaced = True
+        count, ops = len(ops), mlir.walk(module)
+        if replaced or len(ops) != count:
+            applied.append(repair)
+    return applied

@@ -5,7 +5,6 @@ import re
 import numpy as np
 from torch_mlir import ir
 
-from workbench.compiler.rewrite.build import create, integer
 from workbench.compiler.workarounds.values import (
     SCALAR_TYPES,
     as_result,
@@ -19,6 +18,7 @@ from workbench.compiler.workarounds.values import (
     type_of,
 )
 from workbench.runtime import mlir
+from workbench.runtime.build import create, integer
 from workbench.runtime.signature import ValueType
 
 _MOVES_DATA = re.compile(

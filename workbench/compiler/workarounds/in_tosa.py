@@ -3,8 +3,8 @@
 import numpy as np
 from torch_mlir import ir
 
-from workbench.compiler.rewrite.build import create
 from workbench.runtime import mlir
+from workbench.runtime.build import create
 
 LATE_VALUES = "workbench.values"
 # Pairs that TOSA cannot cast between, and a type on the way that loses nothing.

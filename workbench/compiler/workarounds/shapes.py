@@ -7,10 +7,17 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf, linalg, tensor
 
-from workbench.compiler.rewrite.build import create
 from workbench.compiler.workarounds.in_tosa import LATE_VALUES
-from workbench.compiler.workarounds.values import as_result, builtin_type, to_builtin, type_of
+from workbench.compiler.workarounds.values import (
+    as_result,
+    builtin_type,
+    dimension,
+    empty_like,
+    to_builtin,
+    type_of,
+)
 from workbench.runtime import mlir
+from workbench.runtime.build import create, index
 
 _UNKNOWN = ir.ShapedType.get_dynamic_size()
 
@@ -84,11 +91,10 @@ def bitcast_in_linalg(op: ir.Operation) -> ir.Value | None:
     if getattr(source.element_type, "width", 0) != getattr(element, "width", -1):
         return None
     x = to_builtin(op.operands[0])
-    sizes = [_dimension(x, d) if n == _UNKNOWN else n for d, n in enumerate(source.shape)]
     maps = [ir.AffineMap.get_identity(source.rank)] * 2
     loops = [linalg.IteratorType.parallel] * source.rank
 
-    @linalg.generic([x], [tensor.empty(sizes, element)], maps, loops)
+    @linalg.generic([x], [empty_like(x, element)], maps, loops)
     def bits(number: ir.Value, _: ir.Value) -> ir.Value:
         return create("arith.bitcast", element, number)
 
@@ -104,7 +110,7 @@ def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
     if not before or not after or (None not in before and (0 not in before or None not in after)):
         return None
     x, result = to_builtin(op.operands[0]), builtin_type(op.result)
-    total = _product([_dimension(x, dim) for dim in range(len(before))])
+    total = _product([dimension(x, dim) for dim in range(len(before))])
     sizes = _view_sizes(list(listed.operands), total)
     dynamic = [size for size, static in zip(sizes, after, strict=True) if static is None]
     if 0 in before or 0 in after:
@@ -123,7 +129,7 @@ def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
 
 def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:
     """A view's sizes as indices, with a -1 worked out and the product checked against `total`."""
-    compare, zero, one = arith.CmpIPredicate, _index(0), _index(1)
+    compare, zero, one = arith.CmpIPredicate, index(0), index(1)
     sizes = [arith.index_cast(total.type, create("torch_c.to_i64", "i64", size)) for size in listed]
     missing = [arith.cmpi(compare.slt, size, zero) for size in sizes]
     known = _product([arith.select(m, one, size) for m, size in zip(missing, sizes, strict=True)])
@@ -137,14 +143,6 @@ def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:
 
 def _product(values: list[ir.Value]) -> ir.Value:
     return functools.reduce(arith.muli, values)
-
-
-def _index(value: int) -> ir.Value:
-    return arith.constant(ir.IndexType.get(), value)
-
-
-def _dimension(x: ir.Value, dim: int) -> ir.Value:
-    return create("tensor.dim", "index", x, _index(dim))
 
 
 def _is_empty(op: ir.Operation) -> bool:

@@ -3,9 +3,10 @@
 import re
 
 from torch_mlir import ir
+from torch_mlir.dialects import tensor
 
-from workbench.compiler.rewrite.build import boolean, create, integer, none
 from workbench.runtime import mlir
+from workbench.runtime.build import boolean, create, index, integer, none
 from workbench.runtime.signature import ValueType
 
 SCALAR_TYPES = {"uint8": 0, "int16": 2, "int32": 3, "int64": 4}  # c10::ScalarType
@@ -56,3 +57,12 @@ def as_result(op: ir.Operation, builtin: ir.Value) -> ir.Value:
     if builtin.type != builtin_type(op.result):
         builtin = create("tensor.cast", builtin_type(op.result), builtin)
     return create("torch_c.from_builtin_tensor", op.result.type, builtin)
+
+
+def dimension(x: ir.Value, dim: int) -> ir.Value:
+    return create("tensor.dim", "index", x, index(dim))
+
+
+def empty_like(x: ir.Value, element: ir.Type) -> ir.Value:
+    sizes = [dimension(x, d) if x.type.is_dynamic_dim(d) else n for d, n in enumerate(x.type.shape)]
+    return tensor.empty(sizes, element)

@@ -25,6 +25,10 @@ def integer(value: int) -> ir.Value:
     return create("torch.constant.int", INT, value=attribute)
 
 
+def index(value: int) -> ir.Value:
+    return create("arith.constant", "index", value=ir.IntegerAttr.get(ir.IndexType.get(), value))
+
+
 def boolean(value: bool) -> ir.Value:
     return create("torch.constant.bool", BOOL, value=ir.BoolAttr.get(value))
 

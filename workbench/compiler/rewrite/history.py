@@ -1,0 +1,56 @@
+"""Where IR came from: the pass that changed it, and the source line behind each of its lines."""
+
+import re
+from collections.abc import Iterator
+
+from torch_mlir.passmanager import PassManager
+
+from workbench.errors import Origin
+from workbench.runtime import mlir
+
+
+def by_pass(code: bytes, pipeline: str) -> list[tuple[str, str]]:
+    """Each pass of `pipeline` that changes the module, with the elided text after it."""
+    with mlir.opened(code) as module:
+        spelt_out = str(PassManager.parse(f"builtin.module({pipeline})"))
+        steps = [("", module.operation.get_asm(**mlir.ELIDED))]
+        for name, one_pass in _passes(spelt_out.removeprefix("builtin.module(")[:-1]):
+            mlir.run_passes(module, one_pass)
+            if (text := module.operation.get_asm(**mlir.ELIDED)) != steps[-1][1]:
+                steps.append((name, text))
+        return steps[1:]
+
+
+def _passes(pipeline: str) -> Iterator[tuple[str, str]]:
+    depth, start = 0, 0
+    for position, character in enumerate(f"{pipeline},"):
+        depth += (character in "({") - (character in ")}")
+        if character == "," and depth == 0:
+            part, start = pipeline[start:position].strip(), position + 1
+            if nested := re.fullmatch(r"([\w.]+)\((.*)\)", part, re.DOTALL):
+                yield from ((name, f"{nested[1]}({text})") for name, text in _passes(nested[2]))
+            else:
+                yield part.partition("{")[0], re.sub(r"[\w-]+=(\{\})?(?=[ }])", "", part)
+
+
+def origins(code: bytes) -> list[tuple[str, Origin]]:
+    """Parsing the text again tells on which of its lines each op starts."""
+    with mlir.opened(code) as module:
+        text = module.operation.get_asm(**mlir.ELIDED)
+        lines = text.split("\n")
+        found = [Origin()] * len(lines)
+        for op, reread in zip(mlir.walk(module), mlir.walk(mlir.parse(text)), strict=True):
+            place = mlir.origin(reread.location).lines
+            if not place or op.name in ("builtin.module", "func.func"):
+                continue
+            first = last = place[0][1] - 1
+            if len(op.regions):  # it ends where its indentation returns
+                indent = re.match(" *", lines[first])[0]  # type: ignore[index]
+                ends = (
+                    n
+                    for n in range(first, len(lines))
+                    if re.match(rf"{indent}}}(?!.*{{$)", lines[n])
+                )
+                last = next(ends, first) if lines[first].endswith("{") else first
+            found[first : last + 1] = [mlir.origin(op.location)] * (last + 1 - first)
+        return list(zip(lines, found, strict=True))

@@ -1,0 +1,117 @@
+"""Putting loops and branches in the form that a runner handles well."""
+
+from collections.abc import Iterable
+
+from torch_mlir import ir
+from torch_mlir.dialects import tensor
+
+from workbench.runtime import mlir
+from workbench.runtime.build import create, index
+
+_FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
+_VIEW = "!hal.buffer_view"
+
+
+def align_carried_values(module: ir.Module) -> None:
+    """A value is bufferized in place only if it has one position going in and coming out.
+
+    torch-mlir puts the condition first going in, which would copy every buffer on every trip.
+    """
+    for loop in mlir.walk(module, "scf.while"):
+        before = loop.regions[0].blocks[0]
+        arguments, forwarded = list(before.arguments), list(mlir.terminator(before).operands)[1:]
+        passed_on = [arguments.index(value) for value in forwarded if value in arguments]
+        order = list(dict.fromkeys([*passed_on, *range(len(arguments))]))
+        for op in (loop, mlir.terminator(loop.regions[1].blocks[0])):
+            for position, value in enumerate([op.operands[old] for old in order]):
+                op.operands[position] = value
+        for old in order:
+            arguments[old].replace_all_uses_with(
+                before.add_argument(arguments[old].type, loop.location)
+            )
+        for _ in order:
+            before.erase_argument(0)
+
+
+def pass_values_by_list(module: ir.Module) -> None:
+    """For IREE, which miscompiles values that pass into and out of regions, without a word.
+
+    It sizes the copy of a tensor that starts empty as 0, and its VM lets a 64-bit value on an edge
+    overwrite a 32-bit one. So each edge stores its values in a list, tensors as buffer views, and
+    the other end takes them out. The cost is that nothing carried is written in place.
+    """
+    module.context.allow_unregistered_dialects = True
+    for op in mlir.walk(module, *_FIXED_OPERANDS.keys() - {"scf.condition"}):
+        if op.parent.name != "func.func" and not op.parent.name.startswith("scf."):
+            continue  # part of one kernel
+        blocks = [block for region in op.regions for block in region.blocks]
+        senders = [op, *map(mlir.terminator, blocks)]
+        with op.location:
+            with ir.InsertionPoint(op):
+                count = index(max(len(sender.operands) for sender in senders))
+                slots = create("util.list.create", "!util.list<?>", count)
+                ir.Operation.create("util.list.resize", [], [slots, count])
+            for sender in senders:
+                with ir.InsertionPoint(sender):
+                    _send(sender, slots)
+            for block in blocks:
+                with ir.InsertionPoint.at_block_begin(block):
+                    _receive(list(block.arguments)[op.name == "scf.for" :], slots, block)
+            with ir.InsertionPoint.after(op):
+                _receive(op.results, slots, op.block)
+
+
+def _send(sender: ir.Operation, slots: ir.Value) -> None:
+    for slot, position in enumerate(
+        range(_FIXED_OPERANDS.get(sender.name, 0), len(sender.operands))
+    ):
+        value = sender.operands[position]
+        if _is_tensor(value):
+            _keep_unchanged(value, sender.block)
+            sizes = [tensor.dim(value, index(dim)) for dim in _dynamic_dims(value.type)]
+            encoding = ir.TypeAttr.get(value.type)
+            value = create("hal.tensor.export", _VIEW, value, *sizes, source_encoding=encoding)
+        ir.Operation.create("util.list.set", [], [slots, index(slot), value])
+        sender.operands[position] = index(0)  # which holds its place
+
+
+def _receive(values: Iterable[ir.Value], slots: ir.Value, block: ir.Block) -> None:
+    for slot, value in enumerate(values):
+        item = create(
+            "util.list.get", _VIEW if _is_tensor(value) else value.type, slots, index(slot)
+        )
+        if _is_tensor(value):
+            item = _imported(item, value.type)
+            _keep_unchanged(item, block)
+        value.replace_all_uses_with(item)
+        value.set_type(ir.IndexType.get())
+
+
+def _imported(view: ir.Value, tensor_type: ir.Type) -> ir.Value:
+    size = ir.IndexType.get()
+    sizes = [
+        create("hal.buffer_view.dim", size, view, index=ir.IntegerAttr.get(size, dim))
+        for dim in _dynamic_dims(tensor_type)
+    ]
+    return create(
+        "hal.tensor.import",
+        tensor_type,
+        view,
+        *sizes,
+        target_encoding=ir.TypeAttr.get(tensor_type),
+        operandSegmentSizes=ir.DenseI32ArrayAttr.get([1, len(sizes), 0, 0]),
+    )
+
+
+def _keep_unchanged(value: ir.Value, block: ir.Block) -> None:
+    """IREE lets a tensor's last user write to it, not knowing that a view of it lives on."""
+    with ir.InsertionPoint(mlir.terminator(block)):
+        create("util.optimization_barrier", value.type, value)
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def _dynamic_dims(shaped: ir.Type) -> list[int]:
+    return [dim for dim in range(shaped.rank) if shaped.is_dynamic_dim(dim)]
