@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 JOBS ?= 2
+PYTHON313 ?= python3.13
 
-.PHONY: setup lab test test-slow notebooks support bench
+.PHONY: setup lab test test-slow test-colab notebooks support bench
 
 setup: .venv/ready
 
@@ -20,10 +21,13 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal -rs
 
 test-slow: setup
 	$(BIN)/pytest -m slow --numprocesses=$(JOBS)
+
+test-colab: setup
+	$(BIN)/python tests/colab.py --python=$(PYTHON313)
 
 notebooks: setup
 	$(BIN)/workbench test --save-outputs

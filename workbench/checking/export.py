@@ -145,4 +145,5 @@ def _fenced(text: str, language: str = "text") -> str:
 
 
 def _code(text: str) -> str:
-    return f"{_ticks(text, 1)} {' '.join(text.split())} {_ticks(text, 1)}"
+    padding = " " * ("`" in text)
+    return f"{_ticks(text, 1)}{padding}{' '.join(text.split())}{padding}{_ticks(text, 1)}"

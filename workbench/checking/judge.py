@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,7 @@ from workbench.errors import (
     first_line,
 )
 from workbench.runtime import mlir, worker
+from workbench.runtime.signature import ValueType
 
 _OTHER_VALUES, _OTHER_SIZES = 6, 8  # further runs of a program, which cost little once it is built
 _PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
@@ -71,10 +73,25 @@ class Judge:
         return Expectation(results, rules)
 
     def is_fair(self, inputs: tuple) -> bool:
-        """Whether the op's result is specified. What cannot be told is left to the reference."""
+        """Whether the source takes them, and its result is specified."""
+        given = [tensors.type_of(x) for x in vary.tensors_of(inputs)]
+        if not all(a and a.agrees_with(b) for a, b in zip(given, self._declared, strict=False)):
+            return False
         with contextlib.suppress(RuntimeError, IndexError):
             return not self.subject.assume or bool(self.subject.assume(*inputs))
         return True
+
+    @functools.cached_property
+    def _declared(self) -> list[ValueType]:
+        """The types of the tensors that a source which is not Python takes."""
+        if self.subject.is_op or callable(source := self.subject.source((), False)[0]):
+            return []
+        with contextlib.suppress(WorkbenchError, ValueError):  # the attempts tell of it
+            (unit,) = load_any(Lowering("torch", {}, self.timeout), source, (), False)
+            (name,) = unit.results
+            signature = worker.compute(mlir.signature, unit.code, name, step="load")
+            return [value_type for value_type in signature.inputs if not value_type.scalar]
+        return []
 
     def build(self, way: Way, inputs: tuple) -> Built:
         key = repr(

@@ -104,6 +104,7 @@ class AtenOp(_Op):
             args, kwargs = registry.bind(self.op, values[leading:])
             return function(*values[:leading], *args, **kwargs)
 
+        call.__name__ = self.op.overloadpacket.__name__  # which names the emitted function
         call.__wrapped__ = function  # type: ignore[attr-defined]
         return call
 

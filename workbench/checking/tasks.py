@@ -6,7 +6,7 @@ from workbench.checking import references, vary
 from workbench.checking.blame import blame
 from workbench.checking.draw import Draw
 from workbench.checking.judge import Judge
-from workbench.checking.outcome import Cause, Outcome, Way
+from workbench.checking.outcome import PROTOTYPE, Cause, Outcome, Way
 from workbench.checking.samples import LARGEST
 from workbench.checking.shrink import shrink
 from workbench.checking.subjects import Subject
@@ -58,4 +58,11 @@ class Tasks:
         )
 
     def cause(self, failure: Outcome) -> Cause:
+        """What is wrong in eager mode too is best shown there."""
+        if failure.target != PROTOTYPE:
+            eager = (
+                self.judge.attempt(Way(PROTOTYPE, name), failure.inputs)
+                for name in self.subject.prototypes
+            )
+            failure = next((outcome for outcome in eager if outcome.status == "failed"), failure)
         return blame(self.judge, shrink(self.judge, failure))

@@ -35,7 +35,7 @@ def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> t
     if arguments:
         changes += [lambda case, draw: _option(case, draw, arguments)] * 3
     chosen = [draw.choice(changes) for _ in range(draw.integer(1, 3))]
-    for change in chosen:
+    for change in [revalued] * draw.integer(0, 1) + chosen:
         case = change(case, draw)
     probing = chosen[0] not in (_dtype, revalued, _size, _rank, _strided)
     return case, probing and len(chosen) == 1

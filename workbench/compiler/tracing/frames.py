@@ -47,7 +47,7 @@ def user_lines(places: Iterable[Place]) -> tuple[tuple[str, int], ...]:
     for frame, number in _inside_trace(places):
         recorded = frame.f_code is call_at.__code__
         lines += frame.f_locals["lines"] if recorded else [(frame.f_code.co_filename, number)]
-    return tuple(line for line in lines if is_users(line[0]))[:_MOST_LINES]
+    return tuple(dict.fromkeys(line for line in lines if is_users(line[0])))[:_MOST_LINES]
 
 
 def current_lines() -> tuple[tuple[str, int], ...]:
