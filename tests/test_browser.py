@@ -57,9 +57,8 @@ def jupyter_lab(folder):
                 page = browser.new_page(viewport={"width": 1200, "height": height})
                 page.set_default_timeout(PATIENCE)
                 page.goto(f"http://127.0.0.1:{port}/doc/tree/{name}?token={token}")
-                page.wait_for_function(
-                    "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
-                )
+                kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+                page.wait_for_function(f"{kernel}?.status == 'idle'")
                 return page
 
             yield open_notebook
@@ -97,10 +96,10 @@ def test_the_explorer_in_jupyterlab(tmp_path):
         page.evaluate("(n) => jupyterapp.shell.currentWidget.content.scrollToItem(n)", last)
         explorer = page.locator(".jp-OutputArea .widget-vbox").first
         image, listing = explorer.locator("img"), explorer.locator("details pre")
-        expect(listing).to_contain_text("tensor<2x3xi64>", timeout=PATIENCE)
+        expect(listing).to_contain_text("%arg0: tensor<2x3xi64>", timeout=PATIENCE)
         before = image.get_attribute("src")
         explorer.get_by_label("dtype").select_option(label="bool")
-        expect(listing).to_contain_text("tensor<2x3xi1>", timeout=PATIENCE)
+        expect(listing).to_contain_text("%arg0: tensor<2x3xi1>", timeout=PATIENCE)
         assert image.get_attribute("src") != before
         expect(explorer).to_contain_text("✓ right linalg")
         assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0

@@ -58,7 +58,7 @@ def test_accepting_what_eager_rejects_is_a_failure():
     wb.decomposition(aten.flip.default, cases=lambda draw: [(torch.ones(3), [5])])(
         lambda x, dims: x
     )
-    failure = wb.check(aten.flip.default, targets=["linalg"], dynamic=False).failures[0]
+    failure = wb.check(aten.flip.default, targets=["linalg"], dynamic=False, budget=0).failures[0]
     assert "gave a result where the reference raises" in failure.detail
 
 
@@ -67,13 +67,13 @@ def test_reading_out_of_bounds_is_not_a_rejection():
     def unchecked(x, indices):
         return x.index_select(0, indices[0])
 
-    (failure,) = wb.check(unchecked, targets=["linalg"], dynamic=False).failures
+    (failure,) = wb.check(unchecked, targets=["linalg"], dynamic=False, budget=0).failures
     assert "out-of-bounds" in failure.detail
 
 
 def test_cases_that_are_all_rejected_prove_nothing():
     forgot_dim = wb.decomposition(aten.cumsum.default, cases=lambda draw: [(X,)])
-    assert not wb.check(forgot_dim(lambda x, dim: x * 0), targets=["linalg"]).ok
+    assert not wb.check(forgot_dim(lambda x, dim: x * 0), targets=["linalg"], budget=0).ok
 
 
 def test_a_size_used_as_a_constant_is_caught():
@@ -92,7 +92,7 @@ def test_a_decomposition_may_refuse_a_case():
             raise NotImplementedError("no integers")
         return torch.where(x < 0, -x, x)
 
-    report = wb.check(absolute, targets=["linalg"], dynamic=False)
+    report = wb.check(absolute, targets=["linalg"], dynamic=False, budget=0)
     assert report.ok and len(report.refusals) == 2 and "aten.abs: no integers" in repr(report)
 
 
@@ -133,7 +133,7 @@ def test_mlir_needs_a_reference():
         (lambda: wb.check(nonzero, X, reference=torch.neg), "the op itself"),
         (lambda: wb.check(torch.add, X), "reference rejects"),
         (lambda: wb.check(kthvalue_by_cast, targets=["tosa"]), "not registered for tosa"),
-        (lambda: wb.check(wb.decomposition(aten.sin.default)(lambda x: x)), "has no cases"),
+        (lambda: wb.check(wb.decomposition(aten.glu_jvp.default)(lambda *args: 0)), "has no cases"),
     ],
 )
 def test_a_check_that_would_compare_nothing_is_an_error(call, message):

@@ -196,3 +196,18 @@ def test_upstream_still_ignores_the_condition_or_the_count(first, count, right):
     text = LOOP.replace("FIRST", first)
     assert compiled(text)(count, True) == right
     assert compiled(text, decompose=False)(count, True) != right
+
+
+@each_runner
+def test_a_scatter_in_one_trip_is_not_seen_by_the_next(runner):
+    def function(x):
+        y = x + 1
+
+        def body(i, a, b):
+            z = torch.zeros(2)
+            z[i] = 7
+            return True, [a.slice_scatter(b[:1] * 2, 0, 1, 2), a], [y.scatter(0, i[None], z)]
+
+        return wb.loop(body, [y, y], count=2)
+
+    assert_matches_eager(function, X, runner=runner)

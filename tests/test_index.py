@@ -112,7 +112,7 @@ def test_the_emitted_code_clamps_where_it_cannot_assert(target):
     program = wb.emit(pick, x, T([0, 0]), T([0, 0]), target=target)
     assert len(program.dropped_checks) == 2
     emitted_alone = program.compile()._steps[-1]
-    (result,) = emitted_alone([x.numpy(), T([0, 2**32]).numpy(), T([4, -9]).numpy()])
+    (result,), _ = emitted_alone([x.numpy(), T([0, 2**32]).numpy(), T([4, -9]).numpy()])
     assert result.tolist() == [3.0, 8.0]
 
 
@@ -139,8 +139,9 @@ def test_from_mlir_with_sizes_of_one_and_n(overload):
     assert_same(run(SMALL, T([1, 0, -1]), T([-1, 2, 0])), T([5, 2, 3]))
     if overload == "Tensor":
         assert_same(run(SMALL, T([1, 0, -1]), T([-1])), T([5, 2, 5]))
+        assert_same(run(SMALL, T([1]), T([0, 1, 2])), T([3, 4, 5]))
     with pytest.raises(InvalidArgument, match=r"aten\.index"):
-        run(SMALL, T([1]), T([0, 1, 2]))
+        run(SMALL, T([1, 0]), T([0, 1, 2]))
 
 
 def test_tosa_requirements():
@@ -180,3 +181,13 @@ def test_sizes_other_than_those_traced(dtype, pattern):
         assert_same(run(x, *indices), function(x, *indices))
 
     agrees()
+
+
+def test_a_mask_count_that_tracing_took_for_a_size_is_checked():
+    def function(x, mask, columns):
+        return x[mask, columns].shape[0] + columns
+
+    run = compiled(function, SMALL, T([True, True]), T([0, 2]), dynamic=True)
+    assert_same(run(SMALL, T([True, False]), T([0, 2, 1])), T([3, 5, 4]))
+    with pytest.raises(InvalidArgument, match=r"aten\.index"):
+        run(SMALL, T([True, True]), T([0]))

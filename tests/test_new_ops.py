@@ -112,7 +112,7 @@ def test_the_exit_code_of_check_tells_the_result(tmp_path, capsys):
         (
             "loop.onnxtxt",
             f'<ir_version: 9, opset_import: ["" : 17]> {COUNTING}',
-            ("%arg2", "%arg1"),
+            ("scf.condition(%", "scf.condition(%other"),
         ),
     ],
     ids=["nonzero", "loop"],
@@ -138,24 +138,29 @@ USES = {
     "nonzero": (torch.nonzero, X),
     "nonzero_static": (lambda x: torch.nonzero_static(x, size=5), X),
     "index": (lambda x: x[:, T([-1, 0])], X),
+    "index by a mask": (lambda x: x[x > 0], X),
     "masked_select": (lambda x: x.masked_select(x > 0), X),
     "kthvalue": (lambda x: tuple(x.kthvalue(2)), X),
 }
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("shapes", [None, ([torch.export.Dim.DYNAMIC] * 2,)], ids=["static", "?"])
 @pytest.mark.parametrize("name", USES)
-def test_the_table_works_with_stock_tools(name):
+def test_the_table_works_with_stock_tools(name, shapes):
     function, x = USES[name]
     module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
-    exported = torch.export.export(module, (x,)).run_decompositions(wb.decomposition_table())
+    exported = torch.export.export(module, (x,), dynamic_shapes=shapes).run_decompositions(
+        wb.decomposition_table()
+    )
     assert not any(node.target in wb.decomposition_table() for node in exported.graph.nodes)
     assert_same(exported.module()(x), function(x))
     table = wb.decomposition_table()
     lowered = fx.export_and_import(
-        module, x, decomposition_table=table, output_type="linalg-on-tensors"
+        module, x, decomposition_table=table, dynamic_shapes=shapes, output_type="linalg-on-tensors"
     )
     assert_same(compiled(str(lowered), decompose=False)(x), function(x))
 
 
 def test_every_entry_of_the_table_is_tried():
-    assert {op.overloadpacket.__name__ for op in wb.decomposition_table()} == set(USES)
+    assert {op.overloadpacket.__name__ for op in wb.decomposition_table()} <= set(USES)

@@ -111,6 +111,15 @@ def test_opsets(opset):
     assert_agrees(model(text, opset), (T(3), YES, X))
 
 
+@each_runner
+def test_a_declared_row_size_counts_only_when_there_is_no_trip(runner):
+    text = """g (int64 m, float[k] x) => (float[n, j] y) {
+      y = Loop(m, "") <body = b (int64 i, bool go) => (bool again, float[2] row) {
+        again = Identity(go) row = Neg(x) }>
+    }"""
+    assert_agrees(model(text), (T(2), torch.ones(3)), (T(0), X), (T(1), X), runner=runner)
+
+
 def test_a_branch_that_is_invalid_but_never_taken():
     text = """g (float[n, 3] x) => (float[n, 3] y) {
       sizes = Shape(x)

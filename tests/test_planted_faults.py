@@ -31,7 +31,11 @@ FAULTS = {
         "count = (len(mask) + 31)",
     ),
     "scatter past the end": ("nonzero", "new_zeros(size + 1)", "new_zeros(size)"),
-    "last lane of a block": ("nonzero", "+ [-(2**31)]", "+ [0]"),
+    "last lane of a block": (
+        "nonzero",
+        "ones_like(lanes), lanes)",
+        "ones_like(lanes), lanes % 31)",
+    ),
     "digits in reverse": ("nonzero", "digits.insert(0, ", "digits.append("),
     "division by a `?` of 0": (
         "nonzero",
@@ -102,6 +106,7 @@ def test_the_default_check_catches_it(name, old, new, tmp_path):
         "onnx.Log1p",
         "onnx.Expm1",
         "onnx.Squeeze",
+        "onnx.DepthToSpace",
     ],
     ids=str,
 )

@@ -195,3 +195,15 @@ def test_a_long_step_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr("workbench.progress.QUIET_SECONDS", 0.05)
     worker.call(time.sleep, 0.5, step="napping")
     assert "napping" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_buffer_that_is_still_needed_is_not_written_in_place(dynamic):
+    def function(x, i):
+        y, z = x + 1, x * 10
+        summed = y.cumsum(0)
+        changed = summed.slice_scatter(x[:1], 0, 0, 1)
+        return y.scatter_add(0, i, z), z.cumsum(0), y.sort()[0], changed, summed.cumsum(0)
+
+    inputs = T([1.0, 2, 3]), T([2, 0, 1])
+    assert_same(compiled(function, *inputs, dynamic=dynamic)(*inputs), function(*inputs))

@@ -91,11 +91,16 @@ def test_variations_reach_the_awkward_inputs():
         lambda x: not x.is_contiguous(),
         lambda x: x.isnan().any() and x.isinf().any(),
         lambda x: (x.signbit() & (x == 0)).any(),
-        lambda x: x.dtype == torch.int64 and (x.abs() == 2**53 + 1).any(),
+        lambda x: x.dtype == torch.int64 and (x.abs() > 2**53).any(),
     ]:
         assert any(map(is_awkward, inputs))
     assert any(len(case) > 2 and case[2] == -2 for case in cases)
     assert any(case[3:] == (True,) for case in cases)
+
+
+@pytest.mark.parametrize("name", ["_softmax", "max_pool2d_with_indices", "argwhere"])
+def test_samples_are_found_for_an_op_under_another_name(name):
+    assert samples.opinfo(getattr(aten, name).default)
 
 
 def test_cases_may_be_a_strategy():

@@ -9,6 +9,7 @@ import torch
 from helpers import T, assert_matches_eager, assert_same, aten, compiled, each_runner
 
 import workbench as wb
+from workbench import registry
 from workbench.cli import main
 from workbench.compiler.tracing.fingerprint import fingerprint
 from workbench.display.plots import bundle
@@ -27,22 +28,21 @@ def jobs(monkeypatch):
 
 
 def test_nothing_is_traced_or_compiled_twice(jobs):
-    traces = []
+    inner, outer = [], []
 
     @wb.decomposition(aten.sin.default)
     def sine(x):
-        traces.append("sine")
+        inner.append(1)
         return x + 1
 
     def function(x):
-        traces.append("function")
+        outer.append(1)
         return x.sin()
 
-    compiled(function, X), compiled(function, X)  # the log that they share settles
+    compiled(function, X)
     del jobs[:]
-    count = len(traces)
     assert_same(compiled(function, X * 2)(X), X + 1)
-    assert len(traces) <= count + 1 and jobs == ["run"]
+    assert inner == outer == [1] and jobs == ["run"]
 
 
 SOURCE = """
@@ -75,7 +75,7 @@ def function(x): return library.outer(helper(x))
 )
 def test_an_edit_is_never_answered_from_a_cache(edit):
     library = types.ModuleType("library")
-    library.__file__, library.outer = "library.py", torch.abs
+    library.__file__, library.outer = "library.py", torch.clone
     names = {"library": library, "__name__": "cells"}
     exec(SOURCE, names)
     function = names["function"]
@@ -86,12 +86,27 @@ def test_an_edit_is_never_answered_from_a_cache(edit):
     assert not torch.equal(function(X), before)
 
 
+def test_a_change_to_torch_itself_is_noticed(monkeypatch):
+    module = torch.nn.GELU()
+    before = fingerprint(module)
+    with torch.autocast("cpu"):
+        assert fingerprint(module) != before
+    assert before and fingerprint(module) == before
+    monkeypatch.setattr(torch.nn.functional, "gelu", lambda x, approximate: x * 2)
+    assert fingerprint(module) != before
+
+
+def test_the_shipped_decompositions_can_be_remembered():
+    assert all(map(fingerprint, registry.functions_for("linalg").values()))
+
+
 def test_what_cannot_be_followed_is_traced_every_time():
     generator = np.random.default_rng(0)
     for function in [
         lambda x: x + np.random.rand(),
         lambda x: x + generator.normal(),
         lambda x: x + eval("1"),
+        lambda x: torch.ops.quantized.add(x),
     ]:
         assert fingerprint(function) is None
 

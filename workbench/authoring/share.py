@@ -115,7 +115,7 @@ def wheel() -> tuple[str, bytes]:
         for p in sorted(package.rglob("*.py"))
     }
     metadata = installed.read_text("METADATA") or installed.read_text("PKG-INFO") or ""
-    contents[f"{info}/METADATA"] = (metadata.partition("\n\n")[0] + "\n").encode()
+    contents[f"{info}/METADATA"] = (metadata.partition("\n\n")[0].rstrip() + "\n").encode()
     contents[f"{info}/entry_points.txt"] = (installed.read_text("entry_points.txt") or "").encode()
     contents[f"{info}/WHEEL"] = (
         b"Wheel-Version: 1.0\nGenerator: workbench\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

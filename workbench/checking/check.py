@@ -15,6 +15,7 @@ from workbench.checking.outcome import PROTOTYPE, Outcome, Way
 from workbench.checking.pool import Pool
 from workbench.checking.report import Report
 from workbench.checking.tasks import Tasks
+from workbench.compiler.tracing.fx_import import import_trace
 from workbench.compiler.tracing.trace import Parameter, trace
 from workbench.errors import Crash, WorkbenchError
 from workbench.runtime import worker
@@ -110,7 +111,8 @@ def _ways(subject: subjects.Subject, runners: list[str], dynamic: Any, repairs: 
 @functools.cache
 def _warm_up() -> None:
     """The first trace in a process takes seconds, which each fork would otherwise spend again."""
-    trace(lambda x: [x + 1], [Parameter("x", ValueType((None,), "float32"), [2])], ())
+    parameter = Parameter("x", ValueType((None,), "float32"), [2])
+    import_trace(trace(lambda x: [(x + 1)[x > 0].sum()], [parameter], ()), "main")
 
 
 class _Run:

@@ -14,12 +14,20 @@ _ANY_INDEX = {"median", "nanmedian", "kthvalue", "mode", "topk", "sort"}
 def tie_rule(op: Any) -> Callable | None:
     """Among equal values any index will do, if it points at the value and none is used twice."""
     schema = registry.schema(op)
-    if op.overloadpacket.__name__ not in _ANY_INDEX or len(schema.returns) != 2:
+    only_indices = op is torch.ops.aten.argsort.default
+    if not only_indices and (
+        op.overloadpacket.__name__ not in _ANY_INDEX or len(schema.returns) != 2
+    ):
         return None
 
-    def compare(actual: tuple, expected: tuple, *args: Any, **kwargs: Any) -> None:
+    def compare(actual: Any, expected: Any, *args: Any, **kwargs: Any) -> None:
         given = _by_name(op, args, kwargs)
         x, dim = torch.atleast_1d(given["self"]), given["dim"]
+        if only_indices:
+            actual, expected = (
+                (x.gather(dim, i.reshape(x.shape).clamp(0, x.size(dim) - 1)), i)
+                for i in (actual, expected)
+            )
         values, indices = (y if y.dim() == x.dim() else y.unsqueeze(dim) for y in actual)
         wanted = expected[0].reshape(values.shape)
         if given.get("stable"):

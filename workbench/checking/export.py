@@ -88,6 +88,8 @@ def as_python(value: Any) -> str:
     """Code that makes `value`, given `torch`, `nan` and `inf`."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_python, value))}]"
+    if isinstance(value, torch.device):
+        return f"torch.{value!r}"
     if not isinstance(value, torch.Tensor):
         return repr(_text(value) if type(value).__name__ == "ModelProto" else value)
     if not 0 < value.numel() <= _MOST_ELEMENTS:

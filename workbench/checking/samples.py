@@ -15,7 +15,13 @@ from workbench.checking.references import Intercept
 
 LARGEST = 4096  # elements of a tensor in a case that nobody chose
 _MOST_SAMPLES = 150
-_OTHER_NAMES = {"index": "getitem", "index_put": "setitem", "to_copy": "to"}
+# From the start of an op's name to that of the OpInfos which reach it, where the two differ.
+_OTHER_NAMES = {
+    "index": "getitem",
+    "to_copy": "to",
+    "convolution": "conv2d",
+    "upsample": "interpolate",
+}
 
 
 def declared(cases: Any, count: int, seed: int) -> list:
@@ -52,7 +58,8 @@ def opinfo(op: Any) -> list[tuple]:
     from torch.testing._internal.common_methods_invocations import op_db
 
     name = op.overloadpacket.__name__.strip("_")
-    wanted = {name, _OTHER_NAMES.get(name), name.removeprefix("native_")}
+    wanted = {name, name.removeprefix("native_").removesuffix("_with_indices")}
+    wanted |= {_OTHER_NAMES.get(start, name) for start in (name, name.partition("_")[0])}
     calls: list[tuple] = []
 
     def record(called: Any, args: tuple, kwargs: dict) -> Any:
@@ -60,12 +67,15 @@ def opinfo(op: Any) -> list[tuple]:
             calls.append(tensors.map_leaves(_copy, registry.in_schema_order(op, args, kwargs)))
         return called(*args, **kwargs)
 
-    for info in op_db:
-        names = [info.name, info.aten_name, *(alias.name for alias in info.aliases)]
-        if wanted & {str(n).rpartition(".")[2].strip("_") for n in names}:
+    def names(info: Any) -> set[str]:
+        spellings = [info.name, info.aten_name, *(alias.name for alias in info.aliases)]
+        return {str(spelling).rpartition(".")[2].strip("_") for spelling in spellings}
+
+    # In inference mode an op that torch would split up arrives whole, and outside it its parts do.
+    for whole in (True, False):
+        for info in [] if calls else [info for info in op_db if wanted & names(info)]:
             for sample in _samples(info):
-                # In inference mode an op that torch would split up still arrives whole.
-                with contextlib.suppress(Exception), torch.inference_mode(), Intercept(record):
+                with contextlib.suppress(Exception), torch.inference_mode(whole), Intercept(record):
                     info.op(sample.input, *sample.args, **sample.kwargs)
     return calls[:: len(calls) // _MOST_SAMPLES + 1]
 

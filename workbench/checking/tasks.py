@@ -11,6 +11,7 @@ from workbench.checking.samples import LARGEST
 from workbench.checking.shrink import shrink
 from workbench.checking.subjects import Subject
 from workbench.errors import WorkbenchError
+from workbench.runtime import worker
 
 Screened = tuple[tuple, set | None] | None
 
@@ -21,6 +22,7 @@ class Tasks:
 
     def given(self, case: tuple, may_be_rejected: bool, chosen: bool) -> Screened:
         """The case with its features, or None if it would test nothing."""
+        worker.start()
         if not chosen and not self.judge.is_fair(case):
             return None
         expectation = self.judge.expect(case)

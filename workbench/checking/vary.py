@@ -35,10 +35,10 @@ def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> t
     if arguments:
         changes += [lambda case, draw: _option(case, draw, arguments)] * 3
     chosen = [draw.choice(changes) for _ in range(draw.integer(1, 3))]
-    for change in [revalued] * draw.integer(0, 1) + chosen:
+    probing = len(chosen) == 1 and chosen[0] not in (_dtype, revalued, _size, _rank, _strided)
+    for change in chosen if probing else [*draw.choice([[], [revalued], [_dtype]]), *chosen]:
         case = change(case, draw)
-    probing = chosen[0] not in (_dtype, revalued, _size, _rank, _strided)
-    return case, probing and len(chosen) == 1
+    return case, probing
 
 
 def tensors_of(case: Sequence) -> list[Tensor]:
@@ -65,6 +65,8 @@ def awkward(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         large = [sign * n for n in _LARGE_INTEGERS for sign in (1, -1)]
         odd = [info.min, info.max, 0, *(n for n in large if info.min <= n <= info.max)]
     elif style != "ties":
+        # Only positive ones, since large terms that cancel make any order of adding look wrong.
+        odd = [*odd, 100.0, torch.finfo(dtype).max ** 0.8, torch.finfo(dtype).tiny ** 0.8]
         values = draw.integers(shape, -(2**52), 2**52).double() / 2**50
     values = (-values.abs() if style == "negative" else values).to(dtype)
     if style != "odd":

@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,9 +32,10 @@ def by_dimension(x: Tensor, indices: Indices) -> dict[int, Tensor]:
     dim = 0
     for index in indices:
         if index is not None and is_mask(index):
-            for size, column in zip(index.shape, torch.nonzero(index).unbind(1), strict=True):
+            where = torch.nonzero(index)
+            for column, size in enumerate(index.shape):
                 torch._check(size == x.shape[dim], lambda: "a mask's shape differs from the data's")
-                from_masks[dim] = column
+                from_masks[dim] = where[:, column : column + 1].squeeze(1)
                 dim += 1
             continue
         if index is not None:
@@ -57,8 +59,8 @@ def broadcast(indices: Sequence[Tensor]) -> Sequence[Tensor]:
 
 def common_size(a: int, b: int) -> int:
     """Of two sizes that are not known to be 1: the larger, or 0 if either is."""
-    if isinstance(a, int) or isinstance(b, int):
-        return a if isinstance(a, int) else b
+    if isinstance(a, int) or isinstance(b, int) or statically_known_true(a == b):
+        return b if isinstance(b, int) else a
     return torch.sym_max(a, b) * torch.sym_min(torch.sym_min(a, b), 1)
 
 
@@ -71,11 +73,21 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
     return index.index_select(dim, torch.arange(wanted).clamp(max=size - 1))
 
 
-def check_range(index: Tensor, size: int, dim: int, uses: int) -> None:
+def check_range(index: Tensor, size: int, dim: int, unused: Tensor | bool) -> None:
     """As in eager torch, an index that is never used may hold anything."""
-    outside = ((index < -size) | (index >= size)).int().sum(dtype=torch.int32)
-    in_range = outside * torch.sym_min(uses, 1) == 0
-    torch._assert_async(in_range, f"an index is out of range for dimension {dim}")
+    if unused is not True:
+        in_range = ((index < -size) | (index >= size)).int().sum(dtype=torch.int32) == 0
+        is_fine = in_range if unused is False else in_range | unused
+        torch._assert_async(is_fine, f"an index is out of range for dimension {dim}")
+
+
+def is_zero(size: int) -> Any:
+    """A bool, or for a `?` a tensor, which stock torch-mlir imports too."""
+    return size == 0 if isinstance(size, int) else torch.full((), size, dtype=torch.int64) == 0
+
+
+def either(a: Any, b: Any) -> Any:
+    return a if a is True or b is False else b if b is True or a is False else a | b
 
 
 def wrap(index: Tensor, size: int) -> Tensor:
@@ -93,9 +105,9 @@ def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
     for dim, index in others:
         flat = flat * x.shape[dim] + index
     # Each place reads a row, unless the rows are empty. With no rows at all, each is an error.
-    uses = flat.numel() * (x.numel() + 1 - torch.sym_min(rows, 1))
+    unused = either(is_zero(flat.numel()), is_zero(x.numel()) != is_zero(rows))
     for dim, index in indices.items():
-        check_range(index, x.shape[dim], dim, uses)
+        check_range(index, x.shape[dim], dim, unused)
     return flat
 
 
@@ -177,5 +189,6 @@ def masked_select_cases(draw: wb.Draw) -> Iterator[tuple]:
 @wb.decomposition(aten.masked_select.default, cases=masked_select_cases, compare=same_bits)
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     torch._check(mask.dtype == torch.bool, lambda: f"the mask must be bool, not {mask.dtype}")
-    x, mask = torch.broadcast_tensors(x, mask)
+    shape = torch.broadcast_shapes(x.shape, mask.shape)
+    x, mask = x.expand(shape), mask.expand(shape)
     return x.reshape(x.numel())[mask.reshape(mask.numel())]

@@ -25,7 +25,7 @@ def flat_mask(x: Tensor) -> Tensor:
 def bit_counts(words: Tensor) -> list[Tensor]:
     """Entry n holds, in each field of 2**n bits, the number of set bits that the word has there."""
     counts = [words]
-    for level, fields in enumerate([0x55555555, 0x33333333, 0x0F0F0F0F, 0x00FF00FF, 0x0000FFFF]):
+    for level, fields in enumerate([0x55555555, 0x33333333, 0x0F0F0F0F, 0x00FF00FF]):
         upper = torch.bitwise_right_shift(counts[-1], words.new_full((), 2**level))
         counts.append((counts[-1] & fields) + (upper & fields))
     return counts
@@ -33,7 +33,7 @@ def bit_counts(words: Tensor) -> list[Tensor]:
 
 def nth_set_bit(words: Tensor, nth: Tensor) -> Tensor:
     bit = torch.zeros_like(nth)
-    for level, counts in reversed(list(enumerate(bit_counts(words)[:-1]))):
+    for level, counts in reversed(list(enumerate(bit_counts(words)))):
         in_lower_half = torch.bitwise_right_shift(counts, bit) & (2**2**level - 1)
         is_upper = nth >= in_lower_half
         nth = torch.where(is_upper, nth - in_lower_half, nth)
@@ -41,19 +41,20 @@ def nth_set_bit(words: Tensor, nth: Tensor) -> Tensor:
     return bit
 
 
-def packed(mask: Tensor) -> Tensor:
-    """An int32 for each 32 marks."""
+def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """For each block of 32 marks, their int32 word and their count."""
     count = (mask.shape[0] + 31) // 32
     if not statically_known_true(mask.shape[0] == 32 * count):
         mask = torch.cat([mask, mask.new_zeros(32)])
         torch._check(32 * count <= mask.shape[0])
-    bits = torch.tensor([2**bit for bit in range(31)] + [-(2**31)], dtype=torch.int32)
-    return torch.where(mask[: 32 * count].reshape(count, 32), bits, 0).sum(1, dtype=torch.int32)
+    lanes = torch.arange(32, dtype=torch.int32)
+    bits = torch.bitwise_left_shift(torch.ones_like(lanes), lanes)
+    blocks = mask[: 32 * count].reshape(count, 32).int()
+    return (blocks * bits).sum(1, dtype=torch.int32), blocks.sum(1, dtype=torch.int32)
 
 
-def positions_in(words: Tensor, size: int) -> Tensor:
+def positions_in(words: Tensor, counts: Tensor, size: int) -> Tensor:
     """The positions of the first `size` set bits. What follows the last one is unspecified."""
-    counts = bit_counts(words)[-1]
     ends = counts.cumsum(0, dtype=torch.int32)
     # The last block's end is no block's start, so it goes to a spare slot with those past `size`.
     is_last = torch.arange(words.shape[0], dtype=torch.int32) == words.shape[0] - 1
@@ -68,7 +69,10 @@ def coordinates(positions: Tensor, shape: Sequence[int]) -> Tensor:
     digits: list[Tensor] = []
     for size in reversed(shape[1:]):
         # A `?` may turn out to be 0, and dividing by it would trap.
-        rest = torch.div(positions, torch.sym_max(size, 1), rounding_mode="trunc")
+        divisor = (
+            max(size, 1) if isinstance(size, int) else positions.new_full((), size).clamp(min=1)
+        )
+        rest = torch.div(positions, divisor, rounding_mode="trunc")
         digits.insert(0, positions - rest * size)
         positions = rest
     # Built one dimension to a row: ONNX and indexing both transpose it back, and the two cancel.
@@ -94,12 +98,12 @@ def half_zeros(size: int) -> tuple:
 def nonzero(x: Tensor) -> Tensor:
     if statically_known_true(x.numel() == 0):
         return torch.zeros(0, x.dim(), dtype=torch.int64)
-    words = packed(flat_mask(x))
-    count: int = bit_counts(words)[-1].sum().item()  # type: ignore[assignment]
+    words, counts = packed(flat_mask(x))
+    count: int = counts.sum().item()  # type: ignore[assignment]
     torch._check(count >= 0)
     if x.dim() == 0:
         return torch.zeros(count, 0, dtype=torch.int64)
-    return coordinates(positions_in(words, count), x.shape)
+    return coordinates(positions_in(words, counts, count), x.shape)
 
 
 @wb.decomposition("onnx.NonZero")
@@ -118,7 +122,7 @@ def padded(x: Tensor, size: int, fill_value: int, find: Callable[[Tensor, int], 
 
 def compact(mask: Tensor, size: int) -> Tensor:
     """With a block more, so that even an empty `?` has one to read."""
-    return positions_in(packed(torch.cat([mask, mask.new_zeros(1)])), size)
+    return positions_in(*packed(torch.cat([mask, mask.new_zeros(1)])), size)
 
 
 def nonzero_static_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -34,8 +34,9 @@ _VERIFY = "generate-runtime-verification{verbose-level=0}"
 _PREPARE = [
     "canonicalize",
     "func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops,linalg-fuse-elementwise-ops)",
-    "func.func(refback-generalize-tensor-pad,refback-generalize-tensor-concat,tm-tensor-bufferize)",
+    "func.func(refback-generalize-tensor-pad,refback-generalize-tensor-concat)",
     "canonicalize",
+    "func.func(tm-tensor-bufferize)",
 ]
 _TO_BUFFERS = [
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
@@ -121,12 +122,17 @@ def _is_heavy(module: ir.Module) -> bool:
 def _state_aliasing(module: ir.Module) -> None:
     """What bufferization must know in order to write in place, and never to an input.
 
-    tm-tensor-bufferize only reads its operands and gives each result a new buffer, silently.
+    tm-tensor-bufferize takes a tensor's buffer where the tensor is made, and reads it later, when
+    the analysis may think it free. So the buffer is taken again at each use. Its results stay
+    read-only, since the next such op may use their buffers unseen.
     """
     for op in mlir.walk(module, "bufferization.to_tensor"):
-        op.attributes["restrict"] = op.attributes["writable"] = ir.UnitAttr.get()
+        op.attributes["restrict"] = ir.UnitAttr.get()
     for op in mlir.walk(module, "bufferization.to_buffer"):
         op.attributes["read_only"] = ir.UnitAttr.get()
+        for user, position in [(use.owner, use.operand_number) for use in op.result.uses]:
+            user.operands[position] = op.clone(ir.InsertionPoint(user)).result
+        op.erase()
     fixed = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
     for function in mlir.functions(module).values():
         if count := len(mlir.function_type(function).inputs):

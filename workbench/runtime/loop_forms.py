@@ -47,6 +47,8 @@ def pass_values_by_list(module: ir.Module) -> None:
         blocks = [block for region in op.regions for block in region.blocks]
         senders = [op, *map(mlir.terminator, blocks)]
         with op.location:
+            for value in _captured_tensors(op):
+                _keep_unchanged(value, _block_of(value))
             with ir.InsertionPoint(op):
                 count = index(max(len(sender.operands) for sender in senders))
                 slots = create("util.list.create", "!util.list<?>", count)
@@ -59,6 +61,18 @@ def pass_values_by_list(module: ir.Module) -> None:
                     _receive(list(block.arguments)[op.name == "scf.for" :], slots, block)
             with ir.InsertionPoint.after(op):
                 _receive(op.results, slots, op.block)
+
+
+def _captured_tensors(op: ir.Operation) -> list[ir.Value]:
+    inside = mlir.walk(op)
+    used = dict.fromkeys(x for inner in inside[1:] for x in inner.operands if _is_tensor(x))
+    owners = set(inside)
+    return [value for value in used if _block_of(value).owner.operation not in owners]
+
+
+def _block_of(value: ir.Value) -> ir.Block:
+    producer = mlir.producer(value)
+    return producer.block if producer else value.owner
 
 
 def _send(sender: ir.Operation, slots: ir.Value) -> None:
@@ -104,7 +118,7 @@ def _imported(view: ir.Value, tensor_type: ir.Type) -> ir.Value:
 
 
 def _keep_unchanged(value: ir.Value, block: ir.Block) -> None:
-    """IREE lets a tensor's last user write to it, not knowing that a view of it lives on."""
+    """IREE lets a tensor's last user write to it, though a view or a later trip needs it."""
     with ir.InsertionPoint(mlir.terminator(block)):
         create("util.optimization_barrier", value.type, value)
 

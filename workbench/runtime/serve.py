@@ -1,11 +1,14 @@
 """The worker's main loop."""
 
+import os
 import resource
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
 
 from workbench.errors import WorkbenchError, first_line
+from workbench.runtime import jit_runner  # noqa: F401 (loaded once, for every fork)
 from workbench.runtime.channel import Channel
 
 
@@ -18,6 +21,12 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     pipe, outgoing, incoming = map(int, sys.argv[1:])
     channel = Channel(pipe, outgoing, incoming, borrow=True)
+    # A failed run-time check aborts. That is routine, so the next server is only a fork away.
+    while server := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
+        channel.send(status)
+        if status != -signal.SIGABRT:
+            return
     while True:
         request = channel.receive()
         channel.send("accepted")  # from here on, a death is the job's doing

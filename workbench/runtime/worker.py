@@ -58,6 +58,7 @@ class _Worker:
         self.log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.stopped_because: Died | None = None
         self.accepted = False  # whether the worker took up the latest job
+        self.recovers = False  # whether it is ready for another, although that one killed it
         package_parent = str(Path(__file__).resolve().parents[2])
         search_path = filter(None, [package_parent, os.environ.get("PYTHONPATH")])
         with far_end:
@@ -80,18 +81,20 @@ class _Worker:
         self, request: tuple, step: str, seconds: float, memory: float
     ) -> tuple[bool, Any]:
         self.log.truncate(0)
-        self.accepted = False
+        self.accepted = self.recovers = False
         deadline = time.monotonic() + seconds
         try:
             self.channel.send(request)
             self.accepted = bool(self._next_message(step, seconds, deadline, memory))
             return self._next_message(step, seconds, deadline, memory)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._post_mortem() from None
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)
+            raise self._post_mortem(self.process.returncode or 0) from None
 
     def _next_message(self, step: str, seconds: float, deadline: float, memory: float) -> Any:
         if self.channel.pipe.poll(_POLL_SECONDS):
-            return self.channel.receive()
+            return self._received()
         with progress.progress(step):
             while not self.stopped_because and not self.channel.pipe.poll(_POLL_SECONDS):
                 if time.monotonic() > deadline:
@@ -105,7 +108,14 @@ class _Worker:
         if self.stopped_because:
             self._kill()
             raise EOFError
-        return self.channel.receive()
+        return self._received()
+
+    def _received(self) -> Any:
+        message = self.channel.receive()
+        if isinstance(message, int):  # the exit status of the process that served
+            self.recovers = message == -signal.SIGABRT
+            raise self._post_mortem(message)
+        return message
 
     def _resident_bytes(self) -> int:
         try:
@@ -114,10 +124,7 @@ class _Worker:
         except psutil.Error:  # one of them has just ended
             return 0
 
-    def _post_mortem(self) -> Died:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(5)
-        code = self.process.returncode or 0
+    def _post_mortem(self, code: int) -> Died:
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         error = self.stopped_because or Died(f"crashed ({cause})")
         self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - _OUTPUT_TAIL))
@@ -125,6 +132,12 @@ class _Worker:
         return error
 
     def _kill(self) -> None:
+        # The server first, so that its parent collects it and leaves no zombie.
+        with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
+            for child in psutil.Process(self.process.pid).children():
+                if child.name() != "sh":
+                    child.kill()
+                    self.process.wait(1)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
 
@@ -180,11 +193,19 @@ def _exchange(request: tuple, step: str, seconds: float, memory: float) -> tuple
     try:
         return current.exchange(request, step, seconds, memory)
     except BaseException as error:  # after an interrupt too, the worker is in mid-job
-        stop()
+        if not (current.recovers and current.accepted):
+            stop()
         died_idle = was_running and not current.accepted and not current.stopped_because
         if not (isinstance(error, Died) and died_idle):
             raise
     return _exchange(request, step, seconds, memory)
+
+
+def start() -> None:
+    """Ahead of its first job, which then need not wait."""
+    global _worker
+    with _lock:
+        _worker = _worker or _Worker()
 
 
 def exclusive() -> contextlib.AbstractContextManager:

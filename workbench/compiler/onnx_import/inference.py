@@ -33,6 +33,14 @@ _BROADCASTING = {
     "Greater",
 }
 _BRANCHES = ("in one branch", "in the other")
+_IF_NO_TRIPS = """g () => (result) {
+  sizes = Shape(stacked)
+  zero = Constant<value_int = 0>()
+  trips = Gather(sizes, zero)
+  none = Equal(trips, zero)
+  result = If(none) <then_branch = t () => (a) { a = Identity(nothing) },
+                     else_branch = e () => (b) { b = Identity(stacked) }>
+}"""
 
 Scope = ChainMap[str, Value]
 Place = tuple  # of a node: its position in each graph around it
@@ -139,6 +147,13 @@ class _Inference:
             doubt.findings.append(at(node))
         new.node.append(copy)
         new.value_info.extend(value.info() for value in found if value.name)
+        if kind == "Loop":
+            for position in range(max(len(inputs) - 2, 0), len(found)):
+                row = Value.declared(attributes["body"].output[position + 1].type)
+                if found[position].name:
+                    found[position] = self._as_declared(
+                        found[position], row, new, (*place, position, "rows")
+                    )
         return found
 
     def _merged(self, inferred: Value, declared: Value | None) -> Value:
@@ -181,11 +196,7 @@ class _Inference:
         graph, carried, (going, *rest) = self._settled(
             body, [trip, going], carried, [], scope, place
         )
-        skipped = 1 + len(carried)
-        rows = [
-            self._as_declared(graph, position, row, Value.declared(body.output[position].type))
-            for position, row in enumerate(rest[len(carried) :], skipped)
-        ]
+        rows = rest[len(carried) :]
         runs_out = all(v is None or (v.is_constant and np.all(v.data)) for v in (condition, going))
         length = max(count.data.item(), 0) if runs_out and count and count.is_constant else None
         return [*carried, *(_stacked(row, length, 0) for row in rows)], {"body": graph}
@@ -237,15 +248,18 @@ class _Inference:
                     (place, i, d) for d, n in enumerate(value.shape or ()) if n is None
                 }
 
-    def _as_declared(self, body: GraphProto, position: int, row: Value, declared: Value) -> Value:
-        """With no trips, only its declaration gives a scan output's size. A reshape checks it."""
-        found, wanted = row.shape or (), declared.shape or ()
-        agree = len(found) == len(wanted) and all(
-            a in (None, b) for a, b in zip(found, wanted, strict=False)
+    def _as_declared(self, stacked: Value, row: Value, new: GraphProto, place: Place) -> Value:
+        """With no trips, only the body's declaration can give the sizes of a scan output."""
+        found, wanted = (stacked.shape or ())[1:], row.shape or ()
+        pairs = list(zip(found, wanted, strict=False))
+        if len(found) != len(wanted) or not any(a is None and b for a, b in pairs):
+            return stacked
+        shape = [0, *(b or 0 if a is None else a for a, b in pairs)]
+        choice = onnx.parser.parse_graph(_IF_NO_TRIPS)
+        choice.initializer.append(
+            helper.make_tensor("nothing", stacked.dtype, shape, b"", raw=True)
         )
-        if not agree or found.count(None) != 1 or not all(wanted):
-            return row
-        return self._reshaped(body, position, row, wanted)
+        return self._nodes(choice, new, ChainMap({}, {"stacked": stacked}), place)[0]
 
     def _reshaped(self, body: GraphProto, position: int, row: Value, wanted: tuple) -> Value:
         shape = self._constant(body, Value(TensorProto.INT64, (len(wanted),), np.array(wanted)))

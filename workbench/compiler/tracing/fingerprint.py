@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from workbench import memo, registry, tensors
+from workbench.compiler.tracing import frames
 from workbench.errors import WorkbenchError
 
 _STATELESS = {
@@ -23,7 +24,6 @@ _STATELESS = {
     "functools",
     "itertools",
     "math",
-    "numpy",
     "operator",
     "torch",
     "typing",
@@ -38,8 +38,7 @@ _OPAQUE_NAMES = {
     "__import__",
     "random",
     "load",
-    "fromfile",
-    "loadtxt",
+    "from_file",
 }
 _PLAIN = (
     bool,
@@ -67,11 +66,24 @@ class _Unknowable(Exception):
 def fingerprint(function: object, *context: Any) -> bytes | None:
     """`context` is plain data that the trace also depends on."""
     try:
-        return memo.digest(
-            list(_Walk().parts(function)), repr(context), str(torch.get_default_dtype())
-        )
+        parts = list(_Walk().parts([function, _state_of_torch()]))
+        return memo.digest(parts, repr(context))
     except (_Unknowable, WorkbenchError, RecursionError):
         return None
+
+
+def _state_of_torch() -> list:
+    """Its settings, and whatever has been patched into it."""
+    members = [
+        m for owner in (torch, torch.nn.functional, torch.Tensor) for m in vars(owner).values()
+    ]
+    functions = [
+        m for m in members if isinstance(m, types.FunctionType | types.BuiltinFunctionType)
+    ]
+    files = [(f, f.__code__.co_filename) for f in functions if isinstance(f, types.FunctionType)]
+    patches = [f for f, file in files if "-packages" not in file and frames.is_users(file)]
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return [torch.get_default_dtype(), autocast, hash(tuple(map(id, functions))), patches]
 
 
 def _is_library(module: str | None) -> bool:
@@ -86,7 +98,7 @@ class _Walk:
         self.seen: dict[int, tuple[int, Any]] = {}
 
     def parts(self, value: Any) -> Iterator[Any]:
-        if type(value) in _PLAIN or (registry.is_op(value) and not isinstance(value, str)):
+        if type(value) in _PLAIN or (registry.is_op(value) and str(value).startswith("aten.")):
             yield repr(value)
         elif id(value) in self.seen:
             yield self.seen[id(value)][0]
@@ -108,19 +120,27 @@ class _Walk:
                 array.dtype.name,
                 array.shape,
                 array.tobytes(),
+                value.stride() if isinstance(value, torch.Tensor) else value.strides,
                 getattr(value, "__dict__", None),
             ]
         if isinstance(value, list | tuple | set | frozenset | dict | types.MappingProxyType):
             items = list(value.items() if hasattr(value, "items") else value)
-            return [type(value), *items, *getattr(value, "__dict__", {}).items()]
+            factory = getattr(value, "default_factory", None)
+            return [type(value), factory, *items, *getattr(value, "__dict__", {}).items()]
         if isinstance(value, types.CodeType):
             if (
                 _OPAQUE_NAMES & set(value.co_names)
                 or dis.opmap["IMPORT_NAME"] in value.co_code[::2]
             ):
                 raise _Unknowable
+            if "ops" in value.co_names and not {"aten", "prims", "workbench"} >= set(
+                value.co_names
+            ) & set(torch.ops):
+                raise _Unknowable  # an op of the user's own, whose kernel is out of sight
             place = [value.co_filename, value.co_firstlineno, value.co_linetable, value.co_name]
             return [*place, value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        if value is torch.ops.aten:
+            return []
         if isinstance(value, types.ModuleType):
             return self._module(value)
         if isinstance(value, functools.partial):
@@ -136,7 +156,7 @@ class _Walk:
         ):
             return self._function(value)
         if isinstance(value, types.FunctionType):  # a library's, though it may wrap the user's
-            wrapped = [value.__wrapped__] if hasattr(value, "__wrapped__") else []
+            wrapped = [vars(value)] if hasattr(value, "__wrapped__") else []
             made_on_the_spot = "<locals>" in value.__code__.co_qualname and not wrapped
             return [
                 value.__qualname__,
@@ -155,11 +175,9 @@ class _Walk:
                 for k, v in vars(value).items()
                 if k not in ("__dict__", "__weakref__", "__annotations__")
             }
-            return [value.__bases__, own]
+            return [type(value), value.__bases__, own]
         if isinstance(value, torch.nn.Module) or _is_plain_object(value):
             return [type(value), vars(value)]
-        if type(value).__name__ == "_OpNamespace":
-            return [value.name]
         raise _Unknowable
 
     def _function(self, function: Any) -> list:
@@ -175,7 +193,7 @@ class _Walk:
         ]
 
     def _module(self, module: types.ModuleType) -> list:
-        if _is_library(module.__name__):
+        if _is_library(module.__name__) and not module.__name__.startswith("torch.ops"):
             return [module.__name__]
         if module.__name__.partition(".")[0] in sys.stdlib_module_names or not hasattr(
             module, "__file__"
@@ -187,7 +205,7 @@ class _Walk:
 def _is_plain_object(value: Any) -> bool:
     """One whose whole state is its attributes."""
     bases = type(value).__mro__[:-1]
-    written_in_python = all(
+    written_in_python = not registry.is_op(value) and all(
         base.__flags__ & (1 << 9) and "__slots__" not in vars(base) for base in bases
     )
     return isinstance(value, types.SimpleNamespace) or (

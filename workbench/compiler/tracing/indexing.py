@@ -1,4 +1,4 @@
-"""`x[i]` for a tensor `i` of rank 0, which torch would read out as a Python number."""
+"""`x[i]` and `x[i] = y` for a tensor `i` of rank 0, which torch would read out as a number."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +13,12 @@ class RankZeroIndexing(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
     ) -> Any:
+        if func is torch.Tensor.__setitem__ and _is_rank_zero(args[1]) and not _is_mask(args[1]):
+            x, index, value = args
+            torch._assert_async(
+                (index >= -x.shape[0]) & (index < x.shape[0]), "an index is out of range"
+            )
+            return func(x, torch.where(index < 0, index + x.shape[0], index).reshape(1), value)
         if func is not torch.Tensor.__getitem__:
             return func(*args, **(kwargs or {}))
         x, key = args
