@@ -8,6 +8,7 @@ import statistics
 import sys
 import threading
 import time
+import warnings
 
 import numpy as np
 import onnx
@@ -193,5 +194,6 @@ def memory():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    warnings.simplefilter("ignore", FutureWarning)  # of torch.export
     for part in sys.argv[1:] or ["table", "growth", "loops", "latency", "memory"]:
         globals()[part]()

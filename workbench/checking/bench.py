@@ -5,7 +5,6 @@ import functools
 import io
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from workbench.checking import references, subjects, vary
 from workbench.checking.check import samples_of
 from workbench.checking.compare import Standard, as_tensors, brief, difference
 from workbench.checking.judge import Judge
+from workbench.checking.pool import Pool
 from workbench.checking.timings import EAGER, ONNX_RUNTIME, Benchmark, Timing
 from workbench.compiler.emit import emit_with
 from workbench.compiler.load import onnx_model
@@ -134,7 +134,11 @@ def _peers(
 
     def in_onnx_runtime() -> Peer:
         model = onnx_model(source)
-        serialized = model.SerializeToString() if model else _exported(subject.reference, case)
+        serialized = (
+            model.SerializeToString()
+            if model
+            else _exported_quietly(subject.reference, case, timeout)
+        )
         job = (onnx_runner.timed, serialized, list(map(tensors.to_numpy, arguments)), threads)
         return lambda count: worker.call(*job, count, step=ONNX_RUNTIME, timeout=timeout)
 
@@ -145,14 +149,22 @@ def _peers(
     return peers
 
 
+def _exported_quietly(function: Callable, case: tuple, seconds: float) -> bytes:
+    """In a process of its own, since the exporter writes to standard output from C++."""
+    with contextlib.closing(Pool(functools.partial(_exported, function, case), 1)) as pool:
+        (model,) = pool.map("__call__", [()], "exporting", seconds)
+    if isinstance(model, WorkbenchError):
+        raise model
+    return model
+
+
 def _exported(function: Callable, case: tuple) -> bytes:
     class Model(torch.nn.Module):
         def forward(self, *given: torch.Tensor) -> Any:
             return tuple(tensors.leaves(function(*vary.map_tensors(case, lambda i, _: given[i]))))
 
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(Model(), tuple(vary.tensors_of(case)), file, dynamo=False)  # type: ignore[arg-type]
+    torch.onnx.export(Model(), tuple(vary.tensors_of(case)), file, dynamo=False)  # type: ignore[arg-type]
     return file.getvalue()
 
 

@@ -73,12 +73,25 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
     return index.index_select(dim, torch.arange(wanted).clamp(max=size - 1))
 
 
-def check_range(index: Tensor, size: int, dim: int, unused: Tensor | bool) -> None:
+BLOCK = 1024
+
+
+def check_ranges(x: Tensor, indices: dict[int, Tensor], unused: Tensor | bool) -> None:
     """As in eager torch, an index that is never used may hold anything."""
-    if unused is not True:
-        in_range = ((index < -size) | (index >= size)).int().sum(dtype=torch.int32) == 0
-        is_fine = in_range if unused is False else in_range | unused
-        torch._assert_async(is_fine, f"an index is out of range for dimension {dim}")
+    outside = {str(d): ((i < -x.shape[d]) | (i >= x.shape[d])).int() for d, i in indices.items()}
+    first, *others = outside.values()
+    is_large = (
+        isinstance(first.numel(), int) and first.numel() > BLOCK and first.numel() % BLOCK == 0
+    )
+    if is_large and all(str(other.shape) == str(first.shape) for other in others):
+        # One pass over all the indices, in blocks that run in parallel.
+        blocks = functools.reduce(torch.add, others, first).reshape(-1, BLOCK)
+        outside = {" or ".join(outside): blocks.sum(1, dtype=torch.int32)}
+    for dims, faults in outside.items():
+        in_range = faults.sum(dtype=torch.int32) == 0
+        if unused is not True:
+            is_fine = either(in_range, unused)
+            torch._assert_async(is_fine, f"an index is out of range for dimension {dims}")
 
 
 def is_zero(size: int) -> Any:
@@ -106,8 +119,7 @@ def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
         flat = flat * x.shape[dim] + index
     # Each place reads a row, unless the rows are empty. With no rows at all, each is an error.
     unused = either(is_zero(flat.numel()), is_zero(x.numel()) != is_zero(rows))
-    for dim, index in indices.items():
-        check_range(index, x.shape[dim], dim, unused)
+    check_ranges(x, indices, unused)
     return flat
 
 
@@ -141,6 +153,8 @@ def index_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield small, [t([2**32])]
     yield small, [t(-1)]
     yield small, [None, t([], dtype=torch.int64)]
+    yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 2)]
+    yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 3)]
     for dtype in itertools.cycle(draw.dtypes):
         x = draw.tensor(draw.shape(draw.integer(1, 4)), dtype)
         common = draw.shape(draw.integer(1, 3))

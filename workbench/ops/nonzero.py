@@ -22,6 +22,19 @@ def flat_mask(x: Tensor) -> Tensor:
     return (x if x.dtype == torch.bool else x != 0).reshape(x.numel())
 
 
+def by_elements(mask: Tensor, size: int) -> Tensor:
+    """The positions of the first `size` marks. What follows the last mark is unspecified."""
+    row = mask.int().cumsum(0, dtype=torch.int32) - 1
+    slot = torch.where(mask & (row < size), row, size)
+    everywhere = torch.arange(mask.shape[0], dtype=torch.int32)
+    return torch.zeros(size + 1, dtype=torch.int32).scatter(0, slot.long(), everywhere)[:size]
+
+
+def is_short(mask: Tensor) -> bool:
+    """Then blocks would gain nothing, and make four times as much IR."""
+    return statically_known_true(mask.shape[0] <= 256)
+
+
 def bit_counts(words: Tensor) -> list[Tensor]:
     """Entry n holds, in each field of 2**n bits, the number of set bits that the word has there."""
     counts = [words]
@@ -53,8 +66,8 @@ def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
     return (blocks * bits).sum(1, dtype=torch.int32), blocks.sum(1, dtype=torch.int32)
 
 
-def positions_in(words: Tensor, counts: Tensor, size: int) -> Tensor:
-    """The positions of the first `size` set bits. What follows the last one is unspecified."""
+def by_blocks(words: Tensor, counts: Tensor, size: int) -> Tensor:
+    """As `by_elements`, from the blocks."""
     ends = counts.cumsum(0, dtype=torch.int32)
     # The last block's end is no block's start, so it goes to a spare slot with those past `size`.
     is_last = torch.arange(words.shape[0], dtype=torch.int32) == words.shape[0] - 1
@@ -86,6 +99,7 @@ def nonzero_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield (torch.zeros(5, 0),)
     yield (torch.zeros(4, dtype=torch.bool),)
     yield (torch.tensor([float("nan"), -0.0, float("-inf"), 0.0]),)
+    yield (draw.tensor([7, 45], torch.float32),)
     for dtype, rank in zip(itertools.cycle(draw.dtypes), itertools.cycle([2, 1, 3, 6, 4, 5, 0])):
         yield (draw.tensor(draw.shape(rank), dtype),)
 
@@ -98,12 +112,13 @@ def half_zeros(size: int) -> tuple:
 def nonzero(x: Tensor) -> Tensor:
     if statically_known_true(x.numel() == 0):
         return torch.zeros(0, x.dim(), dtype=torch.int64)
-    words, counts = packed(flat_mask(x))
-    count: int = counts.sum().item()  # type: ignore[assignment]
+    mask = flat_mask(x)
+    blocks = None if is_short(mask) else packed(mask)
+    count: int = (blocks[1] if blocks else mask).sum().item()  # type: ignore[assignment]
     torch._check(count >= 0)
     if x.dim() == 0:
         return torch.zeros(count, 0, dtype=torch.int64)
-    return coordinates(positions_in(words, counts, count), x.shape)
+    return coordinates(by_blocks(*blocks, count) if blocks else by_elements(mask, count), x.shape)
 
 
 @wb.decomposition("onnx.NonZero")
@@ -121,8 +136,10 @@ def padded(x: Tensor, size: int, fill_value: int, find: Callable[[Tensor, int], 
 
 
 def compact(mask: Tensor, size: int) -> Tensor:
-    """With a block more, so that even an empty `?` has one to read."""
-    return positions_in(*packed(torch.cat([mask, mask.new_zeros(1)])), size)
+    if is_short(mask):
+        return by_elements(mask, size)
+    # With one more element, so that even an empty `?` has a block to read.
+    return by_blocks(*packed(torch.cat([mask, mask.new_zeros(1)])), size)
 
 
 def nonzero_static_cases(draw: wb.Draw) -> Iterator[tuple]:

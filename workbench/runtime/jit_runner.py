@@ -96,27 +96,28 @@ def build(code: bytes, dialect: str, optimize: bool = False) -> Build:
     """Unless optimised, shapes are checked before any cast is folded away, and then each access."""
     verify = [] if optimize else [_VERIFY]
     with mlir.opened(code) as module:
-        heavy = _is_heavy(module)
+        types = {result.type for op in mlir.walk(module) for result in op.results}
+        narrow = any("f16" in str(t) for t in types | _argument_types(module))
+        # Unoptimised code moves a 16-bit float through a wider one, which alters a NaN.
+        heavy = narrow or _is_large(types) or bool(mlir.walk(module, "scf.while", "scf.for"))
         mlir.run_passes(module, ",".join([*_TO_LINALG[dialect], *verify, *_PREPARE]))
         _state_aliasing(module)
         align_carried_values(module)
         mlir.run_passes(module, ",".join([*_TO_BUFFERS, *verify, "canonicalize,cse"]))
         erase_repeats(module)
-        helpers = mlir.parse(_ROUNDING_HELPERS)
-        for helper in list(helpers.body.operations):
+        for helper in list(mlir.parse(_ROUNDING_HELPERS).body.operations) if narrow else ():
             module.body.append(helper)
         mlir.run_passes(module, ",".join(_TO_LLVM))
         return Build(mlir.save(module), optimize, heavy)
 
 
-def _is_heavy(module: ir.Module) -> bool:
-    ops = mlir.walk(module)
-    types = {result.type for op in ops for result in op.results}
+def _argument_types(module: ir.Module) -> set[ir.Type]:
+    return {t for f in mlir.functions(module).values() for t in mlir.function_type(f).inputs}
+
+
+def _is_large(types: set[ir.Type]) -> bool:
     shapes = [t.shape for t in types if isinstance(t, ir.RankedTensorType)]
-    large = any(math.prod(max(size, 1) for size in shape) > _SMALL for shape in shapes)
-    # Unoptimised code moves a 16-bit float through a wider one, which alters a NaN.
-    narrow = any("f16" in str(t) for t in types)
-    return large or narrow or any(op.name in ("scf.while", "scf.for") for op in ops)
+    return any(math.prod(max(size, 1) for size in shape) > _SMALL for shape in shapes)
 
 
 def _state_aliasing(module: ir.Module) -> None:

@@ -1,8 +1,7 @@
 """Opening, transforming and saving MLIR modules.
 
 Between processes a module is bytecode, which keeps its locations and does not double the size of
-its weights. Each job opens it in a new context, so nothing builds up and names never depend on
-earlier work.
+its weights. Jobs share a context, which is replaced before much builds up in it.
 """
 
 import io
@@ -21,6 +20,18 @@ from workbench.runtime.signature import Signature, ValueType
 ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
 _LONGEST_MESSAGE = 400
 _MOST_FINDINGS = 20
+_USES_OF_A_CONTEXT, _SMALL_MODULE = 200, 2**17
+_MAY_HOLD_RESOURCES = (
+    "torch.vtensor.literal",
+    "torch.operator",
+    "arith.constant",
+    "tosa.const",
+    "stablehlo.constant",
+    "llvm.mlir.global",
+)
+
+_spare: list[tuple[ir.Context, int]] = []  # with the number of jobs that it has served
+_spent: list[bool] = []  # not empty if the current job's context must not serve another
 
 
 @contextmanager
@@ -37,13 +48,25 @@ def context() -> Iterator[ir.Context]:
 
 @contextmanager
 def opened(source: bytes | str) -> Iterator[ir.Module]:
-    with context():
+    """A resource stays in its context, and would give the next one of its name another name."""
+    shared, uses = _spare.pop() if _spare else (None, 0)
+    with context() if shared is None else shared as current, ir.Location.unknown():
+        _spent.clear()
         yield parse(source)
+    if uses < _USES_OF_A_CONTEXT and not _spent and not current.allow_unregistered_dialects:
+        _spare[:] = [(current, uses + 1)]
 
 
 def parse(source: bytes | str) -> ir.Module:
     with diagnosed("not valid MLIR", InvalidIR):
-        return ir.Module.parse(source)
+        module = ir.Module.parse(source)
+    constants = [] if len(source) > _SMALL_MODULE else walk(module, *_MAY_HOLD_RESOURCES)
+    attributes = [op.attributes[name] for op in constants for name in op.attributes]
+    if len(source) > _SMALL_MODULE or any(
+        isinstance(a, ir.DenseResourceElementsAttr) for a in attributes
+    ):
+        _spent.append(True)
+    return module
 
 
 def verify(module: ir.Module) -> None:
