@@ -79,6 +79,17 @@ def test_passes_and_source_lines():
     ]
 
 
+def test_regions_are_drawn_as_they_nest(shown):
+    def body(trip, v):
+        return True, [wb.branch(v[0] > 0, lambda: v + 1, lambda: -v)], []
+
+    program = wb.emit(lambda x: wb.loop(body, [x], count=2), T([1.0]))
+    ((loop,),) = [function.inside for function in program.regions()]
+    assert loop.about == "carries float32[1]" and [r.kind for r in loop.inside] == ["then", "else"]
+    wb.show(program, "regions")
+    assert "image/png" in shown[0]
+
+
 def test_the_explorer_follows_its_controls():
     explorer = Explorer(aten.kthvalue.default, (T([4, 2, 9], dtype=torch.int8), 1))
     assert "✓ right" in explorer.verdict.value and "✗" not in explorer.verdict.value

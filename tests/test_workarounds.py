@@ -58,6 +58,13 @@ CASES = {
     "add_int64_in_tosa": ("tosa", lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
     "cast_by_detour": ("tosa", lambda x: x.long(), T([-3, 4], dtype=torch.int8), {}),
     "gather_int64": ("tosa", gather, I64, {}),
+    "local_result": ("linalg", lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
+    "a carried size": (
+        "linalg",
+        lambda x: wb.loop(lambda i, v: (True, [torch.cat([v, v])], []), [x], count=2),
+        I32,
+        {},
+    ),
     "narrowing float64": ("tosa", lambda x: x.var(), T([1.0, 3.0]), {}),
 }
 each_case = pytest.mark.parametrize(

@@ -91,6 +91,11 @@ class Program:
             for line in worker.compute(history.origins, module.stages[stage], step="printing")
         ]
 
+    def regions(self) -> list[history.Region]:
+        """Each function of the `torch` stage, as a tree of its loops and branches."""
+        codes = [module.stages["torch"] for module in self._modules]
+        return [r for code in codes for r in worker.compute(history.regions, code, step="printing")]
+
     def compile(
         self,
         runner: str = "jit",

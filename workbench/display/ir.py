@@ -6,13 +6,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from html import escape
+from typing import Any
 
 from mlir_pygments import MLIRLexer
 from pygments.token import Token
 
 from workbench.compiler.program import Program
+from workbench.errors import Origin
 
-MOST_LINES, FOLD_ABOVE, LONGEST_LINE = 300, 30, 400
+MOST_LINES, FOLD_ABOVE, LONGEST_LINE, LONGEST_PLACE = 300, 30, 400, 90
 # Middle tones on the page's own background, which can be read in light and dark themes alike.
 BLUE, TEAL, ORANGE, PINK, GREY, RED, GREEN = (
     "#2f7ed8",
@@ -57,11 +59,10 @@ def _line(line: str) -> str:
     line = line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} ..."
     op = _OP.match(line)
     start, end = op.span(1) if op else (0, 0)
+    names = {at for name in re.finditer(r"%[\w.$-]+", line) for at in range(*name.span())}
     pieces = [
         (
-            BLUE
-            if start <= at < end
-            else next((c for k, c in _COLOURS.items() if kind in k), None),
+            BLUE if start <= at < end else _colour(kind) if at not in names else None,
             text,
         )
         for at, kind, text in MLIRLexer().get_tokens_unprocessed(line)
@@ -70,15 +71,23 @@ def _line(line: str) -> str:
     return "".join(coloured("".join(text for _, text in run), colour) for colour, run in runs)
 
 
+def _colour(kind: Any) -> str | None:
+    return next((colour for family, colour in _COLOURS.items() if kind in family), None)
+
+
 def folded(summary: str, body: str, is_open: bool = False) -> str:
     """Both are HTML."""
     title = f'<summary style="cursor:pointer;display:list-item">{summary}</summary>'
     return f"<details{' open' * is_open}>{title}{body}</details>"
 
 
-def summary(text: str, most: int = 8) -> str:
+def summary(text: str, most: int = 5) -> str:
     names = (name.removeprefix("torch.") for name in _OP.findall(text))
-    counts = Counter(name for name in names if not re.search(r"constant|yield|^func\.", name))
+    counts = Counter(
+        name
+        for name in names
+        if not re.search(r"constant|literal|ListConstruct|yield|^func\.", name)
+    )
     listed = [f"{count} {name}" for name, count in counts.most_common(most)]
     return coloured(", ".join(listed + ["..."] * (len(counts) > most)), GREY)
 
@@ -91,20 +100,22 @@ def stage_html(program: Program, stage: str, is_open: bool = False) -> str:
 
 
 def by_line_html(program: Program, stage: str) -> str:
-    groups: dict[str, list[str]] = {}
+    """File by file, in the order of their lines. An op with no line goes by its ONNX node."""
+    groups: dict[Origin, list[str]] = {}
     for line, origin in program.origins(stage):
-        if place := origin._replace(
-            lines=origin.lines[:1], names=origin.names[-1:] * (not origin.lines)
-        ).describe():
+        if any(origin):
+            place = Origin(origin.lines[:1]) if origin.lines else Origin(names=origin.names[-1:])
             groups.setdefault(place, []).append(line)
-    parts = [f"<b>{escape(stage)}</b>, by the line that it came from"]
-    for place, lines in groups.items():
-        text = "\n".join(lines)
-        title = (
-            f"<code>{escape(place.removeprefix('at '))}</code> → {summary(text, 3) or 'a constant'}"
+    files = list(dict.fromkeys(file for place in groups for file, _ in place.lines))
+    rows = []
+    for place in sorted(groups, key=lambda p: [(files.index(file), n) for file, n in p.lines]):
+        text, words = "\n".join(groups[place]), place.describe().removeprefix("at ")
+        words = words if len(words) <= LONGEST_PLACE else f"{words[:LONGEST_PLACE]}…"
+        rows.append(
+            folded(f"<code>{escape(words)}</code> {summary(text, 1)}", highlighted(text, 60))
         )
-        parts.append(folded(title, highlighted(text, 60)))
-    return "".join(parts)
+    title = f"<b>{escape(stage)}</b>, by the line that it came from"
+    return f'{title}<div style="max-height:30em;overflow:auto;font-size:12px">{"".join(rows)}</div>'
 
 
 def diff(before: str, after: str) -> list[tuple[str, str]]:

@@ -8,6 +8,7 @@ from IPython.display import display
 from workbench.compiler.program import Program
 from workbench.display import ir
 from workbench.display.pictures import picture, side_by_side
+from workbench.display.regions import regions_picture
 from workbench.display.steps import named_steps
 from workbench.errors import WorkbenchError
 
@@ -19,6 +20,7 @@ def show(subject: Any = None, /, *args: Any, **named: Any) -> None:
     show(actual=a, expected=e)      with the cells that differ marked
     show(function, x, 2)            each named tensor that the call makes
     show(program, "torch")          a stage; or "stages" or "passes", for a diff at each step
+    show(program, "regions")        its loops and branches
     show(program, "torch", by="line")    a stage, by the source line that it came from
     """
     if isinstance(subject, Program):
@@ -35,14 +37,21 @@ def show(subject: Any = None, /, *args: Any, **named: Any) -> None:
         compared = {"actual", "expected"} <= named.keys()
         pair = side_by_side(named.pop("actual"), named.pop("expected")) if compared else []
         panels = [*((name.replace("_", " "), value) for name, value in named.items()), *pair]
-    png = base64.b64encode(picture(panels)).decode()
-    names = ", ".join(name for name, _ in panels)
-    display({"image/png": png, "text/plain": f"<picture of {names}>"}, raw=True)
+    _display_png(picture(panels), ", ".join(name for name, _ in panels))
+
+
+def _display_png(png: bytes, names: str) -> None:
+    display(
+        {"image/png": base64.b64encode(png).decode(), "text/plain": f"<picture of {names}>"},
+        raw=True,
+    )
 
 
 def _show_program(program: Program, stage: str | None = None, *, by: str | None = None) -> None:
     if by not in (None, "line"):
         raise WorkbenchError(f'a program can be shown by="line", but not by={by!r}')
+    if stage == "regions":
+        return _display_png(regions_picture(program.regions()), "the regions")
     if stage in ("stages", "passes"):
         stages = [(f"stage {name}", program.elided(name)) for name in program.stages]
         steps = program.passes if stage == "passes" else stages

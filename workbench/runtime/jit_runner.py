@@ -105,7 +105,8 @@ def build(code: bytes, dialect: str, optimize: bool = False) -> Build:
         align_carried_values(module)
         mlir.run_passes(module, ",".join([*_TO_BUFFERS, *verify, "canonicalize,cse"]))
         erase_repeats(module)
-        for helper in list(mlir.parse(_ROUNDING_HELPERS).body.operations) if narrow else ():
+        helpers = mlir.parse(_ROUNDING_HELPERS if narrow else "")
+        for helper in list(helpers.body.operations):
             module.body.append(helper)
         mlir.run_passes(module, ",".join(_TO_LLVM))
         return Build(mlir.save(module), optimize, heavy)

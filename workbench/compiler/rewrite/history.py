@@ -1,12 +1,15 @@
-"""Where IR came from: the pass that changed it, and the source line behind each of its lines."""
+"""IR for reading: after each pass, with the source of each line, and as a tree of regions."""
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from workbench.errors import Origin
 from workbench.runtime import mlir
+from workbench.runtime.signature import ValueType
 
 
 def by_pass(code: bytes, pipeline: str) -> list[tuple[str, str]]:
@@ -54,3 +57,33 @@ def origins(code: bytes) -> list[tuple[str, Origin]]:
                 last = next(ends, first) if lines[first].endswith("{") else first
             found[first : last + 1] = [mlir.origin(op.location)] * (last + 1 - first)
         return list(zip(lines, found, strict=True))
+
+
+class Region(NamedTuple):
+    kind: str  # function, loop, then or else
+    about: str
+    ops: int
+    inside: list["Region"]
+
+
+def regions(code: bytes) -> list[Region]:
+    """Of a module in the torch dialect."""
+
+    def described(kind: str, about: str, region: ir.Region) -> Region:
+        ops = [op.operation for op in region.blocks[0].operations]
+        inside = []
+        for op in ops:
+            types = (
+                ", ".join(str(ValueType.parse(r.type) or r.type) for r in op.results) or "nothing"
+            )
+            if op.name == "torch.prim.Loop":
+                inside.append(described("loop", f"carries {types}", op.regions[0]))
+            elif op.name == "torch.prim.If":
+                inside += map(described, ["then", "else"], [f"gives {types}"] * 2, op.regions)
+        return Region(kind, about, sum("constant" not in op.name for op in ops), inside)
+
+    with mlir.opened(code) as module:
+        return [
+            described("function", f"@{name}", op.regions[0])
+            for name, op in mlir.functions(module).items()
+        ]

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 _PACKAGE = Path(__file__).parents[2]
-_OURS = (str(_PACKAGE / "compiler"), str(_PACKAGE / "checking"), str(_PACKAGE / "display"))
+_OURS, _SHIPPED = f"{_PACKAGE}/", f"{_PACKAGE}/ops/"
 _TORCH = str(Path(torch.__file__).parent) + "/"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MOST_LINES = 8
@@ -23,7 +23,9 @@ Place = tuple[FrameType, int]
 
 
 def is_users(file: str) -> bool:
-    if file.startswith((*_OURS, _TORCH, "<eval_with_key>", "<frozen ")):
+    if file.startswith(_SHIPPED):
+        return True
+    if file.startswith((_OURS, _TORCH, "<eval_with_key>", "<frozen ")):
         return False
     return not file.startswith(_STANDARD_LIBRARY) or "-packages" in file
 

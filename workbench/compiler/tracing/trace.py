@@ -255,7 +255,7 @@ def _explained(sizes: Sizes) -> Iterator[None]:
         if isinstance(error, GuardOnDataDependentSymNode):
             raise WorkbenchError(
                 "a `?` size or a tensor's value was used as a Python number: compute with it "
-                "(torch.where, torch.sym_max), or state what holds with torch._check",
+                "(torch.where, wb.branch), or state what holds with torch._check",
                 [Finding(f"cannot tell: {sizes.in_words(str(error.cond))}", where)],
             ) from None
         if isinstance(error, NotImplementedError):
