@@ -11,8 +11,8 @@ import torch
 
 from workbench import files, registry
 from workbench.checking import export, subjects, vary
-from workbench.checking.check import samples_of
 from workbench.checking.judge import Judge
+from workbench.checking.search import samples_of
 from workbench.errors import WorkbenchError
 
 FIRST_CELL = """\

@@ -12,10 +12,10 @@ import torch
 
 from workbench import progress, tensors
 from workbench.checking import references, subjects, vary
-from workbench.checking.check import samples_of
 from workbench.checking.compare import Standard, as_tensors, brief, difference
 from workbench.checking.judge import Judge
 from workbench.checking.pool import Pool
+from workbench.checking.search import samples_of
 from workbench.checking.timings import EAGER, ONNX_RUNTIME, Benchmark, Timing
 from workbench.compiler.emit import emit_with
 from workbench.compiler.load import onnx_model

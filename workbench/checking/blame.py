@@ -72,7 +72,8 @@ def blame(judge: Judge, failure: Outcome) -> Cause:
             )
     if failure.target != PROTOTYPE:
         with contextlib.suppress(WorkbenchError):
-            return dataclasses.replace(cause, ir=judge.torch_ir(failure))
+            ir = judge.programs.torch_ir(failure.way, failure.traced_on or failure.inputs)
+            return dataclasses.replace(cause, ir=ir)
     return cause
 
 
@@ -102,13 +103,13 @@ def _in_compiled(judge: Judge, cause: Cause) -> Cause:
             steps[:] = recorder.values
             return list(recorder.values.values())
 
-        program = judge.emit(way, traced_on, every_value)
+        program = judge.programs.emit(way, traced_on, every_value)
         eager = _recorded(function, inputs)[0].values
         expected = [eager.get(step) for step in steps]
         places = [(op, Origin(lines)) for op, lines, _ in steps]
     elif model := onnx_model(judge.subject.source(traced_on, way.dynamic)[0]):
         model, nodes = onnx_models.with_every_value(model)
-        program = judge.emit(way, traced_on, model)
+        program = judge.programs.emit(way, traced_on, model)
         expected = list(
             as_tensors(references.onnx_runtime(model, judge.timeout)(*vary.tensors_of(inputs)))
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +14,8 @@ from workbench.checking import references, vary
 from workbench.checking.compare import Rule, Standard, as_tensors, brief, difference
 from workbench.checking.draw import Draw
 from workbench.checking.outcome import PROTOTYPE, REJECTED, Outcome, Status, Verdict, Way
+from workbench.checking.programs import Programs
 from workbench.checking.subjects import Subject
-from workbench.compiler.emit import emit_with, load_any
-from workbench.compiler.lower import Lowering
-from workbench.compiler.program import Program
 from workbench.compiler.tracing import frames
 from workbench.errors import (
     Finding,
@@ -32,8 +29,6 @@ from workbench.errors import (
     WorkbenchError,
     first_line,
 )
-from workbench.runtime import mlir, worker
-from workbench.runtime.signature import ValueType
 
 _OTHER_VALUES, _OTHER_SIZES = 6, 8  # further runs of a program, which cost little once it is built
 _PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
@@ -52,16 +47,10 @@ class Expectation(NamedTuple):
         return any(result.numel() for result in self.results)
 
 
-class Built(NamedTuple):
-    program: Program
-    run: Any
-
-
 class Judge:
     def __init__(self, subject: Subject, required: Sequence[str], timeout: float | None) -> None:
         self.subject, self.required, self.timeout = subject, required, timeout
-        self.exactness = "close"
-        self._latest: tuple[str, Built] | None = None
+        self.programs = Programs(subject, timeout)
 
     def expect(self, inputs: tuple) -> Expectation:
         try:
@@ -74,61 +63,11 @@ class Judge:
 
     def is_fair(self, inputs: tuple) -> bool:
         """Whether the source takes them, and its result is specified."""
-        given = [tensors.type_of(x) for x in vary.tensors_of(inputs)]
-        if not all(a and a.agrees_with(b) for a, b in zip(given, self._declared, strict=False)):
+        if not self.programs.could_take(inputs):
             return False
         with contextlib.suppress(RuntimeError, IndexError):
             return not self.subject.assume or bool(self.subject.assume(*inputs))
         return True
-
-    @functools.cached_property
-    def _declared(self) -> list[ValueType]:
-        """The types of the tensors that a source which is not Python takes."""
-        if self.subject.is_op or callable(source := self.subject.source((), False)[0]):
-            return []
-        with contextlib.suppress(WorkbenchError, ValueError):  # the attempts tell of it
-            (unit,) = load_any(Lowering("torch", {}, self.timeout), source, (), False)
-            (name,) = unit.results
-            signature = worker.compute(mlir.signature, unit.code, name, step="load")
-            return [value_type for value_type in signature.inputs if not value_type.scalar]
-        return []
-
-    def build(self, way: Way, inputs: tuple) -> Built:
-        key = repr(
-            (
-                way,
-                tensors.map_leaves(
-                    lambda x: tensors.type_of(x) if torch.is_tensor(x) else x, inputs
-                ),
-            )
-        )
-        if not self._latest or self._latest[0] != key:
-            program = self.emit(way, inputs)
-            self._latest = key, Built(program, program.compile(way.runner))
-        return self._latest[1]
-
-    def emit(self, way: Way, inputs: tuple, source: Any = None) -> Program:
-        own, dynamic = self.subject.source(inputs, way.dynamic)
-        source, dynamic = (
-            (source, way.dynamic if callable(source) else False) if source else (own, dynamic)
-        )
-        table = self.subject.tables[way.target]
-        return emit_with(table, source, inputs, way.target, dynamic, self.timeout, way.repairs)
-
-    def torch_ir(self, failure: Outcome) -> str:
-        """The IR with the decompositions in it or, if they are what fails, before them."""
-        inputs = failure.traced_on or failure.inputs
-        source, dynamic = self.subject.source(inputs, failure.way.dynamic)
-        lowering = Lowering(failure.target, self.subject.tables[failure.target], self.timeout)
-        code = load_any(lowering, source, inputs, dynamic)[0].code
-        with contextlib.suppress(WorkbenchError):
-            code = lowering.decompose(code)
-        return worker.call(mlir.to_text, code, {"large_resource_limit": 10_000}, step="printing")
-
-    def run(self, built: Built, inputs: tuple) -> Any:
-        """Python values among the inputs are part of a traced program, but MLIR takes them."""
-        is_ir = not callable(self.subject.source(inputs, False)[0]) and not self.subject.is_op
-        return built.run(*(inputs if is_ir else vary.tensors_of(inputs)))
 
     def attempt(self, way: Way, inputs: tuple, traced_on: tuple | None = None) -> Outcome:
         expectation, built = self.expect(inputs), None
@@ -139,15 +78,15 @@ class Judge:
                     prototype = self.subject.prototypes[way.runner]
                     actual = as_tensors(references.call(prototype, inputs, pure=self.subject.is_op))
                 else:
-                    built = self.build(way, traced_on or inputs)
-                    actual = as_tensors(self.run(built, inputs))
+                    built = self.programs.build(way, traced_on or inputs)
+                    actual = as_tensors(self.programs.run(built, inputs))
         except Exception as error:
             return self.of_error(way, inputs, error, expectation, traced_on)
         if expectation.rejection:
             detail = f"gave a result where the reference raises {expectation.rejection}"
         else:
             standard = Standard(
-                self.exactness, lambda: references.in_float64(self.subject.reference, inputs)
+                way.exactness, lambda: references.in_float64(self.subject.reference, inputs)
             )
             detail = difference(actual, expectation.results, expectation.rules, standard)
         outcome = _outcome(
@@ -237,7 +176,7 @@ class Judge:
         self, way: Way, inputs: tuple, draw: Draw, vary_values: bool
     ) -> Iterator[tuple]:
         """Equal sizes change together at first, and then each on its own."""
-        types = self.build(way, inputs).run.signature.inputs
+        types = self.programs.build(way, inputs).run.signature.inputs
         if len(types) != len(vary.tensors_of(inputs)) or all(None not in t.shape for t in types):
             return
 

@@ -20,6 +20,7 @@ class Way(NamedTuple):
     runner: str
     dynamic: Any = False
     repairs: bool = True
+    exactness: str = "close"  # see `Standard`
 
     @property
     def how(self) -> str:

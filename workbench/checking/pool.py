@@ -26,7 +26,7 @@ from workbench.runtime import worker
 class Pool:
     """Calls methods of `servant`, in `jobs` processes, or with 0 in this one."""
 
-    def __init__(self, servant: object, jobs: int) -> None:
+    def __init__(self, servant: Any, jobs: int) -> None:
         self.servant, self.jobs = servant, jobs
         self.children: dict[Any, int] = {}
 

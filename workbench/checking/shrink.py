@@ -10,6 +10,7 @@ from workbench import tensors
 from workbench.checking import references, vary
 from workbench.checking.judge import Judge
 from workbench.checking.outcome import Outcome
+from workbench.checking.programs import fits
 
 MOST_ATTEMPTS = 400
 MOST_SECONDS = 20.0
@@ -48,11 +49,8 @@ def _attempt(judge: Judge, failure: Outcome, inputs: tuple) -> Outcome | None:
     constants = [
         [x for x in tensors.leaves(case) if not torch.is_tensor(x)] for case in (inputs, traced_on)
     ]
-    declared = judge.build(failure.way, traced_on).run.signature.inputs
-    given = [tensors.type_of(x) for x in vary.tensors_of(inputs)]
-    if constants[0] == constants[1] and all(
-        map(lambda a, b: a and a.agrees_with(b), given, declared)
-    ):
+    declared = judge.programs.build(failure.way, traced_on).run.signature.inputs
+    if constants[0] == constants[1] and fits(inputs, declared):
         return judge.attempt(failure.way, inputs, traced_on)
     return judge.attempt(failure.way, inputs)
 

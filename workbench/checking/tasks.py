@@ -48,10 +48,7 @@ class Tasks:
             references.exactness(self.subject.reference, cases) if self.subject.is_op else "close"
         )
 
-    def outcome(
-        self, way: Way, case: tuple, seed: int, vary_values: bool, exactness: str
-    ) -> Outcome:
-        self.judge.exactness = exactness if isinstance(exactness, str) else "close"
+    def outcome(self, way: Way, case: tuple, seed: int, vary_values: bool) -> Outcome:
         return self.judge.thoroughly(way, case, seed, vary_values)
 
     def without_repairs(self, passed: Outcome) -> Outcome:
@@ -63,7 +60,9 @@ class Tasks:
         """What is wrong in eager mode too is best shown there."""
         if failure.target != PROTOTYPE:
             eager = (
-                self.judge.attempt(Way(PROTOTYPE, name), failure.inputs)
+                self.judge.attempt(
+                    Way(PROTOTYPE, name, exactness=failure.way.exactness), failure.inputs
+                )
                 for name in self.subject.prototypes
             )
             failure = next((outcome for outcome in eager if outcome.status == "failed"), failure)

@@ -9,11 +9,11 @@ import torch
 
 from workbench import registry
 from workbench.checking import subjects, vary
-from workbench.checking.check import samples_of
 from workbench.checking.compare import brief
 from workbench.checking.draw import Draw
 from workbench.checking.judge import Judge
 from workbench.checking.outcome import PROTOTYPE, Outcome, Way
+from workbench.checking.search import samples_of
 from workbench.compiler.program import Program
 from workbench.display import ir, literals
 from workbench.display.pictures import image_html, picture
@@ -136,7 +136,7 @@ class Explorer:
             panels = named_steps(function, *inputs) if function else panels
         with contextlib.suppress(WorkbenchError):
             stage = self.stage.value.replace("target", way.target)
-            listing = ir.stage_html(judge.emit(way, inputs), stage, is_open=True)
+            listing = ir.stage_html(judge.programs.emit(way, inputs), stage, is_open=True)
         drawn = image_html(picture(panels + compared(outcome)), "the steps")
         return _verdicts([*outcomes, outcome]), drawn, listing
 

@@ -107,9 +107,3 @@ def mark(
 
 def layout(value_type: ValueType) -> Layout:
     return value_type.shape, getattr(torch, value_type.dtype)
-
-
-def storage_of(node: object) -> int | None:
-    """Equal for the nodes of tensors that are views of one another."""
-    value = getattr(node, "meta", {}).get("val")
-    return value.untyped_storage()._cdata if isinstance(value, Tensor) else None

@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental import _config as symbolic_config
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, has_guarding_hint
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from workbench.compiler.control.from_torch import redirected
@@ -22,6 +22,7 @@ from workbench.compiler.tracing import constants, frames, markers
 from workbench.compiler.tracing.assumptions import Assumption, Sizes
 from workbench.compiler.tracing.indexing import RankZeroIndexing
 from workbench.compiler.tracing.module_state import modules_restored
+from workbench.compiler.tracing.writes import located, mutates, require_local_writes
 from workbench.errors import (
     Finding,
     InvalidArgument,
@@ -31,7 +32,7 @@ from workbench.errors import (
     WorkbenchError,
     first_line,
 )
-from workbench.registry import is_traceable, schema
+from workbench.registry import is_traceable
 from workbench.runtime.signature import ValueType
 from workbench.tensors import type_of
 
@@ -75,15 +76,15 @@ def trace(
         return function(*map(constants.attach, args, (p.values for p in parameters)))
 
     traced = _settled(knowing_constants, parameters, keep)
-    if any(_mutates(node) for node in traced.graph.nodes):
-        _require_local_writes(traced.graph)
+    if any(mutates(node) for node in traced.graph.nodes):
+        require_local_writes(traced.graph)
         # Slower, so only on need. The copies absorb what would be written to the inputs.
         pure = torch.func.functionalize(
             lambda *args: knowing_constants(*(a.clone() if torch.is_tensor(a) else a for a in args))
         )
         traced = _settled(pure, parameters, keep)
-    for node in filter(_mutates, traced.graph.nodes):
-        raise NoLowering("an op writes in place, and torch has no other form of it", _at(node))
+    for node in filter(mutates, traced.graph.nodes):
+        raise NoLowering("an op writes in place, and torch has no other form of it", located(node))
     return traced
 
 
@@ -111,27 +112,6 @@ def _settled(
         if not tracing.stale:
             return traced
     raise WorkbenchError("a loop's body gives other types each time that it is traced")
-
-
-def _require_local_writes(graph: torch.fx.Graph) -> None:
-    """A write to a captured tensor would be seen by the next trip, which a region cannot say."""
-    made: list[set] = [set()]  # the storages that each open region has made
-    for node in graph.nodes:
-        kind = node.args[0] if node.target is markers.MARK else None
-        if kind in markers.CLOSING:
-            made.pop()
-        if kind in markers.OPENING:
-            made.append(set())
-        if _mutates(node):
-            written = [node.args[0], node.kwargs.get("out")] if node.args else []
-            if any(markers.storage_of(x) in outer for x in written if x for outer in made[:-1]):
-                raise WorkbenchError(
-                    "a loop or branch writes in place to a tensor from outside it: "
-                    "carry the tensor or return it, or write to a clone",
-                    _at(node),
-                )
-        elif (storage := markers.storage_of(node)) and not any(storage in s for s in made):
-            made[-1].add(storage)
 
 
 def _trace(
@@ -163,7 +143,7 @@ def _trace(
         )(*fakes)
     for node in module.graph.find_nodes(op="get_attr"):
         if name := replaced.get(id(attrgetter(str(node.target))(module))):
-            raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", _at(node))
+            raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", located(node))
     return Trace(module.graph, parameters, symbols, sizes.checkable(module.graph, symbols), keep)
 
 
@@ -192,10 +172,10 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
         node.meta["lines"] = frames.current_lines()
         if node.target is markers.MARK:
             node.meta["declared"] = markers.active().declared_types()
-        if _mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
+        if mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
             # Now, before torch really writes to the user's tensor.
             raise WorkbenchError(
-                f"a tensor that outlives the call is changed, {_STATELESS}", _at(node)
+                f"a tensor that outlives the call is changed, {_STATELESS}", located(node)
             )
         # Forget the counts of masks seen so far. Else x[m] and x[m, i] share a size that they need
         # not have in common, and nothing checks it.
@@ -203,14 +183,6 @@ def _watch_nodes(tracer: Any, fake_mode: FakeTensorMode) -> None:
         return node
 
     tracer.create_node = create_located_node
-
-
-def _mutates(node: torch.fx.Node) -> bool:
-    return is_traceable(node.target) and schema(node.target).is_mutable
-
-
-def _at(node: torch.fx.Node) -> list[Finding]:
-    return [Finding(str(node.target), Origin(node.meta["lines"]))]
 
 
 def _table(keep: Collection) -> dict:
@@ -228,7 +200,7 @@ def _squeeze(x: torch.Tensor, dim: int | list[int] | None = None) -> torch.Tenso
     ones = set()
     for d in chosen if x.dim() else ():
         size = x.size(d)
-        if isinstance(size, torch.SymInt) and not has_guarding_hint(size):
+        if isinstance(size, torch.SymInt) and size.node.hint is None:
             torch._check(size != 1)
         elif size == 1:
             ones.add(d % x.dim())
