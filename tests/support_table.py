@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from helpers import ROOT, RUNNERS, TARGETS
+from helpers import ROOT, TARGETS
 
 import workbench as wb
 from workbench import files, registry
@@ -20,11 +20,10 @@ def reason(outcome):
 
 def cell(op, target, dynamic, reasons):
     options = {"targets": [target], "dynamic": dynamic, "cases": CASES}
-    reports = [wb.check(op, runner=runner, **options) for runner in RUNNERS]
-    assert not any(report.failures for report in reports), reports
-    runs = [[o for o in report.outcomes if o.target == target] for report in reports]
-    right = sum(all(o.status == "passed" for o in case) for case in zip(*runs, strict=True))
-    why = {reason(outcome) for report in reports for outcome in report.refusals}
+    report = wb.check(op, **options)
+    assert not report.failures, report
+    right = sum(outcome.target == target for outcome in report.passed)
+    why = set(map(reason, report.refusals))
     notes = sorted(reasons.setdefault(text, len(reasons) + 1) for text in sorted(why))
     return f"{right}" + (f" ({', '.join(map(str, notes))})" if notes else "")
 

@@ -50,8 +50,15 @@ def test_no_sample_is_left_out():
     assert (2 * len(NONZERO), 2 * len(INDEX + KTHVALUE), len(STATIC_ONLY)) == (168, 96, 46)
 
 
+def marked(number):
+    """`make test` has time for one in three. `make test-slow` runs the others."""
+    return pytest.param(*CASES[number], marks=[pytest.mark.slow] if number % 3 else [])
+
+
 @pytest.mark.parametrize("runner", ["jit", pytest.param("iree", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("name", "sample", "target", "dynamic"), CASES)
+@pytest.mark.parametrize(
+    ("name", "sample", "target", "dynamic"), list(map(marked, range(len(CASES))))
+)
 def test_sample(name, sample, target, dynamic, runner):
     def function(x):
         return INFO[name].op(x, *sample.args, **sample.kwargs)

@@ -103,6 +103,12 @@ def test_samples_are_found_for_an_op_under_another_name(name):
     assert samples.opinfo(getattr(aten, name).default)
 
 
+def test_shrinking_stays_inside_a_narrow_dtype():
+    wrong = wb.decomposition(aten.clone.default)(lambda x, **_: x.clamp(min=-127))
+    (cause,) = wb.check(wrong, T([5, -128], dtype=torch.int8), **LINALG).causes
+    assert cause.smallest.inputs[0].tolist() == [-128]
+
+
 def test_cases_may_be_a_strategy():
     lists = strategies.lists(strategies.integers(-5, 5), min_size=1).map(lambda v: (T(v),))
     assert len(samples.declared(lists, 5, 0)) == 5

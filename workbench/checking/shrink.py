@@ -113,7 +113,7 @@ def _plainer_values(flat: Tensor) -> Iterator[Tensor]:
         width //= 2
     for position, value in enumerate(flat[:16].tolist()):
         for rounder in _rounder(value):
-            yield flat.index_fill(0, torch.tensor([position]), rounder)
+            yield flat.index_put((torch.tensor(position),), torch.tensor(rounder).to(flat.dtype))
 
 
 def _rounder(value: float) -> list[float]:
@@ -121,5 +121,5 @@ def _rounder(value: float) -> list[float]:
     ladder: list[float] = [0, 1, -1, 2, -2, 128, 2**24 + 1, 2**32 + 1, 2**53 + 1]
     if value in ladder:
         ladder = ladder[: ladder.index(value)]
-    fitting = [n for n in ladder[1:] if (n >= 0 or value < 0) and (n == 1 or abs(n) <= abs(value))]
+    fitting = [n for n in ladder[1:] if (n >= 0 or value < 0) and (n == 1 or abs(n) < abs(value))]
     return [] if isinstance(value, bool | complex) else fitting

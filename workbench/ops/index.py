@@ -168,11 +168,22 @@ def index_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, indices
 
 
+def masks_have_a_rank(x: Tensor, indices: Indices) -> bool:
+    """`x[mask]` gives a mask of rank 0 a dimension first, so the op itself has no rule for one."""
+    return all(index is None or not is_mask(index) or index.dim() > 0 for index in indices)
+
+
 def two_indices(size: int) -> tuple:
     return torch.randn(1024, 1024), list(torch.randint(0, 1024, (2, size)))
 
 
-@wb.decomposition(aten.index.Tensor, cases=index_cases, compare=same_bits, workload=two_indices)
+@wb.decomposition(
+    aten.index.Tensor,
+    cases=index_cases,
+    compare=same_bits,
+    assume=masks_have_a_rank,
+    workload=two_indices,
+)
 def index(x: Tensor, indices: Indices) -> Tensor:
     return gather_nd(x, indices, lambda data, flat: data.index_select(1, flat))
 
