@@ -155,7 +155,7 @@ class _Worker:
 
 _lock = threading.RLock()
 _worker: _Worker | None = None
-_results: memo.Memo[bytes] = memo.Memo(2**25)
+_results: memo.Memo[bytes] = memo.Memo(2**23)
 
 
 def call(job: Callable[..., T], *args: Any, step: str, timeout: float | None = None) -> T:

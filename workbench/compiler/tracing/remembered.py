@@ -6,7 +6,7 @@ from typing import Any
 from workbench import memo
 from workbench.compiler.tracing.fingerprint import fingerprint
 
-_traces: memo.Memo[bytes] = memo.Memo(2**24)
+_traces: memo.Memo[bytes] = memo.Memo(2**21)
 
 
 def remembered(make: Callable[[], bytes], function: object, *context: Any) -> bytes:
