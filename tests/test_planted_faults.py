@@ -30,7 +30,7 @@ FAULTS = {
         "count = (mask.shape[0] + 31)",
         "count = (len(mask) + 31)",
     ),
-    "scatter past the end": ("nonzero", "new_zeros(size + 1)", "new_zeros(size)"),
+    "scatter past the end": ("nonzero", "words.new_zeros(size + 1)", "words.new_zeros(size)"),
     "last lane of a block": (
         "nonzero",
         "ones_like(lanes), lanes)",
@@ -68,7 +68,7 @@ FAULTS = {
     "trip count ignored": ("loop", "count=count, condition", "condition"),
     "condition ignored at entry": ("loop", "condition=going", "condition=True"),
 }
-QUICK = ("contiguous input assumed", "trip count ignored")
+QUICK = ("trip count ignored",)
 
 
 def marked(kind):

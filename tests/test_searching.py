@@ -138,7 +138,7 @@ def test_a_size_that_tracing_pinned_is_a_failure_with_its_line():
 
 @pytest.mark.parametrize(
     ("trouble", "verdict"),
-    [(lambda: os.kill(os.getpid(), signal.SIGSEGV), "crashed"), (signal.pause, "timed out")],
+    [(lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed"), (signal.pause, "timed out")],
 )
 def test_a_prototype_that_kills_or_hangs_its_process(trouble, verdict):
     @wb.decomposition(aten.abs.default, cases=[(BIG,)])

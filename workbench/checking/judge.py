@@ -185,7 +185,10 @@ class Judge:
                 inputs, lambda i, dim, n: n if types[i].shape[dim] is not None else new_size(n)
             )
 
-        yield from map(resized, [lambda n: n + 1, lambda n: 1, lambda n: 0])
+        yield resized(lambda n: n + 1)
+        if not vary_values:
+            return
+        yield from map(resized, [lambda n: 1, lambda n: 0])
         for attempt in range(_OTHER_SIZES):
             shared = {
                 n: draw.choice([0, 1, n, n, n + 1, n + 3])
@@ -193,7 +196,7 @@ class Judge:
                 for n in x.shape
             }
             other = resized(shared.__getitem__ if attempt % 2 else lambda n: n + draw.integer(0, 2))
-            yield vary.revalued(other, draw) if vary_values else other
+            yield vary.revalued(other, draw)
 
 
 def _is_assumption(finding: Finding) -> bool:

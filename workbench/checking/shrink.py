@@ -29,6 +29,10 @@ def shrink(judge: Judge, failure: Outcome) -> Outcome:
             for candidate in simpler(failure.inputs):
                 if attempts >= MOST_ATTEMPTS or time.monotonic() > deadline:
                     return failure
+                if not all(
+                    a.has_default_value() for a in judge.subject.arguments[len(candidate) :]
+                ):
+                    continue
                 with references.limited():
                     rejected = bool(judge.expect(candidate).rejection)
                 if rejected != was_rejected or not judge.is_fair(candidate):

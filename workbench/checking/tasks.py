@@ -1,5 +1,6 @@
 """The pieces of a check that its processes share out."""
 
+import contextlib
 from collections.abc import Sequence
 
 from workbench.checking import references, vary
@@ -66,4 +67,6 @@ class Tasks:
                 for name in self.subject.prototypes
             )
             failure = next((outcome for outcome in eager if outcome.status == "failed"), failure)
-        return blame(self.judge, shrink(self.judge, failure))
+        with contextlib.suppress(Exception):  # a failure is never lost for want of a smaller one
+            failure = shrink(self.judge, failure)
+        return blame(self.judge, failure)

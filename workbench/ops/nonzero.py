@@ -25,9 +25,9 @@ def flat_mask(x: Tensor) -> Tensor:
 def by_elements(mask: Tensor, size: int) -> Tensor:
     """The positions of the first `size` marks. What follows the last mark is unspecified."""
     row = mask.int().cumsum(0, dtype=torch.int32) - 1
-    slot = torch.where(mask & (row < size), row, size)
+    slot = torch.where(torch.logical_and(mask, row < size), row, size)
     everywhere = torch.arange(mask.shape[0], dtype=torch.int32)
-    return torch.zeros(size + 1, dtype=torch.int32).scatter(0, slot.long(), everywhere)[:size]
+    return everywhere.new_zeros(size + 1).scatter_add(0, slot.long(), everywhere)[:size]
 
 
 def is_short(mask: Tensor) -> bool:
