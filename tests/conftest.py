@@ -27,3 +27,8 @@ def pristine_registry(monkeypatch):
         entry.functions = dict(entry.functions)
     monkeypatch.setattr(registry, "_entries", copies)
     torch.manual_seed(0)
+
+
+def pytest_collection_modifyitems(items):
+    """The notebooks go first, so that no core is left waiting for them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")

@@ -78,8 +78,10 @@ def _cells(op: Any, function: str, path: Path) -> list[tuple[str, str]]:
     imports += "from math import inf, nan\n" * bool(re.search(r"\b(inf|nan)\b", example))
     in_checkout = (path.absolute().parent.parent / "workbench" / "ops").is_dir()
     module = "" if in_checkout else f", output={path.with_suffix('.py').name!r}"
-    source = "wb.emit(EXAMPLE[0])" if is_onnx else "wb.emit(call, *EXAMPLE)"
-    call = "" if is_onnx else _call(op, spelt)
+    source = (
+        "wb.emit(onnx.parser.parse_model(EXAMPLE[0]))" if is_onnx else "wb.emit(call, *EXAMPLE)"
+    )
+    call = "import onnx\n\n" if is_onnx else _call(op, spelt)
     return [
         (
             "text",
