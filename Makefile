@@ -21,19 +21,20 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal -rs
 
 test-slow: setup
 	$(BIN)/pytest -m slow --numprocesses=$(JOBS)
 
 test-colab: setup
-	$(BIN)/python tests/colab.py --python=$(PYTHON313)
+	$(BIN)/python scripts/colab.py --python=$(PYTHON313)
 
 notebooks: setup
 	$(BIN)/workbench test --save-outputs
 
 support: setup
-	$(BIN)/python tests/support_table.py
+	$(BIN)/python scripts/support_table.py
 
 bench: setup
-	$(BIN)/python tests/benchmark.py
+	$(BIN)/python scripts/benchmark.py

@@ -1,14 +1,20 @@
+import sys
 from pathlib import Path
+from unittest import mock
 
+import onnx
+import psutil
 import pytest
 import torch
 
 import workbench as wb
-from workbench import tensors
+from workbench import targets, tensors
+from workbench.checking import pool
+from workbench.process import jobs
 
 ROOT = Path(__file__).parents[1]
-TARGETS = ["linalg", "tosa", "stablehlo"]
-RUNNERS = ["jit", "iree"]
+TARGETS = targets.lowered_targets()
+RUNNERS = list(targets.RUNNERS)
 DTYPES = list(wb.Draw.dtypes)
 
 aten = torch.ops.aten
@@ -23,6 +29,34 @@ func.func @find(%x: !torch.vtensor<[?],i1>) -> !torch.vtensor<[1,?],si64> {
   return %0 : !torch.vtensor<[1,?],si64>
 }
 """
+COUNTING = """g (int64 m, bool c, float[2] x) => (float[2] y, float[n, 2] ys) {
+  y, ys = Loop(m, c, x) <body = b (int64 i, bool go, float[2] v)
+      => (bool go2, float[2] w, float[2] old) {
+    two = Constant<value_float = 2.0>()
+    go2 = Identity(go)
+    w = Add(v, two)
+    old = Identity(v)
+  }>
+}"""
+
+
+def tool_path(name):
+    return Path(sys.executable).with_name(name)
+
+
+def onnx_model(text, opset=17):
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> {text}')
+
+
+def in_worker(expression):
+    """Its value there, where `named` finds any of the worker's own."""
+    steps = "__import__('sys').modules['workbench.worker.steps']"
+    code = f"(lambda named: {expression})({steps}.named)"
+    return jobs.call("builtins:eval", code, stage="test")
+
+
+def worker_process():
+    return psutil.Process(jobs.call("os:getpid", stage="test"))
 
 
 def bits(x):
@@ -53,3 +87,22 @@ def assert_kthvalue(actual, x, k, dim=-1, keepdim=False):
     if x.dim() and not keepdim:
         values, indices = values.unsqueeze(dim), indices.unsqueeze(dim)
     assert_same(bits(x).gather(dim, indices), bits(values))
+
+
+def first_failure(subject, **options):
+    """Of `wb.check`, which is stopped there; None if it has none."""
+
+    class Found(BaseException):
+        pass
+
+    def result(*args, original=pool.Pool._result):
+        found = original(*args)
+        if getattr(found, "status", "") == "failed":
+            raise Found(found)
+        return found
+
+    try:
+        with mock.patch.object(pool.Pool, "_result", result):
+            return next(iter(wb.check(subject, **options).failures), None)
+    except Found as found:
+        return found.args[0]

@@ -1,4 +1,5 @@
 import io
+import json
 import subprocess
 
 import ml_dtypes
@@ -6,15 +7,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import (
-    NONZERO_MLIR,
-    T,
-    each_runner,
-)
+from helpers import NONZERO_MLIR, T, each_runner, tool_path
 
 import workbench as wb
 from workbench.cli import main
-from workbench.runtime.reproduce import tool_path
 
 MODEL = onnx.parser.parse_model(
     '<ir_version: 9, opset_import: ["" : 17]> g (bool[n] x) => (int64[1,m] y) {y = NonZero(x)}'
@@ -146,3 +142,19 @@ def test_bad_inputs(folder, capfd, content, message):
 def test_bad_options(folder, capfd, argv, message):
     assert_fails_cleanly(argv, message, folder, capfd)
     assert (folder / "find.mlir").read_text() == NONZERO_MLIR
+
+
+def test_the_exit_code_of_check_tells_the_result(tmp_path, capsys):
+    (tmp_path / "m.ONNXTXT").write_text(
+        '<ir_version: 9, opset_import: ["" : 17]> g (bool[3] x) => (int64[1,m] y) {y = NonZero(x)}'
+    )
+    (tmp_path / "wrong.py").write_text(
+        "import workbench as wb\nprint('loaded')\n"
+        "wb.decomposition('onnx.NonZero')(lambda x: x.nonzero().T + 1)"
+    )
+    command = ["check", "m.ONNXTXT", "--cases=1", "--jobs=0", "--json"]
+    for options, status in [([], 0), (["--target=tosa"], 3), (["--load=wrong.py"], 1)]:
+        assert main(command + options) == status
+        assert json.loads(capsys.readouterr().out)["ok"] == (status == 0)
+    assert main(["check", "aten.flip"]) == 2
+    assert "workbench new aten.flip" in capsys.readouterr().err

@@ -6,10 +6,9 @@ import subprocess
 
 import nbformat
 import pytest
-from helpers import ROOT
+from helpers import ROOT, tool_path
 
 from workbench.authoring import headless, notebooks, ship
-from workbench.runtime.reproduce import tool_path
 
 NOTEBOOKS = notebooks.find([ROOT / "notebooks"])
 SHIPPING = [path for path in NOTEBOOKS if ship.exported_cells(notebooks.read(path))]

@@ -6,45 +6,31 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
-    from workbench.checking.bench import bench
+    from workbench.benchmarking.bench import bench
+    from workbench.checking.cases.draw import Draw
     from workbench.checking.check import check
-    from workbench.checking.draw import Draw
-    from workbench.compiler.control.primitives import branch, loop
-    from workbench.compiler.emit import emit
+    from workbench.compiler.program import emit
     from workbench.display.explorer import explore
     from workbench.display.shipping import ship_button
     from workbench.display.show import show
     from workbench.registry import decomposition, decomposition_table
-
-__all__ = [
-    "Draw",
-    "WorkbenchError",
-    "bench",
-    "branch",
-    "check",
-    "decomposition",
-    "decomposition_table",
-    "emit",
-    "explore",
-    "loop",
-    "ship_button",
-    "show",
-]
+    from workbench.tracing.control.primitives import branch, loop
 
 # The worker process imports this package too, and must start without torch.
 _HOMES = {
-    "Draw": "checking.draw",
-    "bench": "checking.bench",
-    "branch": "compiler.control.primitives",
+    "Draw": "checking.cases.draw",
+    "bench": "benchmarking.bench",
+    "branch": "tracing.control.primitives",
     "check": "checking.check",
     "decomposition": "registry",
     "decomposition_table": "registry",
-    "emit": "compiler.emit",
+    "emit": "compiler.program",
     "explore": "display.explorer",
-    "loop": "compiler.control.primitives",
+    "loop": "tracing.control.primitives",
     "ship_button": "display.shipping",
     "show": "display.show",
 }
+__all__ = ["WorkbenchError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

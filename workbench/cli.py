@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import workbench
 from workbench import files
 from workbench.errors import WorkbenchError
+from workbench.targets import RUNNERS, TARGETS
 
 if TYPE_CHECKING:
     from workbench.compiler.program import Program
@@ -55,24 +56,20 @@ def _parser() -> argparse.ArgumentParser:
     emit, run = command("emit", _emit), command("run", _run)
     for add in (emit, run):
         add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
-        add("--target", default="linalg", help="torch, linalg (default), tosa or stablehlo")
+        add("--target", default="linalg", help=f"{', '.join(TARGETS)} (default: linalg)")
         add("--no-decompose", action="store_true", help="give upstream's own behaviour")
-    emit(
-        "--filecheck", action="store_true", help="write a lit test: the input, RUN and CHECK lines"
-    )
+    emit("--filecheck", action="store_true", help="write a lit test, with RUN and CHECK lines")
     emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
     run("--input", **_NPY_FILES, help="one file for each argument")
     run("-o", "--output", **_NPY_FILES, help="one file for each result (default: print them)")
-    run("--runner", default="jit", help="jit (default) or iree")
+    run("--runner", default="jit", help=f"{', '.join(RUNNERS)} (default: jit)")
     run("--function", metavar="NAME", help="which of several functions to run")
 
     check, bench = command("check", _check), command("bench", _bench)
     for add in (check, bench):
-        add(
-            "subject", metavar="OP|FILE", help="such as aten.nonzero or onnx.Loop, or an ONNX model"
-        )
+        add("subject", metavar="OP|FILE", help="such as aten.nonzero, onnx.Loop or a model.onnx")
         add("--input", **_NPY_FILES, help="one file for each argument (default: generate them)")
-        add("--runner", help="jit, iree, or both with a comma")
+        add("--runner", help=f"{', '.join(RUNNERS)}, or several with commas")
         add("--json", action="store_true", help="print JSON")
     check("--target", help="one or several, with commas (default: each that applies)")
     check("--cases", type=int, metavar="N", help="how many of the op's own, or of a model's inputs")
@@ -80,9 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     check("--seconds", type=float, help="stop early after this long")
     check("--seed", type=int, default=0)
     check("--jobs", type=int, metavar="N", help="processes (default: one for each core)")
-    check(
-        "--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault found"
-    )
+    check("--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault")
     bench("--sizes", type=int, nargs="+", metavar="N", help="of the op's workload")
     bench("--threads", type=int, metavar="N", help="default: 2")
     bench("--dynamic", action="store_true", help="compile for `?` sizes")
@@ -93,13 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
     new, share = command("new", _new), command("share", _share)
     new("op", metavar="OP", help="such as aten.median.dim or onnx.Det")
-    new(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="NOTEBOOK",
-        help="default: <op>.ipynb, in notebooks/ if there is one",
-    )
+    new("-o", "--output", type=Path, metavar="NOTEBOOK", help="default: [notebooks/]<op>.ipynb")
     share("notebook", type=Path, metavar="NOTEBOOK")
     share("-o", "--output", type=Path, metavar="FILE", help="default: <notebook>.shared.ipynb")
     share("--source", metavar="URL", help="install from this git URL, and carry no wheel")
@@ -136,7 +125,7 @@ def _lit_test(program: "Program", options: argparse.Namespace) -> str:
     from workbench.authoring.filecheck import lit_test
 
     words = ["--target", options.target, *(f"--load={path.resolve()}" for path in options.load)]
-    words += ["--no-decompose"] * options.no_decompose + ["--no-repairs"] * options.no_repairs
+    words += [f"--no-{part}" for part in ("decompose", "repairs") if getattr(options, f"no_{part}")]
     command = shlex.join(words).replace("%", "%%").replace("\n", " ")
     imported = program.stages["imported"]
     return lit_test(imported, _emitted(imported, options).mlir, f"workbench emit %s {command}")
@@ -144,7 +133,7 @@ def _lit_test(program: "Program", options: argparse.Namespace) -> str:
 
 def _run(options: argparse.Namespace) -> int:
     """Compile a file, and run it on .npy inputs."""
-    from workbench import npy
+    from workbench import npy, tensors
 
     if options.output == [STANDARD_STREAM]:
         options.output = []
@@ -153,9 +142,6 @@ def _run(options: argparse.Namespace) -> int:
     run = _program(options).compile(options.runner, function=options.function)
     if options.output and len(set(options.output)) != len(run.signature.results):
         raise WorkbenchError(f"{run.signature} needs a different --output file for each result")
-
-    from workbench import tensors
-
     results = [tensors.to_numpy(result) for result in tensors.leaves(run(*inputs))]
     for position, result in enumerate(results):
         if options.output:
@@ -196,19 +182,18 @@ def _bench(options: argparse.Namespace) -> int:
 
 
 def _subject(options: argparse.Namespace) -> tuple[Any, list]:
-    from workbench import npy, registry
+    from workbench import npy, registry, schemas
     from workbench.compiler.load import SUFFIXES
 
     _load_modules(options)
     inputs = [npy.read(path) for path in options.input]
     if options.subject.lower().endswith(SUFFIXES) or os.path.isfile(options.subject):
         return Path(options.subject), inputs
-    op = registry.find_op(options.subject)
+    op = schemas.find_op(options.subject, [entry.op for entry in registry.entries()])
     if registry.registration(op) is None:
-        name = registry.op_name(op)
+        name = schemas.op_name(op)
         raise WorkbenchError(
-            f"{name} has no decomposition: pass --load FILE, or start one with `workbench "
-            f"new {name}`"
+            f"{name} has no decomposition: pass --load FILE, or run `workbench new {name}`"
         )
     return op, inputs
 
@@ -274,7 +259,7 @@ def _program(options: argparse.Namespace) -> "Program":
     source = options.file
     if source == STANDARD_STREAM:
         if sys.stdin.isatty():
-            _note("(reading MLIR from standard input; Ctrl-D ends it)")
+            _note("(reading MLIR from tolerance input; Ctrl-D ends it)")
         source = sys.stdin.buffer.read()
     _load_modules(options)
     return _emitted(source, options)

@@ -3,6 +3,7 @@
 import linecache
 import os
 import re
+import signal
 import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,6 +13,8 @@ _CELL_FILE = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
 _HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_QUOTE = 160
 
+Lines = tuple[tuple[str, int], ...]  # each a file and a number
+
 
 class Origin(NamedTuple):
     """What an MLIR location says: source lines, innermost first, and names.
@@ -19,19 +22,15 @@ class Origin(NamedTuple):
     A name is an ONNX node, or an op whose decomposition produced the located op.
     """
 
-    lines: tuple[tuple[str, int], ...] = ()
+    lines: Lines = ()
     names: tuple[str, ...] = ()
 
     def describe(self) -> str:
         parts = [f"in {name}" for name in self.names]
         for file, number in self.lines:
-            place = (
-                f"cell, line {number}"
-                if _CELL_FILE.search(file)
-                else f"{_shortened(file)}:{number}"
-            )
+            place = "cell, line " if _CELL_FILE.search(file) else f"{_shortened(file)}:"
             code = linecache.getline(file, number).strip()[:_LONGEST_QUOTE]
-            parts.append(f"at {place}: {code}" if code else f"at {place}")
+            parts.append(f"at {place}{number}: {code}" if code else f"at {place}{number}")
         return "\n".join(parts)
 
 
@@ -99,7 +98,14 @@ class InvalidArgument(WorkbenchError):
 
 
 class Crash(WorkbenchError):
-    """The worker died, or was stopped for its time or memory."""
+    """A process of ours died, or was stopped for its time or memory."""
+
+    output = ""  # the last that it printed
+
+    @staticmethod
+    def of_status(status: int) -> "Crash":
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Crash(f"crashed ({cause})")
 
 
 class TimedOut(Crash):

@@ -10,6 +10,7 @@ from pathlib import Path
 from workbench.errors import WorkbenchError
 
 MAX_FILE_BYTES = 2**31  # protobuf's own ceiling
+BYTECODE_MAGIC = b"ML\xefR"
 
 
 def read_bytes(path: Path) -> bytes:
@@ -62,9 +63,9 @@ def require_new(path: Path) -> None:
         raise WorkbenchError(f"{path} exists, so it is left as it is: choose another name")
 
 
-def save_reproducer(data: bytes, suffix: str) -> Path:
+def save_reproducer(data: bytes, suffix: str) -> str:
     """Keep the input of a failed step. Named by content, so repeats take no more room."""
     name = f"workbench-{os.getuid()}-{hashlib.sha256(data).hexdigest()[:12]}{suffix}"
     path = Path(tempfile.gettempdir(), name)
     write_atomically(path, data)
-    return path
+    return str(path)

@@ -20,7 +20,7 @@ def counted(label: str, total: int) -> Iterator[Callable[[], object]]:
 
 
 @contextmanager
-def progress(step: str) -> Iterator[None]:
+def ticking(step: str) -> Iterator[None]:
     if math.isinf(QUIET_SECONDS):
         yield
         return
@@ -31,8 +31,8 @@ def progress(step: str) -> Iterator[None]:
             return
         from tqdm import tqdm
 
-        with tqdm(desc=step, bar_format="{desc}: {n} s", initial=int(QUIET_SECONDS)) as line:
-            line.leave = False
+        form = "{desc}: {n} s"
+        with tqdm(desc=step, bar_format=form, initial=int(QUIET_SECONDS), leave=False) as line:
             while not done.wait(1):
                 line.update()
 

@@ -1,22 +1,23 @@
 """Which function decomposes which op, and the cases and rule by which the op is judged."""
 
-import difflib
+import functools
 import importlib
+import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import torch
-from torch._ops import OpOverload, OpOverloadPacket
-
-from workbench import ops
 from workbench.errors import WorkbenchError, first_line
+from workbench.schemas import op_name
+from workbench.targets import checked_targets
+from workbench.torch_private.eager import OpOverload, OpOverloadPacket, is_traceable
 
-TARGETS = ("torch", "linalg", "tosa", "stablehlo")
-STATIC_TARGETS = ("tosa", "stablehlo")  # they can neither assert nor take a size from data
+SHIPPED_FOLDER = Path(__file__).with_name("ops")
+_SHIPPED = "workbench.ops."
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -34,7 +35,7 @@ class Entry:
 
 _entries: dict[OpOverload | str, Entry] = {}
 _registrations: WeakKeyDictionary[Function, tuple[Any, list[str | None]]] = WeakKeyDictionary()
-_shipped_loaded = False
+_shipped: dict[tuple[Any, str | None], tuple[str, Function]] = {}  # by op and target, with module
 
 
 def decomposition(
@@ -59,23 +60,23 @@ def decomposition(
     op = _checked_op(op)
     if not all(given is None or callable(given) for given in (compare, assume, workload)):
         raise WorkbenchError("compare, assume and workload must be functions")
-    if not (
-        cases is None or callable(cases) or isinstance(cases, list | tuple) or is_strategy(cases)
-    ):
+    is_source = callable(cases) or isinstance(cases, list | tuple) or is_strategy(cases)
+    if not (cases is None or is_source):
         raise WorkbenchError("cases must be a list such as [(x, 2)], a strategy, or a function")
     keys: list[str | None] = [None] if targets is None else [*checked_targets(targets)]
+    module = inspect.currentframe().f_back.f_globals.get("__name__", "")  # type: ignore[union-attr]
 
     def register(function: F) -> F:
-        _load_shipped()
+        if module.startswith(_SHIPPED):
+            _claim(op, keys, module, function)
+        else:
+            _load_shipped()
         entry = _entries.setdefault(op, Entry(op))
-        if targets is None:
+        kept = entry.functions
+        if targets is None and not module.startswith(_SHIPPED):
             # Someone else's variant would silently hide the new function on its target.
-            entry.functions = {
-                target: variant
-                for target, variant in entry.functions.items()
-                if variant.__module__ == function.__module__
-            }
-        entry.functions.update(dict.fromkeys(keys, function))
+            kept = {t: f for t, f in kept.items() if f.__module__ == function.__module__}
+        entry.functions = kept | dict.fromkeys(keys, function)
         _registrations[function] = (op, keys)
         entry.cases = entry.cases if cases is None else cases
         entry.workload = workload or entry.workload
@@ -114,82 +115,12 @@ def registration(subject: Any) -> tuple[Entry, list[str | None]] | None:
     return _entries[op], keys
 
 
-def op_name(op: OpOverload | str) -> str:
-    """As torch-mlir spells it, less the dialect: `aten.nonzero`, `onnx.NonZero`."""
-    return str(op).removesuffix(".default")
-
-
-def is_op(subject: object) -> bool:
-    return isinstance(subject, OpOverload | OpOverloadPacket | str)
+def is_shipped(function: Function) -> bool:
+    return any(function is shipped for _, shipped in _shipped.values())
 
 
 def is_strategy(value: object) -> bool:
     return any(kind.__name__ == "SearchStrategy" for kind in type(value).__mro__)
-
-
-def is_traceable(op: object) -> TypeGuard[OpOverload]:
-    """False for what occurs only in IR: ONNX ops, and TorchScript's, such as the hacked twins."""
-    return isinstance(op, OpOverload) and torch._C._dispatch_has_kernel(op.name())
-
-
-def schema(op: OpOverload) -> torch.FunctionSchema:
-    return op._schema
-
-
-def bind(op: OpOverload, values: Iterable) -> tuple[list, dict[str, Any]]:
-    """Values in the order of the op's schema, as the arguments and keywords of a call."""
-    pairs = list(zip(schema(op).arguments, values, strict=False))
-    args = [value for argument, value in pairs if not argument.kwarg_only]
-    return args, {argument.name: value for argument, value in pairs if argument.kwarg_only}
-
-
-def in_schema_order(op: OpOverload, args: Sequence, kwargs: dict[str, Any]) -> tuple:
-    """The reverse of `bind`, with defaults for what is left out before the last keyword."""
-    rest = schema(op).arguments[len(args) :]
-    count = max((n for n, argument in enumerate(rest, 1) if argument.name in kwargs), default=0)
-    return (
-        *args,
-        *(kwargs.get(argument.name, argument.default_value) for argument in rest[:count]),
-    )
-
-
-def find_op(name: str) -> OpOverload | str:
-    """The op that a command line names, such as `aten.median.dim` or `onnx.Loop`."""
-    name = name.strip().removeprefix("torch.ops.").removeprefix("torch.").replace("::", ".")
-    if name.lower().startswith("onnx."):
-        import onnx
-
-        known = {
-            f"onnx.{found.name}": f"onnx.{found.name}" for found in onnx.defs.get_all_schemas()
-        }
-        known.update({entry.op: entry.op for entry in entries() if isinstance(entry.op, str)})
-    else:
-        known = {n.replace("::", "."): n for n in torch._C._dispatch_get_all_op_names()}
-        name = op_name(
-            name
-            if name.partition(".")[0] in {n.partition(".")[0] for n in known}
-            else f"aten.{name}"
-        )
-    if name not in known:
-        overloads = sorted(n for n in known if n.startswith(f"{name}.") and "out" not in n)
-        lowered = {n.lower(): n for n in known}
-        close = overloads or [
-            lowered[n] for n in difflib.get_close_matches(name.lower(), lowered, 4, 0.75)
-        ]
-        raise WorkbenchError(
-            f"there is no op {name}" + f": did you mean {', '.join(close)}?" * bool(close)
-        )
-    if name.startswith("onnx."):
-        return name
-    namespace, packet, overload, *_ = [*name.split("."), "default"]
-    return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
-
-
-def checked_targets(targets: Iterable[str]) -> list[str]:
-    names = targets.split(",") if isinstance(targets, str) else list(targets)
-    if not names or any(name not in TARGETS for name in names):
-        raise WorkbenchError(f"unknown target in {names}: choose from {', '.join(TARGETS)}")
-    return names
 
 
 def _checked_op(op: object) -> OpOverload | str:
@@ -206,17 +137,34 @@ def _checked_op(op: object) -> OpOverload | str:
     )
 
 
+class _Clash(WorkbenchError):
+    """Two shipped modules claim one op and target, so only their names would decide."""
+
+
+def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> None:
+    for key in keys:
+        owner, _ = _shipped.get((op, key), (module, None))
+        if owner != module:
+            first, second = (f"{name.replace('.', '/')}.py" for name in (owner, module))
+            raise _Clash(
+                f"{first} and {second} both decompose {op_name(op)} for {key or 'any target'}: "
+                "take it out of one notebook and ship that again, or delete one module"
+            )
+        _shipped[op, key] = module, function
+
+
+@functools.cache
 def _load_shipped() -> None:
-    """Shipped functions register first, so that a user's own always replace them."""
-    global _shipped_loaded
-    if _shipped_loaded:
-        return
-    _shipped_loaded = True
-    for module in pkgutil.iter_modules(ops.__path__):
+    """Shipped functions register first, so that a user's own always replace them.
+
+    An import waits for another thread's import of that module, so none returns before all are in.
+    """
+    for module in pkgutil.iter_modules([SHIPPED_FOLDER]):
         try:
-            importlib.import_module(f"{ops.__name__}.{module.name}")
+            importlib.import_module(_SHIPPED + module.name)
+        except _Clash:
+            raise
         except Exception as error:
-            _shipped_loaded = False
             raise WorkbenchError(
                 f"workbench/ops/{module.name}.py does not load ({first_line(error)}): "
                 "restore it, or delete it and ship its notebook again"

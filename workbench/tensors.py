@@ -1,18 +1,20 @@
 """Between torch's tensors, which users hold, and numpy's arrays, which the worker takes."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree
 
+from workbench.common.signature import DTYPES, ValueType, numpy_dtype
 from workbench.errors import WorkbenchError
-from workbench.runtime.signature import DTYPES, ValueType
+from workbench.torch_private.eager import pytree, static_size, version
 
-flatten = _pytree.tree_flatten
-unflatten = _pytree.tree_unflatten
-leaves = _pytree.tree_leaves
-map_leaves = _pytree.tree_map
+flatten = pytree.tree_flatten
+unflatten = pytree.tree_unflatten
+leaves = pytree.tree_leaves
+map_leaves = pytree.tree_map
 
 _NUMBERS = {
     "bool": bool | torch.SymBool,
@@ -25,10 +27,23 @@ def is_array(value: object) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray | np.generic)
 
 
+def tensors_in(values: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(values: Any, change: Callable[[int, torch.Tensor], Any]) -> Any:
+    """`change` also gets each tensor's place among the tensors."""
+    places = itertools.count()
+    return pytree.tree_map_only(torch.Tensor, lambda x: change(next(places), x), values)
+
+
+def dtype_name(dtype: torch.dtype | np.dtype) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
 def type_of(value: Any) -> ValueType | None:
     if isinstance(value, torch.Tensor):
-        shape = tuple(map(static_size, value.shape))
-        return ValueType(shape, str(value.dtype).removeprefix("torch."))
+        return ValueType(tuple(map(static_size, value.shape)), dtype_name(value.dtype))
     for dtype, kind in _NUMBERS.items():
         if isinstance(value, kind):
             return ValueType((), dtype, scalar=True)
@@ -37,17 +52,13 @@ def type_of(value: Any) -> ValueType | None:
 
 def versions(values: Any) -> list[int]:
     """These change when one of the tensors is written to."""
-    return [leaf._version for leaf in leaves(values) if isinstance(leaf, torch.Tensor)]
-
-
-def static_size(size: int | torch.SymInt | None) -> int | None:
-    return size.node.maybe_as_int() if isinstance(size, torch.SymInt) else size
+    return [*map(version, tensors_in(values))]
 
 
 def to_numpy(value: Any) -> np.ndarray:
     """A contiguous array in the machine's byte order. It may share memory with `value`."""
     if isinstance(value, torch.Tensor):
-        dtype = _known(str(value.dtype).removeprefix("torch."))
+        dtype = _known(dtype_name(value.dtype))
         if value.layout != torch.strided or value.is_meta:
             raise WorkbenchError("a sparse or meta tensor cannot be an input: pass a dense one")
         if value.dtype == torch.bfloat16:
@@ -66,7 +77,7 @@ def to_torch(value: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def _known(dtype: str) -> str:
+def _known(dtype: str) -> np.dtype:
     if dtype not in DTYPES.values():
         raise WorkbenchError(f"dtype {dtype} is not supported: use {', '.join(DTYPES.values())}")
-    return dtype
+    return numpy_dtype(dtype)

@@ -60,24 +60,22 @@ def run_notebook(
 
 
 def parameter_value(text: str) -> Any:
-    """A Python literal such as 3 or ['linalg'], or else the text itself."""
+    """A Python literal such as 3 or ['linalg'], or else the text itself. `1,2` is a list."""
     try:
-        return ast.literal_eval(text)
+        value = ast.literal_eval(text)
+        return list(value) if isinstance(value, tuple) else value
     except (ValueError, SyntaxError):
         return text
 
 
 def _require_parameters(path: Path, notebook: NotebookNode, names: Iterable[str]) -> None:
     """papermill would run a misspelt one with the default, and put its name into code."""
-    cells = [
-        cell.source for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())
-    ]
+    cells = [cell.source for cell in notebook.cells if "parameters" in notebooks.tags(cell)]
     known = re.findall(r"^(\w+)\s*[:=]", "\n".join(cells), re.MULTILINE)
     for name in names:
         if name not in known:
-            raise WorkbenchError(
-                f"{path} has no parameter {name!r}: it has {', '.join(known) or 'none'}"
-            )
+            others = ", ".join(known) or "none"
+            raise WorkbenchError(f"{path} has no parameter {name!r}: it has {others}")
 
 
 def _place_for_copy(path: Path, folder: Path) -> Path:
@@ -99,7 +97,7 @@ def _loading_cell(path: Path) -> NotebookNode:
 
 
 def _is_own(cell: NotebookNode) -> bool:
-    return not _ADDED & set(cell.metadata.get("tags", ()))
+    return not _ADDED & set(notebooks.tags(cell))
 
 
 def _require_completed(path: Path, cells: list, failure: Exception | None, kept: Path) -> None:

@@ -7,10 +7,10 @@ import nbformat
 from nbformat import NotebookNode
 
 from workbench import files
+from workbench.drawing.html import STORE_INSTEAD, WIDGET_VIEW
 from workbench.errors import WorkbenchError, first_line
 
-STORE_INSTEAD = "workbench_store_instead"  # in the metadata of an output that differs on each run
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 def find(places: list[Path]) -> list[Path]:
@@ -32,10 +32,12 @@ def read(path: Path) -> NotebookNode:
             cell.source = cell.source.replace("\r\n", "\n")
     except Exception as error:  # nbformat raises many kinds
         cause = first_line(error)[:200]
-        raise WorkbenchError(
-            f"{path} is truncated or is not a Jupyter notebook ({cause})"
-        ) from None
+        raise WorkbenchError(f"{path} is truncated or not a Jupyter notebook ({cause})") from None
     return notebook
+
+
+def tags(cell: NotebookNode) -> list[str]:
+    return cell.metadata.get("tags", [])
 
 
 def write(path: Path, notebook: NotebookNode) -> None:
@@ -58,7 +60,7 @@ def _lasting(outputs: list[NotebookNode]) -> list[NotebookNode]:
     kept: list[NotebookNode] = []
     for output in outputs:
         data = output.get("data", {})
-        is_bare_widget = data.pop(_WIDGET, None) and "text/html" not in data
+        is_bare_widget = data.pop(WIDGET_VIEW, None) and "text/html" not in data
         if output.get("name") == "stderr" or is_bare_widget:
             continue
         if stand_in := output.get("metadata", {}).get(STORE_INSTEAD):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import nbformat
 
-import workbench
 from workbench import files
 from workbench.authoring import notebooks
 from workbench.errors import WorkbenchError
@@ -60,20 +59,14 @@ def share(path: Path, output: Path | None, source: str | None, load: Sequence[Pa
         code = _INSTALL.format(source=_git_url(source), wheel="")
     hidden = {"tags": [TAG], "cellView": "form", "jupyter": {"source_hidden": True}}
     added = [nbformat.v4.new_code_cell(code, metadata=hidden)]
-    added += [
-        nbformat.v4.new_code_cell(files.decode(files.read_bytes(m), m), metadata={"tags": [TAG]})
-        for m in load
-    ]
+    for text in (files.decode(files.read_bytes(module), module) for module in load):
+        added.append(nbformat.v4.new_code_cell(text, metadata={"tags": [TAG]}))
     for number, cell in enumerate(added):
         cell.id = f"{TAG}-{number}"
         if notebook.nbformat_minor < 5:  # before cells had ids
             del cell["id"]
-    notebook.cells = added + [c for c in notebook.cells if TAG not in c.metadata.get("tags", ())]
-    notebook.metadata.kernelspec = {
-        "name": "python3",
-        "display_name": "Python 3",
-        "language": "python",
-    }
+    notebook.cells = added + [c for c in notebook.cells if TAG not in notebooks.tags(c)]
+    notebook.metadata.kernelspec = notebooks.KERNEL
     notebook.metadata[TAG] = _digest(notebook)
     notebooks.write(output, notebook)
     return output
@@ -109,7 +102,7 @@ def wheel() -> tuple[str, bytes]:
         raise WorkbenchError(
             "the workbench is not installed: run `pip install .`, or pass --source"
         ) from None
-    package, info = Path(workbench.__file__).parent, f"workbench-{installed.version}.dist-info"
+    package, info = Path(__file__).parents[1], f"workbench-{installed.version}.dist-info"
     contents = {
         p.relative_to(package.parent).as_posix(): p.read_bytes()
         for p in sorted(package.rglob("*.py"))

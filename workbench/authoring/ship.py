@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from workbench import files, ops
+from workbench import files, registry
 from workbench.authoring import notebooks
 from workbench.authoring.headless import run_notebook
 from workbench.errors import WorkbenchError
@@ -54,7 +54,7 @@ def default_module(path: Path) -> Path:
     if not path.stem.isidentifier() or path.stem.startswith("_"):
         raise WorkbenchError(f"{path.stem!r} cannot name a module: rename the notebook, or pass -o")
     beside = path.resolve().parent.parent / "workbench" / "ops"
-    return (beside if beside.is_dir() else Path(ops.__file__).parent) / f"{path.stem}.py"
+    return (beside if beside.is_dir() else registry.SHIPPED_FOLDER) / f"{path.stem}.py"
 
 
 def exported_cells(notebook: NotebookNode) -> dict[int, str]:
@@ -78,9 +78,8 @@ def module_source(path: Path, notebook: NotebookNode) -> str:
                 f"{(error.lineno or 0) + 1}): move magics and shell commands to another cell"
             ) from None
     source = "\n\n".join([_header(path), *cells.values()]) + "\n"
-    checked = _ruff(
-        ["check", "--select=I,F821", "--fix", "--quiet", "--output-format=concise"], source
-    )
+    rules = ["--select=I,F821", "--fix", "--quiet", "--output-format=concise"]
+    checked = _ruff(["check", *rules], source)
     if checked.returncode:
         names = sorted(set(re.findall(r"F821 Undefined name (\S+)", checked.stderr)))
         raise WorkbenchError(

@@ -1,11 +1,15 @@
 """From many failures to a few causes, each small and located."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
-from workbench.checking import vary
-from workbench.checking.outcome import PROTOTYPE, Cause, Outcome
+from workbench.checking.judging.blame import blame
+from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome, Route
+from workbench.checking.judging.shrink import shrink
 from workbench.checking.pool import Pool
+from workbench.tensors import tensors_in
 
 MOST_SHRUNK = 6
 _MOST_UNREPAIRED = 6
@@ -19,12 +23,13 @@ def find_causes(
     if failures:
         return _causes(pool, failures, seconds), []
     repaired = {
-        (outcome.target, outcome.repaired, _dtypes(outcome)[:1]): outcome
+        (outcome.target, outcome.repaired, _first_dtype(outcome)): outcome
         for outcome in reversed(outcomes)
         if outcome.repaired and outcome.has_values
     }
-    tasks = [(outcome,) for outcome in repaired.values()][::-1][:_MOST_UNREPAIRED]
-    results = pool.map("without_repairs", tasks, "without the repairs", seconds)
+    chosen = list(repaired.values())[::-1][:_MOST_UNREPAIRED]
+    tasks = [(o.route._replace(repairs=False), o.inputs, o.number, True) for o in chosen]
+    results = pool.map(Judge.attempt_and_rerun, tasks, "without the repairs", seconds)
     return [], _causes(pool, [r for r in results if getattr(r, "verdict", "") == "wrong"], seconds)
 
 
@@ -34,19 +39,17 @@ def _causes(pool: Pool, failures: list[Outcome], seconds: float) -> list[Cause]:
     in_eager: dict[int, tuple] = {}
     for failure in failures:
         # Wrong values of floats and of integers often have different causes.
-        floats = failure.symptom == "values" and any(
-            d.is_floating_point for d in _dtypes(failure)[:1]
-        )
+        of_floats = any(dtype.is_floating_point for dtype in _first_dtype(failure))
+        floats = failure.symptom == "values" and of_floats
         key: tuple = (failure.layer, failure.verdict, failure.symptom, floats)
         if failure.target == PROTOTYPE:
             in_eager.setdefault(failure.number, key)
         else:  # a wrong prototype compiles to wrong code
-            key = in_eager.get(
-                failure.number, (*key, failure.verdict == "wrong" and failure.target)
-            )
+            own = (*key, failure.verdict == "wrong" and failure.target)
+            key = in_eager.get(failure.number, own)
         groups.setdefault(key, []).append(failure)
     firsts = [min(group, key=_cost) for group in groups.values()]
-    found = pool.map("cause", [(f,) for f in firsts[:MOST_SHRUNK]], "shrinking", seconds)
+    found = pool.map(_cause, [(f,) for f in firsts[:MOST_SHRUNK]], "shrinking", seconds)
     merged: dict[object, Cause] = {}
     for position, (first, group) in enumerate(zip(firsts, groups.values(), strict=True)):
         cause = found[position] if position < len(found) else None
@@ -57,10 +60,22 @@ def _causes(pool: Pool, failures: list[Outcome], seconds: float) -> list[Cause]:
     return list(merged.values())
 
 
+def _cause(judge: Judge, failure: Outcome) -> Cause:
+    """What is wrong in eager mode too is best shown there."""
+    for name in judge.subject.prototypes if failure.target != PROTOTYPE else ():
+        route = Route(PROTOTYPE, name, exactness=failure.route.exactness)
+        if (in_eager := judge.attempt(route, failure.inputs)).status == "failed":
+            failure = in_eager
+            break
+    with contextlib.suppress(Exception):  # a failure is never lost for want of a smaller one
+        failure = shrink(judge, failure)
+    return blame(judge, failure)
+
+
 def _cost(failure: Outcome) -> tuple:
-    size = sum(x.numel() for x in vary.tensors_of(failure.inputs))
+    size = sum(x.numel() for x in tensors_in(failure.inputs))
     return failure.target != PROTOTYPE, failure.traced_on is not None, size
 
 
-def _dtypes(outcome: Outcome) -> tuple:
-    return tuple(x.dtype for x in vary.tensors_of(outcome.inputs))
+def _first_dtype(outcome: Outcome) -> tuple:
+    return tuple(x.dtype for x in tensors_in(outcome.inputs)[:1])

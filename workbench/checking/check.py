@@ -2,25 +2,25 @@
 
 import contextlib
 import functools
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from workbench import registry
-from workbench.checking import subjects
 from workbench.checking.causes import find_causes
-from workbench.checking.outcome import Way
+from workbench.checking.judging import subjects
+from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.outcome import Route
 from workbench.checking.pool import Pool
 from workbench.checking.report import Report
 from workbench.checking.search import Search
-from workbench.checking.tasks import Tasks
-from workbench.compiler.tracing.fx_import import import_trace
-from workbench.compiler.tracing.trace import Parameter, trace
+from workbench.common.signature import ValueType
 from workbench.errors import WorkbenchError
-from workbench.runtime import worker
-from workbench.runtime.executable import checked_runners
-from workbench.runtime.signature import ValueType
+from workbench.process.jobs import positive
+from workbench.targets import TARGETS, checked_runners, checked_targets, lowered_targets
+from workbench.tracing.fx_import import import_trace
+from workbench.tracing.trace import Parameter, trace
 
 DEFAULT_CASES, DEFAULT_BUDGET = 12, 24
 GENERATED_STEP_SECONDS = 30.0  # a generated case is small, and there are many
@@ -55,13 +55,9 @@ def check(
     for name, value, least in [("cases", cases, 1), ("budget", budget, 0), ("jobs", jobs, 0)]:
         if value is not None and (not isinstance(value, int) or value < least):
             raise WorkbenchError(f"{name} must be a whole number of {least} or more, not {value!r}")
-    deadline = time.monotonic() + (
-        float("inf") if seconds is None else worker.positive("seconds", seconds)
-    )
-    required = [] if targets is None else registry.checked_targets(targets)
-    found = subjects.find(
-        subject, reference, required or ["linalg", *registry.STATIC_TARGETS], timeout
-    )
+    deadline = time.monotonic() + (math.inf if seconds is None else positive("seconds", seconds))
+    required = [] if targets is None else checked_targets(targets)
+    found = subjects.find(subject, reference, required or lowered_targets(), timeout)
     if missing := [target for target in required if target not in found.tables]:
         raise WorkbenchError(f"this decomposition is not registered for {', '.join(missing)}")
     chosen = bool(inputs) or type(found) is subjects.Subject
@@ -73,24 +69,26 @@ def check(
         timeout = GENERATED_STEP_SECONDS
     if jobs is None:
         jobs = 0 if chosen and not budget else min(os.cpu_count() or 1, _MOST_JOBS)
-    ways = _ways(found, runners, dynamic, repairs)
+    routes = _routes(found, runners, dynamic, repairs)
     if jobs:
         _warm_up()
-    with contextlib.closing(Pool(Tasks(found, required, timeout), jobs)) as pool:
-        search = Search(found, pool, seed, timeout, deadline, vary_values=bool(budget))
+    with contextlib.closing(Pool(Judge(found, required, timeout), jobs)) as pool:
+        search = Search(pool, seed, deadline, varied=bool(budget))
         search.screen(own, budget, chosen)
-        search.compile(ways)
+        search.compile(routes)
         causes, upstream = find_causes(pool, search.outcomes, search.limit)
     return Report(found.name, search.outcomes, required, causes, upstream, seed, search.notes)
 
 
-def _ways(subject: subjects.Subject, runners: list[str], dynamic: Any, repairs: bool) -> list[Way]:
-    ways = []
+def _routes(
+    subject: subjects.Subject, runners: list[str], dynamic: Any, repairs: bool
+) -> list[Route]:
+    routes = []
     for target in subject.tables:
-        both = dynamic is None and subject.chooses_shapes and target not in registry.STATIC_TARGETS
+        both = dynamic is None and subject.chooses_shapes and not TARGETS[target].is_static
         for shapes in (False, True) if both else (dynamic or False,):
-            ways += [Way(target, runner, shapes, repairs) for runner in runners]
-    return ways
+            routes += [Route(target, runner, shapes, repairs) for runner in runners]
+    return routes
 
 
 @functools.cache

@@ -1,57 +1,42 @@
-"""A report as JSON for programs, and a cause as a Markdown bug report for people."""
+"""Outcomes and causes as JSON for programs, and a cause as a Markdown bug report for people."""
 
 import importlib.metadata
 import math
 import platform
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from workbench import tensors
-from workbench.checking.outcome import PROTOTYPE, Cause, Outcome
+from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome
+from workbench.compiler.load import is_model
+from workbench.tensors import dtype_name, tensors_in
 
-if TYPE_CHECKING:
-    from workbench.checking.report import Report
-
-JSON_VERSION = 1
 _PACKAGES = ("workbench", "torch", "torch-mlir", "iree-base-compiler", "onnx", "onnxruntime")
 _MOST_ELEMENTS = 10_000  # of a tensor whose values are written out
+_SAVING_INPUTS = """\
+import numpy
+from workbench.tensors import leaves, to_numpy
+for n, x in enumerate(filter(torch.is_tensor, leaves(inputs))):
+    numpy.save(f"input{n}.npy", to_numpy(x))"""
 
 
 def versions() -> dict[str, str]:
-    found = {
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-    }
+    system = f"{platform.system()} {platform.machine()}"
+    found = {"python": platform.python_version(), "platform": system}
     for name in _PACKAGES:
         for distribution in importlib.metadata.distributions(name=name):
             found.setdefault(name, distribution.version)
     return found
 
 
-def as_data(report: "Report") -> dict[str, Any]:
-    return {
-        "version": JSON_VERSION,
-        "subject": report.subject,
-        "ok": report.ok,
-        "seed": report.seed,
-        "layers": report.layers(),
-        "causes": list(map(_cause, report.causes)),
-        "upstream_faults": list(map(_cause, report.upstream_faults)),
-        "notes": list(report.notes),
-        "outcomes": list(map(_outcome, report.outcomes)),
-        "versions": versions(),
-    }
-
-
-def _outcome(outcome: Outcome) -> dict[str, Any]:
+def outcome_data(outcome: Outcome) -> dict[str, Any]:
     names = ("number", "case", "target", "how", "status", "layer", "verdict", "detail")
     return {name: getattr(outcome, name) for name in names}
 
 
-def _cause(cause: Cause) -> dict[str, Any]:
-    return _outcome(cause.smallest) | {
+def cause_data(cause: Cause) -> dict[str, Any]:
+    return outcome_data(cause.smallest) | {
         "count": cause.count,
         "inputs": _plain(cause.smallest.inputs),
         "op": cause.op,
@@ -67,21 +52,17 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, torch.Tensor):
         values = _plain(value.tolist()) if value.numel() <= _MOST_ELEMENTS else None
-        return {"dtype": _dtype(value), "shape": list(value.shape), "values": values}
+        return {"dtype": dtype_name(value.dtype), "shape": list(value.shape), "values": values}
     is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
-    return value if is_number or value is None else _text(value)
+    return value if is_number or value is None else as_text(value)
 
 
-def _text(value: Any) -> str:
-    if type(value).__name__ == "ModelProto":
+def as_text(value: Any) -> str:
+    if is_model(value):
         import onnx
 
         return onnx.printer.to_text(value)
     return str(value)
-
-
-def _dtype(x: torch.Tensor) -> str:
-    return str(x.dtype).removeprefix("torch.")
 
 
 def as_python(value: Any) -> str:
@@ -91,7 +72,7 @@ def as_python(value: Any) -> str:
     if isinstance(value, torch.device):
         return f"torch.{value!r}"
     if not isinstance(value, torch.Tensor):
-        return repr(_text(value) if type(value).__name__ == "ModelProto" else value)
+        return repr(as_text(value) if is_model(value) else value)
     if not 0 < value.numel() <= _MOST_ELEMENTS:
         return f"torch.zeros({list(value.shape)}, dtype={value.dtype})"
     return f"torch.tensor({value.tolist()}, dtype={value.dtype})"
@@ -99,42 +80,23 @@ def as_python(value: Any) -> str:
 
 def bug_report(subject: str, cause: Cause) -> str:
     failure = cause.smallest
-    parts = [
-        f"## {_code(subject)}: {failure.verdict} at the layer `{failure.layer}`",
-        _fenced(str(cause)),
-    ]
+    title = f"## {_code(subject)}: {failure.verdict} at the layer `{failure.layer}`"
+    parts, given = [title, _fenced(str(cause))], tensors_in(failure.inputs)
     inputs = ["from math import inf, nan", "import torch", f"inputs = {as_python(failure.inputs)}"]
-    if any(
-        x.numel() > _MOST_ELEMENTS for x in tensors.leaves(failure.inputs) if torch.is_tensor(x)
-    ):
+    if any(x.numel() > _MOST_ELEMENTS for x in given):
         inputs.append("# Zeros stand for a tensor too large to write out.")
     if failure.target == PROTOTYPE:
         command = _fenced("workbench.check(function, *inputs)", "python")
     else:
-        count = sum(map(torch.is_tensor, tensors.leaves(failure.inputs)))
-        inputs += [
-            "import numpy",
-            "from workbench.tensors import leaves, to_numpy",
-            "for n, x in enumerate(filter(torch.is_tensor, leaves(inputs))):",
-            '    numpy.save(f"input{n}.npy", to_numpy(x))',
-        ]
-        words = [
-            "workbench run repro.mlir",
-            f"--target {failure.target} --runner {failure.way.runner}",
-        ]
-        words += [] if failure.way.repairs else ["--no-repairs"]
-        words += ["--input", *(f"input{n}.npy" for n in range(count))] if count else []
-        command = _fenced(" ".join(words), "sh")
-        parts += [
-            "### IR",
-            "Save it as `repro.mlir`.",
-            _fenced(cause.ir or "// none was made", "mlir"),
-        ]
+        inputs.append(_SAVING_INPUTS)
+        words = [f"--target {failure.target} --runner {failure.route.runner}"]
+        words += [] if failure.route.repairs else ["--no-repairs"]
+        words += ["--input", *(f"input{n}.npy" for n in range(len(given)))] if given else []
+        command = _fenced(f"workbench run repro.mlir {' '.join(words)}", "sh")
+        listing = _fenced(cause.ir or "// none was made", "mlir")
+        parts += ["### IR", "Save it as `repro.mlir`.", listing]
     parts += ["### Input", _fenced("\n".join(inputs), "python"), "### Command", command]
-    parts += [
-        "### Versions",
-        "\n".join(f"- {name} {version}" for name, version in versions().items()),
-    ]
+    parts += ["### Versions", "\n".join(f"- {name} {n}" for name, n in versions().items())]
     return "\n\n".join(parts) + "\n"
 
 
@@ -147,5 +109,5 @@ def _fenced(text: str, language: str = "text") -> str:
 
 
 def _code(text: str) -> str:
-    padding = " " * ("`" in text)
+    padding = " " if "`" in text else ""
     return f"{_ticks(text, 1)}{padding}{' '.join(text.split())}{padding}{_ticks(text, 1)}"

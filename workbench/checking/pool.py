@@ -6,13 +6,14 @@ from inputs that nobody chose, on which even eager torch can crash or hang.
 
 import contextlib
 import math
+import operator
 import os
 import pickle
 import signal
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
@@ -20,33 +21,32 @@ import torch
 
 from workbench import progress
 from workbench.errors import Crash, TimedOut, WorkbenchError, first_line
-from workbench.runtime import worker
+from workbench.process import jobs
 
 
 class Pool:
-    """Calls methods of `servant`, in `jobs` processes, or with 0 in this one."""
+    """Calls functions with `context` as their first argument, in `size` forks, or with 0 here."""
 
-    def __init__(self, servant: Any, jobs: int) -> None:
-        self.servant, self.jobs = servant, jobs
+    def __init__(self, context: Any, size: int) -> None:
+        self.context, self.size = context, size
         self.children: dict[Any, int] = {}
 
-    def map(self, method: str, tasks: Sequence[tuple], label: str, seconds: float) -> list:
+    def map(self, function: Callable, tasks: Sequence[tuple], label: str, seconds: float) -> list:
         """A task whose process dies, or takes over `seconds`, has a Crash for its result."""
         results: list = [None] * len(tasks)
         waiting = list(enumerate(tasks))[::-1]
         running: dict[Any, tuple[int, float]] = {}
         with progress.counted(label, len(tasks)) as advance:
-            while waiting and not self.jobs:
+            while waiting and not self.size:
                 number, task = waiting.pop()
-                results[number] = getattr(self.servant, method)(*task)
+                results[number] = function(self.context, *task)
                 advance()
             while waiting or running:
-                while waiting and len(running) < self.jobs:
-                    pipe = (
-                        next((p for p in self.children if p not in running), None) or self._fork()
-                    )
+                while waiting and len(running) < self.size:
+                    idle = [pipe for pipe in self.children if pipe not in running]
+                    pipe = idle[0] if idle else self._fork()
                     number, task = waiting.pop()
-                    pipe.send_bytes(pickle.dumps((method, task)))
+                    pipe.send_bytes(pickle.dumps((function, task)))
                     running[pipe] = (number, time.monotonic() + seconds)
                 ready = wait(list(running), 0.2)
                 for pipe, (number, deadline) in list(running.items()):
@@ -63,8 +63,7 @@ class Pool:
         try:
             succeeded, result = pickle.loads(pipe.recv_bytes())
         except (EOFError, OSError):
-            code = self._stop(pipe)
-            return Crash(f"crashed ({signal.strsignal(-code) if code < 0 else f'status {code}'})")
+            return Crash.of_status(self._stop(pipe))
         if not succeeded:
             raise result
         return result
@@ -77,9 +76,9 @@ class Pool:
             try:
                 for pipe in (near, *self.children):
                     pipe.close()
-                _serve(self.servant, far)
+                _serve(self.context, far)
             finally:
-                worker.stop()
+                jobs.stop()
                 os._exit(0)
         far.close()
         self.children[near] = pid
@@ -97,7 +96,17 @@ class Pool:
             self._stop(pipe)
 
 
-def _serve(servant: object, pipe: Connection) -> None:
+def in_a_fork(function: Callable[[], Any], label: str, seconds: float) -> Any:
+    """For work that leaves a mess in its process."""
+    with contextlib.closing(Pool(function, 1)) as pool:
+        (result,) = pool.map(operator.call, [()], label, seconds)
+    if isinstance(result, Crash):
+        result.summary = f"{label} {result.summary}"
+        raise result
+    return result
+
+
+def _serve(context: object, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
     torch.set_num_threads(1)  # the parent's threads are not here
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -105,9 +114,9 @@ def _serve(servant: object, pipe: Connection) -> None:
         os.dup2(sys.stdout.fileno(), descriptor)
     progress.QUIET_SECONDS = math.inf
     while True:
-        method, task = pickle.loads(pipe.recv_bytes())
+        function, task = pickle.loads(pipe.recv_bytes())
         try:
-            answer = pickle.dumps((True, getattr(servant, method)(*task)))
+            answer = pickle.dumps((True, function(context, *task)))
         except Exception as error:
             known = isinstance(error, WorkbenchError)
             answer = pickle.dumps((False, error if known else WorkbenchError(first_line(error))))

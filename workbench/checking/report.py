@@ -5,15 +5,19 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 
 from workbench import files
 from workbench.checking import export
-from workbench.checking.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
+from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
+from workbench.checking.report_html import cause_html, matrix_html
+from workbench.drawing.html import GREEN, GREY, RED, coloured, folded
 from workbench.errors import CheckFailed, WorkbenchError
 
 UPSTREAM_FAULT = "Right here, but only because the workbench repairs a fault of torch-mlir:"
-_SHOWN_CAUSES = 6
+JSON_VERSION = 1
+_SHOWN_CAUSES, _DRAWN_CAUSES = 6, 3
 
 
 @dataclass(frozen=True)
@@ -59,15 +63,25 @@ class Report:
         return {layer: dict(verdicts) for layer, verdicts in counts.items()}
 
     def to_json(self) -> str:
-        return json.dumps(export.as_data(self), indent=1, allow_nan=False)
+        data = {
+            "version": JSON_VERSION,
+            "subject": self.subject,
+            "ok": self.ok,
+            "seed": self.seed,
+            "layers": self.layers(),
+            "causes": list(map(export.cause_data, self.causes)),
+            "upstream_faults": list(map(export.cause_data, self.upstream_faults)),
+            "notes": list(self.notes),
+            "outcomes": list(map(export.outcome_data, self.outcomes)),
+            "versions": export.versions(),
+        }
+        return json.dumps(data, indent=1, allow_nan=False)
 
     def bug_report(self, path: str | os.PathLike | None = None, *, cause: int = 0) -> str:
         """Markdown for one cause, with its IR, input, command and versions. `path` must be new."""
         known = [*self.causes, *self.upstream_faults]
         if cause not in range(len(known)):
-            raise WorkbenchError(
-                f"there is no cause {cause} to report: the check found {len(known)}"
-            )
+            raise WorkbenchError(f"there is no cause {cause}: the check found {len(known)}")
         text = export.bug_report(self.subject, known[cause])
         if path is not None:
             files.write_new(Path(path), text.encode())
@@ -109,6 +123,12 @@ class Report:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from workbench.display.reports import report_html  # loaded only where there is a notebook
-
-        return report_html(self)
+        verdict = coloured("✓ ok", GREEN) if self.ok else coloured("✗ NOT ok", RED)
+        parts = [f"<p><b>{escape(self.subject)}: {verdict}</b></p>"]
+        parts += [cause_html(cause, n < _DRAWN_CAUSES) for n, cause in enumerate(self.causes)]
+        parts.append(matrix_html(self.outcomes))
+        parts += [f"<div>{coloured(remark, GREY)}</div>" for remark in self.remarks()]
+        if faults := self.upstream_faults:
+            body = "".join(cause_html(cause, n == 0) for n, cause in enumerate(faults))
+            parts.append(folded(escape(UPSTREAM_FAULT), body))
+        return f"<div>{''.join(parts)}</div>"

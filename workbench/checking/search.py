@@ -1,15 +1,18 @@
 """The search for a failure: many cases are tried in eager mode, and the most varied compiled."""
 
-import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from workbench.checking import subjects, vary
-from workbench.checking.outcome import PROTOTYPE, Outcome, Way
-from workbench.checking.pool import Pool
+from workbench.checking.cases import vary
+from workbench.checking.cases.draw import Draw
+from workbench.checking.cases.samples import LARGEST
+from workbench.checking.judging import references, subjects
+from workbench.checking.judging.judge import Expectation, Judge
+from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
+from workbench.checking.pool import Pool, in_a_fork
 from workbench.errors import Crash, WorkbenchError
-from workbench.runtime import worker
+from workbench.process import jobs
 
 EAGER_SECONDS = 10.0
 _BATCH, _ENOUGH_FAILURES = 12, 6
@@ -20,28 +23,18 @@ _samples: dict[str, list[tuple]] = {}
 def samples_of(subject: subjects.Subject) -> list[tuple]:
     """PyTorch's or ONNX's own, read once and in a process of their own."""
     if subject.name not in _samples:
-        with contextlib.closing(Pool(subject, 1)) as pool:
-            (found,) = pool.map("samples", [()], "finding samples", worker.DEFAULT_SECONDS)
-        if isinstance(found, Crash):
-            raise WorkbenchError(f"reading the samples of {subject.name} {found.summary}")
-        _samples[subject.name] = found
+        label = f"finding samples of {subject.name}"
+        _samples[subject.name] = in_a_fork(subject.samples, label, jobs.DEFAULT_SECONDS)
     return _samples[subject.name]
 
 
 class Search:
-    def __init__(
-        self,
-        subject: subjects.Subject,
-        pool: Pool,
-        seed: int,
-        timeout: float | None,
-        deadline: float,
-        vary_values: bool,
-    ) -> None:
-        self.subject, self.pool, self.seed = subject, pool, seed
-        self.deadline, self.vary_values = deadline, vary_values
+    def __init__(self, pool: Pool, seed: int, deadline: float, varied: bool) -> None:
+        self.pool, self.seed, self.deadline, self.varied = pool, seed, deadline, varied
+        self.judge: Judge = pool.context
+        self.subject, timeout = self.judge.subject, self.judge.timeout
         self.eager_limit = timeout or EAGER_SECONDS
-        self.limit = 10 * worker.time_limit(timeout)  # of a whole task, in case tracing hangs
+        self.limit = 10 * jobs.time_limit(timeout)  # of a whole task, in case tracing hangs
         self.exactness = "close"
         self.cases: list[tuple] = []  # those to compile come first
         self.compiled = 0
@@ -57,14 +50,13 @@ class Search:
                 "@wb.decomposition(op, cases=[(x, 2)])"
             )
         rejections = self.subject.tests_rejection and not chosen
-        first = self._valid("given", [(case, rejections, chosen) for case in own])
-        more = self._valid("given", [(case, rejections, False) for case in samples])
+        first = self._valid(_screened, [(case, rejections, chosen) for case in own])
+        more = self._valid(_screened, [(case, rejections, False) for case in samples])
         seeds = [case for case, features in first + more if features is not None]
         count = budget * self.subject.screened_per_case if seeds else 0
         step = next(n for n in (7, 11, 13, 1) if len(seeds) % n or n == 1)
-        more += self._valid(
-            "varied", [(seeds[n * step % len(seeds)], self.seed * count + n) for n in range(count)]
-        )
+        tasks = [(seeds[n * step % len(seeds)], self.seed * count + n) for n in range(count)]
+        more += self._valid(_screened_variation, tasks)
         if not first + more:
             raise WorkbenchError(
                 f"the reference rejects every case of {self.subject.name}, so there is nothing to "
@@ -74,26 +66,22 @@ class Search:
         order = dict.fromkeys([*picks, *range(len(more))])
         self.cases = [case for case, _ in first] + [more[position][0] for position in order]
         self.compiled = len(first) + len(picks)
-        (found,) = self.pool.map("exactness_on", [(seeds[:40],)], "probing", self.limit)
+        (found,) = self.pool.map(_exactness, [(seeds[:40],)], "probing", self.limit)
         self.exactness = "close" if isinstance(found, Crash) else found
-        ways = [Way(PROTOTYPE, name) for name in self.subject.prototypes]
+        routes = [Route(PROTOTYPE, name) for name in self.subject.prototypes]
         for start in range(0, len(self.cases), 10 * _BATCH):
             numbers = range(start, min(start + 10 * _BATCH, len(self.cases)))
             if start and self._should_stop(len(self.cases) - start, "run in eager mode"):
                 break
-            self._try(numbers, ways, "prototype", self.eager_limit)
+            self._try(numbers, routes, "prototype", self.eager_limit)
 
-    def compile(self, ways: Sequence[Way]) -> None:
+    def compile(self, routes: Sequence[Route]) -> None:
         for start in range(0, self.compiled, _BATCH):
             if start and self._should_stop(self.compiled - start, "compiled"):
                 break
             numbers = range(start, min(start + _BATCH, self.compiled))
-            self._try(
-                numbers,
-                ways,
-                f"compiling cases {start + 1} to {numbers.stop} of {self.compiled}",
-                self.limit,
-            )
+            label = f"compiling cases {start + 1} to {numbers.stop} of {self.compiled}"
+            self._try(numbers, routes, label, self.limit)
 
     def _should_stop(self, left: int, what: str) -> bool:
         failures = [outcome for outcome in self.outcomes if outcome.status == "failed"]
@@ -105,19 +93,51 @@ class Search:
             return False
         return True
 
-    def _valid(self, method: str, tasks: list[tuple]) -> list[tuple[tuple, set | None]]:
+    def _valid(self, function: Callable, tasks: list[tuple]) -> list[tuple[tuple, set | None]]:
         """Cases with their features, which are None if the right result is an error."""
-        results = self.pool.map(method, tasks, "reference", self.eager_limit)
+        results = self.pool.map(function, tasks, "reference", self.eager_limit)
         if lost := sum(isinstance(result, Crash) for result in results):
             self.notes.append(f"the reference itself crashed or hung on {lost} case(s), left out")
         return [result for result in results if isinstance(result, tuple)]
 
-    def _try(self, numbers: range, ways: Sequence[Way], label: str, seconds: float) -> None:
-        ways = [way._replace(exactness=self.exactness) for way in ways]
-        pairs = [(number, way) for number in numbers for way in ways]
-        tasks = [(way, self.cases[n], self.seed + n, self.vary_values) for n, way in pairs]
-        results = self.pool.map("outcome", tasks, label, seconds)
-        for (number, way), result in zip(pairs, results, strict=True):
+    def _try(self, numbers: range, routes: Sequence[Route], label: str, seconds: float) -> None:
+        routes = [route._replace(exactness=self.exactness) for route in routes]
+        pairs = [(number, route) for number in numbers for route in routes]
+        tasks = [(route, self.cases[n], self.seed + n, self.varied) for n, route in pairs]
+        results = self.pool.map(Judge.attempt_and_rerun, tasks, label, seconds)
+        for (number, route), result in zip(pairs, results, strict=True):
             if isinstance(result, Crash):
-                result = self.pool.servant.judge.of_error(way, self.cases[number], result)
+                result = self.judge.of_crash(route, self.cases[number], result)
             self.outcomes.append(dataclasses.replace(result, number=number))
+
+
+def _screened(judge: Judge, case: tuple, may_be_rejected: bool, chosen: bool) -> tuple | None:
+    """The case with its features, or None if it would test nothing."""
+    jobs.start()
+    if not chosen and not judge.is_fair(case):
+        return None
+    expectation = judge.expect(case)
+    if expectation.rejection and chosen:
+        raise WorkbenchError(
+            "the reference rejects these inputs, so there is nothing to compare with "
+            f"({expectation.rejection})"
+        )
+    return _described(case, expectation, may_be_rejected)
+
+
+def _screened_variation(judge: Judge, case: tuple, seed: int) -> tuple | None:
+    case, probing = vary.variation(case, Draw(seed), judge.subject.arguments)
+    expectation = judge.expect_of_made_up(case)
+    if not expectation or sum(x.numel() for x in expectation.results) > 16 * LARGEST:
+        return None
+    return _described(case, expectation, probing and judge.subject.tests_rejection)
+
+
+def _described(case: tuple, expectation: Expectation, may_be_rejected: bool) -> tuple | None:
+    if expectation.rejection:
+        return (case, None) if may_be_rejected else None
+    return case, vary.features(case, expectation.has_values)
+
+
+def _exactness(judge: Judge, cases: list[tuple]) -> str:
+    return references.exactness(judge.subject.reference, cases) if judge.subject.is_op else "close"

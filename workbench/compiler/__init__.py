@@ -1,1 +1,1 @@
-"""From a source to a target dialect: load, decompose, lower."""
+"""The kernel's side of the way from a source to a running function."""

@@ -1,130 +1,83 @@
-"""The decompose pass: trace each op's Python function on its operand types, and splice it in."""
+"""Tracing an op's decomposition on the operand types of one use of it."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import cachetools
 import torch
-from torch_mlir.extras.fx_importer import (
-    TORCH_DTYPE_TO_INT,
-    TORCH_LAYOUT_TO_INT,
-    TORCH_MEMORY_FORMAT_TO_INT,
-)
+from torch_mlir.extras import fx_importer
 
-from workbench import registry
-from workbench.compiler.control.regions import subgraph
+from workbench import frames, progress, registry, schemas
+from workbench.common.records import Constant, Site
+from workbench.common.signature import ValueType
 from workbench.compiler.load_torch import argument_names
-from workbench.compiler.rewrite.sites import Constant, Site, find_sites, splice
-from workbench.compiler.tracing import frames
-from workbench.compiler.tracing.fx_import import import_trace
-from workbench.compiler.tracing.remembered import remembered
-from workbench.compiler.tracing.trace import Parameter, Trace, trace
 from workbench.errors import Finding, InvalidIR, Origin, Refusal, WorkbenchError
-from workbench.progress import progress
-from workbench.runtime import worker
-from workbench.runtime.signature import ValueType
+from workbench.targets import Target
 from workbench.tensors import type_of
+from workbench.torch_private.eager import schema
+from workbench.tracing.control.primitives import redirected
+from workbench.tracing.control.regions import subgraph
+from workbench.tracing.fx_import import import_trace
+from workbench.tracing.trace import Parameter, trace
 
-MAX_DEPTH = 32
-STAGE = "decompose"
 _ENUMS = {
-    "ScalarType": TORCH_DTYPE_TO_INT,
-    "Layout": TORCH_LAYOUT_TO_INT,
-    "MemoryFormat": TORCH_MEMORY_FORMAT_TO_INT,
+    "ScalarType": fx_importer.TORCH_DTYPE_TO_INT,
+    "Layout": fx_importer.TORCH_LAYOUT_TO_INT,
+    "MemoryFormat": fx_importer.TORCH_MEMORY_FORMAT_TO_INT,
 }
+
+Table = Mapping[Any, registry.Function]
 
 
 class _Declined(WorkbenchError):
     """An ONNX op's function returned NotImplemented, which leaves that node to upstream."""
 
 
-class Decomposer:
-    """The decompositions that apply to one target, and the traces made of them so far."""
+def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes | None:
+    """For the last site of `chain`: a module of one function of its variable operands."""
+    site = chain[-1]
+    op = next(op for op in table if schemas.op_name(op) == site.name)
+    traced = _remembered if registry.is_shipped(table[op]) else _traced
+    try:
+        with progress.ticking(f"decompose {site.name}"):
+            return traced(op, site, table, target)
+    except _Declined:
+        return None
+    except WorkbenchError as error:
+        error.stage, error.summary = "decompose", f"{site.name}: {error.summary}"
+        lines = tuple(line for around in reversed(chain) for line in around.origin.lines)
+        error.findings.append(Finding(f"for {site.name}", Origin(lines, site.origin.names)))
+        raise
 
-    def __init__(
-        self, target: str, chosen: Mapping[Any, registry.Function], timeout: float | None
-    ) -> None:
-        self.target, self.timeout = target, timeout
-        self.functions = dict(chosen)
-        self.ops = {registry.op_name(op): op for op in chosen}
-        self.replacements: dict[str, bytes | None] = {}
 
-    def sites(self, code: bytes) -> list[Site]:
-        if not self.ops:
-            return []
-        return worker.compute(find_sites, code, sorted(self.ops), step=STAGE, timeout=self.timeout)
+def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
+    function = table[op]
+    labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
+    parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
 
-    def apply(self, code: bytes, sites: list[Site], ancestors: tuple[Site, ...] = ()) -> bytes:
-        """Replace the `sites` of `code` that can be traced, and the ops that those use in turn."""
-        ready = {
-            site.key: replacement
-            for site in sites
-            if not site.obstacle and (replacement := self._replacement(site, ancestors))
-        }
-        if not ready:
-            return code
-        return worker.compute(
-            splice, code, sorted(self.ops), ready, step=STAGE, timeout=self.timeout
+    @redirected()
+    def call(*variables: Any) -> list:
+        args, kwargs = _arguments(op, site, _filled(site.operands, iter(variables)))
+        returned = function(*args, **kwargs)
+        return frames.call_at(frames.definition(function), _checked_results, returned, site)
+
+    traced = trace(call, parameters, table)
+    if target.is_static and traced.data_dependent and not traced.has_regions:
+        raise Refusal(
+            f"it needs a size that depends on data, which {target.name} cannot express: "
+            'use target="linalg", or fix the size in advance with torch.nonzero_static'
         )
+    return import_trace(traced, "replacement", f"{site.name}: ")
 
-    def _replacement(self, site: Site, ancestors: tuple[Site, ...]) -> bytes | None:
-        if site.key in self.replacements:
-            return self.replacements[site.key]
-        chain = (*ancestors, site)
-        keys = [ancestor.key for ancestor in ancestors]
-        if site.key in keys or len(chain) > MAX_DEPTH:
-            cycle = chain[keys.index(site.key) :] if site.key in keys else chain[:4]
-            raise WorkbenchError(
-                f"the decompositions form a cycle: {' -> '.join(s.name for s in cycle)}; "
-                "write one of them with other ops",
-                [Finding(s.name, s.origin) for s in cycle],
-                stage=STAGE,
-            )
-        try:
-            with progress(f"{STAGE} {site.name}"):
-                code = remembered(
-                    lambda: import_trace(self._trace(site), "replacement", f"{site.name}: "),
-                    self.functions[self.ops[site.name]],
-                    site.key,
-                    sorted(self.ops),
-                    self.target,
-                )
-        except _Declined:
-            return self.replacements.setdefault(site.key, None)
-        except WorkbenchError as error:
-            error.stage = STAGE
-            error.summary = f"{site.name}: {error.summary}"
-            lines = tuple(line for s in reversed(chain) for line in s.origin.lines)
-            error.findings.append(Finding(f"for {site.name}", Origin(lines, site.origin.names)))
-            raise
-        self.replacements[site.key] = self.apply(code, self.sites(code), chain)
-        return self.replacements[site.key]
 
-    def _trace(self, site: Site) -> Trace:
-        op = self.ops[site.name]
-        function = self.functions[op]
-        labels = argument_names(function, len(site.operands))
-        parameters = [
-            parameter
-            for label, operand in zip(labels, site.operands, strict=True)
-            for parameter in _parameters(label, operand)
-        ]
+def _key(op: Any, site: Site, table: Table, target: Target) -> tuple:
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return table[op], site.key, frozenset(table), target, torch.get_default_dtype(), autocast
 
-        def call(*variables: Any) -> list:
-            args, kwargs = _arguments(op, site, _filled(site.operands, iter(variables)))
-            returned = function(*args, **kwargs)
-            return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
-        traced = trace(call, parameters, self.functions)
-        if (
-            self.target in registry.STATIC_TARGETS
-            and traced.data_dependent
-            and not traced.has_regions
-        ):
-            raise Refusal(
-                f"it needs a size that depends on data, which {self.target} cannot express: "
-                'use target="linalg", or fix the size in advance with torch.nonzero_static'
-            )
-        return traced
+# Only for shipped functions. A user's own can change in more ways than any key could tell.
+_remembered = cachetools.cached(cachetools.LRUCache(2**21, len), _key, threading.Lock())(_traced)
 
 
 def _parameters(label: str, operand: Any) -> Iterator[Parameter]:
@@ -146,15 +99,13 @@ def _filled(operand: Any, variables: Iterator[Any]) -> Any:
 def _arguments(op: Any, site: Site, values: list) -> tuple[list, dict[str, Any]]:
     """Operands as the op's Python signature has them. ONNX attributes are passed by keyword."""
     if isinstance(op, str):
-        subgraphs = {
-            s.signature.name: subgraph(number, s) for number, s in enumerate(site.subgraphs)
-        }
-        return values, site.attributes | subgraphs
-    arguments = registry.schema(op).arguments
-    return registry.bind(op, map(_as_python, values, arguments))
+        regions = enumerate(site.subgraphs)
+        return values, site.attributes | {s.signature.name: subgraph(n, s) for n, s in regions}
+    return schemas.bind(op, map(as_python, values, schema(op).arguments))
 
 
-def _as_python(value: Any, argument: torch.Argument) -> Any:
+def as_python(value: Any, argument: torch.Argument) -> Any:
+    """IR and schemas have a number for a dtype, a layout or a memory format."""
     kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
     if value is not None and kind in _ENUMS:
         return next(member for member, number in _ENUMS[kind].items() if number == value)

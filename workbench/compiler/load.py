@@ -1,4 +1,4 @@
-"""MLIR and ONNX sources, from memory or from a file, as torch-dialect modules."""
+"""MLIR and ONNX sources, from memory or from a file, and the job that reads each."""
 
 import hashlib
 import linecache
@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench import files
-from workbench.compiler.rewrite.read import MAX_NESTING, Unit, read_bytecode, read_text
+from workbench.common.regions import MAX_NESTING, onnx_nodes
 from workbench.errors import WorkbenchError, first_line
-from workbench.runtime import worker
+from workbench.process import jobs
 
 STAGE = "load"
 ONNX_SUFFIXES = (".onnx", ".onnxtxt")
 SUFFIXES = (*ONNX_SUFFIXES, ".mlir", ".mlirbc")
-_BYTECODE_MAGIC = b"ML\xefR"
 
 
 def as_path(source: object) -> Path | None:
@@ -28,42 +27,41 @@ def as_path(source: object) -> Path | None:
     return None
 
 
-def load(source: Any, stock: bool, timeout: float | None) -> list[Unit]:
+def reading(source: Any) -> tuple[str, str | bytes, str]:
+    """The worker's job for a source, with its contents and its name."""
     path = as_path(source)
     name = str(path) if path else "the source"
     if (model := onnx_model(source)) is not None:
-        from workbench.compiler.onnx_import.read import read_onnx
-
-        return worker.compute(
-            read_onnx, model.SerializeToString(), name, stock, step=STAGE, timeout=timeout
-        )
+        return "onnx.read.read_onnx", model.SerializeToString(), name
     data = files.read_bytes(path) if path else source
-    if isinstance(data, bytes) and data.startswith(_BYTECODE_MAGIC):
-        try:
-            units = worker.call(read_bytecode, data, step=STAGE, timeout=timeout)
-        except WorkbenchError as error:
-            error.summary = f"{name} is damaged MLIR bytecode, or of another MLIR version"
-            raise
-    elif isinstance(data, str | bytes):
-        text = files.decode(data, name) if isinstance(data, bytes) else data.removeprefix("\ufeff")
-        units = _load_text(text, path, timeout)
-    else:
+    if not isinstance(data, str | bytes):
         raise WorkbenchError(
             f"cannot emit a {type(source).__name__}: give a torch callable or module, an "
             f"ExportedProgram, an ONNX model, MLIR text, or a path to {', '.join(SUFFIXES)}"
         )
-    if not units:
-        raise WorkbenchError(
-            f"{name} is empty of functions: put the ops in a func.func", stage=STAGE
-        )
-    return units
+    if isinstance(data, bytes) and data.startswith(files.BYTECODE_MAGIC):
+        return "load.read_bytecode", data, name
+    text = files.decode(data, name) if isinstance(data, bytes) else data.removeprefix("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    name = name if path else f"<mlir-{hashlib.sha256(text.encode()).hexdigest()[:6]}>"
+    # Errors quote their lines from here, as tracebacks do.
+    linecache.cache[name] = (len(text), None, text.split("\n"), name)
+    return "load.read_text", text, name
+
+
+def is_model(value: object) -> bool:
+    return type(value).__name__ == "ModelProto"  # without importing onnx
+
+
+def parse_onnx(text: str) -> Any:
+    return jobs.call("onnx.parser:parse_model", text, stage=STAGE)
 
 
 def onnx_model(source: Any) -> Any:
     """The ModelProto that `source` is or names, or None."""
     path = as_path(source)
     if path is None:
-        return _self_contained(source) if type(source).__name__ == "ModelProto" else None
+        return _self_contained(source) if is_model(source) else None
     if path.suffix.lower() not in ONNX_SUFFIXES:
         return None
     import onnx  # slow, and most sources do without
@@ -71,7 +69,7 @@ def onnx_model(source: Any) -> Any:
     data = files.read_bytes(path)
     try:
         if path.suffix.lower() == ".onnxtxt":
-            model = worker.call(onnx.parser.parse_model, files.decode(data, path), step=STAGE)
+            model = parse_onnx(files.decode(data, path))
         else:
             model = onnx.load_from_string(data)
     except Exception as error:
@@ -93,11 +91,9 @@ def onnx_model(source: Any) -> Any:
 
 
 def _self_contained(model: Any) -> Any:
-    from workbench.compiler.onnx_import.read import nodes
 
-    attributes = [
-        a for part in [model.graph, *model.functions] for n in nodes(part) for a in n.attribute
-    ]
+    nodes = [node for part in [model.graph, *model.functions] for node in onnx_nodes(part)]
+    attributes = [attribute for node in nodes for attribute in node.attribute]
     graphs = [model.graph, *(attribute.g for attribute in attributes)]
     for tensor in [*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)]:
         if tensor.data_location == tensor.EXTERNAL:
@@ -106,11 +102,3 @@ def _self_contained(model: Any) -> Any:
                 stage=STAGE,
             )
     return model
-
-
-def _load_text(text: str, path: Path | None, timeout: float | None) -> list[Unit]:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    name = str(path) if path else f"<mlir-{hashlib.sha256(text.encode()).hexdigest()[:6]}>"
-    # Errors quote their lines from here, as tracebacks do.
-    linecache.cache[name] = (len(text), None, text.split("\n"), name)
-    return worker.compute(read_text, text, name, step=STAGE, timeout=timeout)

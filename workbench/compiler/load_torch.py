@@ -6,47 +6,33 @@ from typing import Any
 
 import torch
 
-from workbench import tensors
-from workbench.compiler.load import STAGE
-from workbench.compiler.rewrite.read import Unit, read_traced
-from workbench.compiler.tracing import exported
-from workbench.compiler.tracing.fx_import import import_trace
-from workbench.compiler.tracing.remembered import remembered
-from workbench.compiler.tracing.trace import Parameter, trace
+from workbench import progress, tensors
+from workbench.common.signature import DTYPES, ValueType
 from workbench.errors import WorkbenchError
-from workbench.progress import progress
-from workbench.runtime import worker
-from workbench.runtime.signature import DTYPES, ValueType
+from workbench.tracing import exported
+from workbench.tracing.control.primitives import redirected
+from workbench.tracing.fx_import import import_trace
+from workbench.tracing.trace import Parameter, trace
 
 
 def is_torch(source: object) -> bool:
     return callable(source) or isinstance(source, torch.export.ExportedProgram)
 
 
-def load_torch(
-    source: Any, examples: Sequence, dynamic: Any, keep: Collection, timeout: float | None
-) -> list[Unit]:
+def traced_source(source: Any, examples: Sequence, dynamic: Any, keep: Collection) -> bytes:
+    """It is traced every time, since nothing can tell that Python code will do as it did before."""
+    name = getattr(source, "__name__", "")
     try:
         if isinstance(source, torch.export.ExportedProgram):
             function, parameters = exported.unpack(source)
         else:
             function, parameters = _unpack(source, examples, dynamic)
-        name = getattr(source, "__name__", "")
-
-        def make() -> bytes:
-            traced = trace(lambda *args: _results(function(*args)), parameters, keep)
+        with progress.ticking("tracing"):
+            traced = trace(redirected()(lambda *args: _results(function(*args))), parameters, keep)
             return import_trace(traced, name if name.isidentifier() else "main")
-
-        with progress("tracing"):
-            if callable(source):
-                fixed = tensors.map_leaves(lambda x: ... if tensors.is_array(x) else x, examples)
-                code = remembered(make, [source, fixed], parameters, sorted(map(str, keep)), name)
-            else:
-                code = make()
     except WorkbenchError as error:
-        error.stage = STAGE
+        error.stage = "load"
         raise
-    return worker.compute(read_traced, code, step=STAGE, timeout=timeout)
 
 
 def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callable, list[Parameter]]:
@@ -72,9 +58,7 @@ def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callabl
 def argument_names(function: Callable, count: int) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
-        names = [
-            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     except ValueError:  # a builtin
         names = []
     return [names[i] if i < len(names) else f"arg{i}" for i in range(count)]
@@ -94,20 +78,18 @@ def _choices(dynamic: Any, count: int) -> list:
 
 
 def _parameter(label: str, array: Any, choice: Any) -> Parameter:
-    shape, dtype = tuple(array.shape), str(array.dtype).removeprefix("torch.")
-    dtype = getattr(array.dtype, "name", dtype)
+    shape, dtype = tuple(array.shape), tensors.dtype_name(array.dtype)
     if dtype not in DTYPES.values():
         raise WorkbenchError(f"{label} has dtype {dtype}: use {', '.join(DTYPES.values())}")
     if choice is None or isinstance(choice, bool):
         dims = [dim for dim, size in enumerate(shape) if choice and size >= 2]
     else:
         dims = list(choice) if isinstance(choice, Collection) else [choice]
+    rank = len(shape)
     for dim in dims:
-        if dim not in range(-len(shape), len(shape)):
-            raise WorkbenchError(
-                f"dynamic names dimension {dim!r} of {label}, of rank {len(shape)}"
-            )
-    chosen = {dim % len(shape) for dim in dims}
+        if dim not in range(-rank, rank):
+            raise WorkbenchError(f"dynamic names dimension {dim!r} of {label}, of rank {rank}")
+    chosen = {dim % rank for dim in dims}
     sizes = tuple(None if dim in chosen else size for dim, size in enumerate(shape))
     return Parameter(label, ValueType(sizes, dtype), shape)
 

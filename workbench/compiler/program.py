@@ -1,16 +1,42 @@
-"""What `emit` returns: the IR at each stage, and the way to a running function."""
+"""`wb.emit`, and what it returns: the IR at each stage, and the way to a running function."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from workbench.compiler.lower import Lowered, Lowering
-from workbench.compiler.rewrite import edits, history
-from workbench.compiler.rewrite.tosa import TosaRequirements, combined
+from workbench import registry
+from workbench.common.records import ELIDED, Lowered, Region, TosaRequirements
+from workbench.common.signature import Signature
+from workbench.compiler.executable import CompiledFunction, Recipe, executable
+from workbench.compiler.lower import Lowering
+from workbench.drawing.ir import stage_html
 from workbench.errors import Origin, WorkbenchError
-from workbench.runtime import mlir, worker
-from workbench.runtime.executable import CompiledFunction, Executable, checked_runner, executable
-from workbench.runtime.signature import Signature
+from workbench.process import jobs
+from workbench.targets import JIT, LINALG, checked_runners
+
+
+def emit(
+    source: Any,
+    *examples: Any,
+    target: str = "linalg",
+    dynamic: Any = False,
+    decompose: bool = True,
+    timeout: float | None = None,
+    repairs: bool = True,
+) -> "Program":
+    """Lower `source` to `target`: "torch", "linalg", "tosa" or "stablehlo".
+
+    `source` is a callable or `nn.Module` with example arguments, an `ExportedProgram`, an
+    `onnx.ModelProto`, MLIR text, or a path to `.onnx`, `.onnxtxt`, `.mlir` or `.mlirbc`.
+
+    `dynamic=True` turns each dimension of size 2 or more into `?`; a list such as `[[0], None]`
+    picks the dimensions of each argument. `decompose=False` gives upstream's own behaviour;
+    `repairs=False` keeps our decompositions, but not our repairs of upstream's lowerings.
+    `timeout` limits each compiler step, in seconds.
+    """
+    table = registry.functions_for(target) if decompose else None
+    return Program(Lowering(target, table, timeout, repairs), source, examples, dynamic)
 
 
 class Stages(Mapping[str, str]):
@@ -40,12 +66,19 @@ class Stages(Mapping[str, str]):
 class Program:
     """One or more functions, lowered to `target`."""
 
-    def __init__(self, lowering: Lowering, modules: list[Lowered]) -> None:
-        self._lowering, self._modules = lowering, modules
-        self.target = lowering.target
-        self.stages = Stages(list(modules[0].stages), self._text)
+    def __init__(self, lowering: Lowering, source: Any, examples: Sequence, dynamic: Any) -> None:
+        self._lowering, self._modules = lowering, lowering.modules(source, examples, dynamic)
+        self._lowered = [module.lowered for module in self._modules]
+        self.target = lowering.plan.target.name
+        self._codes = {
+            "imported": [module.imported.code for module in self._modules],
+            "decomposed": [module.decomposed.code for module in self._modules],
+            "torch": [lowered.torch for lowered in self._lowered],
+            self.target: [lowered.code for lowered in self._lowered],
+        }
+        self.stages = Stages(list(self._codes), self._text)
 
-    @cached_property
+    @functools.cached_property
     def mlir(self) -> str:
         """The whole text of the last stage, weights included."""
         return self._text(self.target)
@@ -53,30 +86,31 @@ class Program:
     @property
     def tosa(self) -> TosaRequirements | None:
         """The specification version, profiles, extensions and level that TOSA output needs."""
-        needs = [module.tosa for module in self._modules if module.tosa]
-        return combined(needs) if needs else None
+        needs = [lowered.tosa for lowered in self._lowered if lowered.tosa]
+        return functools.reduce(operator.or_, needs) if needs else None
 
     @property
     def dropped_checks(self) -> list[str]:
         """Run-time checks that the target cannot state. `compile` still enforces them."""
-        return [message for module in self._modules for message in module.dropped_checks]
+        return [message for lowered in self._lowered for message in lowered.dropped_checks]
 
     @property
     def repairs(self) -> tuple[str, ...]:
         """Our repairs that were applied of arithmetic that upstream may get wrong."""
-        return tuple(self._lowering.repaired)
+        return tuple(dict.fromkeys(name for lowered in self._lowered for name in lowered.repairs))
 
     def elided(self, stage: str | None = None) -> str:
         """A stage's text for reading, without the contents of large constants."""
-        return self._text(stage or self.target, **mlir.ELIDED)
+        return self._text(stage or self.target, **ELIDED)
 
-    @cached_property
+    @functools.cached_property
     def passes(self) -> list[tuple[str, str]]:
         """Each stage, and before it each pass that changed something, with the elided text."""
         steps = [(f"stage {stage}", self.elided(stage)) for stage in self.stages]
         if len(self._modules) > 1:
             return steps
-        between = self._lowering.passes(self._modules[0])
+        (_, decomposed, lowered), plan = self._modules[0], self._lowering.plan
+        between = self._lowering.job("lower.passes", decomposed, lowered.torch, plan, stage="torch")
         found: list[tuple[str, str]] = []
         for stage, step in zip(self.stages, steps, strict=True):
             found += [*(s for s in between.get(stage, ()) if s[1] != found[-1][1]), step]
@@ -84,17 +118,12 @@ class Program:
 
     def origins(self, stage: str | None = None) -> list[tuple[str, Origin]]:
         """Each line of a stage's elided text, with the source lines and ops that it came from."""
-        stage = self._checked_stage(stage or self.target)
-        return [
-            line
-            for module in self._modules
-            for line in worker.compute(history.origins, module.stages[stage], step="printing")
-        ]
+        found = self._printed("ir.history.origins", stage or self.target)
+        return [line for lines in found for line in lines]
 
-    def regions(self) -> list[history.Region]:
+    def regions(self) -> list[Region]:
         """Each function of the `torch` stage, as a tree of its loops and branches."""
-        codes = [module.stages["torch"] for module in self._modules]
-        return [r for code in codes for r in worker.compute(history.regions, code, step="printing")]
+        return [tree for trees in self._printed("ir.history.regions", "torch") for tree in trees]
 
     def compile(
         self,
@@ -111,30 +140,27 @@ class Program:
         checks of shapes and bounds, so that loops are vectorised; the program's checks stay.
         `threads` is the number that IREE uses.
         """
-        checked_runner(runner)
+        checked_runners([runner])
         if threads is not None and threads not in range(1, 65):
             raise WorkbenchError(f"threads must be a whole number from 1 to 64, not {threads!r}")
         timeout = self._lowering.timeout if timeout is None else timeout
-        module, name = self._choose(function)
-        torch_code = module.stages["torch"]
-        signature = worker.compute(mlir.signature, torch_code, name, step=runner, timeout=timeout)
-        if self.target == "torch":
-            dialect, code = "linalg", self._lowering.to_target(torch_code, "linalg")
-        else:
-            dialect, code = self.target, module.stages[self.target]
-        steps = [executable(runner, code, dialect, signature, timeout, optimize, threads or 0)]
-        if module.dropped_checks:
-            steps.insert(0, self._checks(torch_code, signature, timeout))
-        return CompiledFunction(signature, steps)
+        lowered, name = self._choose(function)
+        signature, steps = Signature.parse(name, *lowered.functions[name]), []
+        if lowered.dropped_checks:  # they run first, on their own
+            checks = self._in_linalg(lowered, only_checks=True).code
+            silent = signature._replace(results=())
+            steps.append(executable(Recipe(JIT.name, checks, LINALG, silent, timeout)))
+        if not (target := self._lowering.plan.target).pipeline:
+            target, lowered = LINALG, self._in_linalg(lowered, only_checks=False)
+        recipe = Recipe(runner, lowered.code, target, signature, timeout, optimize, threads or 0)
+        return CompiledFunction([*steps, executable(recipe)], lowered.repairs)
 
-    def _checks(self, torch_code: bytes, signature: Signature, timeout: float | None) -> Executable:
-        """The checks that the target dropped, compiled through linalg to run before it."""
-        code = worker.compute(edits.only_checks, torch_code, step="checks", timeout=timeout)
-        code = self._lowering.to_target(code, "linalg")
-        return executable("jit", code, "linalg", signature._replace(results=()), timeout)
+    def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
+        plan = self._lowering.plan._replace(target=LINALG)
+        return self._lowering.job("lower.onwards", lowered.torch, plan, only_checks, stage="linalg")
 
     def _choose(self, wanted: str | None) -> tuple[Lowered, str]:
-        found = [(module, name) for module in self._modules for name in module.functions]
+        found = [(lowered, name) for lowered in self._lowered for name in lowered.functions]
         names = [name for _, name in found]
         if wanted is None and len(found) == 1:
             return found[0]
@@ -147,23 +173,18 @@ class Program:
         choices = ", ".join(names) or "(none is public)"
         raise WorkbenchError(f"{problem}: pass function= (--function) with one of: {choices}")
 
-    def _checked_stage(self, stage: str) -> str:
+    def _printed(self, job: str, stage: str, *args: Any) -> list:
+        """What a job makes of each module at a stage."""
         if stage not in self.stages:
             raise WorkbenchError(f"unknown stage {stage!r}: choose from {', '.join(self.stages)}")
-        return stage
+        return [jobs.compute(job, code, *args, stage="printing") for code in self._codes[stage]]
 
     def _text(self, stage: str, **options: Any) -> str:
-        self._checked_stage(stage)
-        several = len(self._modules) > 1
-        return "\n// -----\n\n".join(
-            worker.compute(mlir.to_text, module.stages[stage], options, several, step="printing")
-            for module in self._modules
-        )
+        parts = self._printed("ir.mlir.to_text", stage, options, len(self._modules) > 1)
+        return "\n// -----\n\n".join(parts)
 
     def __repr__(self) -> str:
         return self.elided()
 
     def _repr_html_(self) -> str:
-        from workbench.display.ir import stage_html  # loaded only where there is a notebook
-
-        return stage_html(self, self.target)
+        return stage_html(self.target, self.elided())

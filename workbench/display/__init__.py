@@ -1,1 +1,1 @@
-"""Tensors and IR as a notebook shows them."""
+"""What a notebook calls in order to see things: `show`, `explore` and the ship button."""

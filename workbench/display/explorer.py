@@ -8,20 +8,23 @@ import ipywidgets
 import torch
 
 from workbench import registry
-from workbench.checking import subjects, vary
-from workbench.checking.compare import brief
-from workbench.checking.draw import Draw
-from workbench.checking.judge import Judge
-from workbench.checking.outcome import PROTOTYPE, Outcome, Way
+from workbench.checking.cases.draw import Draw
+from workbench.checking.judging import subjects
+from workbench.checking.judging.compare import brief
+from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
+from workbench.checking.report_html import SIGNS, compared
 from workbench.checking.search import samples_of
 from workbench.compiler.program import Program
-from workbench.display import ir, literals
-from workbench.display.pictures import image_html, picture
-from workbench.display.reports import SIGNS, compared, text_html
+from workbench.display import literals
 from workbench.display.steps import named_steps
 from workbench.display.widgets import choice, display_widget
+from workbench.drawing import ir
+from workbench.drawing.html import GREY, coloured, image_html, text_html
+from workbench.drawing.pictures import numbered, picture
 from workbench.errors import WorkbenchError, first_line
-from workbench.runtime.executable import RUNNERS
+from workbench.targets import RUNNERS, lowered_targets
+from workbench.tensors import map_tensors, tensors_in
 
 _CASES, _LARGEST_CASE = 12, 120
 _SECONDS = 30.0
@@ -45,9 +48,7 @@ class Explorer:
         self.name, self.arguments = found.name, found.arguments
         given = [found.checked(inputs)] if inputs else []
         cases = found.own_cases(_CASES, 0) or ([] if given else samples_of(found))
-        small = [
-            case for case in cases if sum(x.numel() for x in vary.tensors_of(case)) <= _LARGEST_CASE
-        ]
+        small = [c for c in cases if sum(x.numel() for x in tensors_in(c)) <= _LARGEST_CASE]
         self.cases = (given + small or cases)[:_CASES]
         if not self.cases:
             raise WorkbenchError(
@@ -64,25 +65,20 @@ class Explorer:
         self.verdict, self.steps, self.ir = (ipywidgets.HTML() for _ in range(3))
         options = [self.dtype, self.shapes, self.target, self.runner, self.stage]
         row = ipywidgets.HBox(options, layout={"flex_flow": "row wrap"})
-        self.widget = ipywidgets.VBox(
-            [self.case, self.fields, row, self.verdict, self.steps, self.ir]
-        )
+        views = self.verdict, self.steps, self.ir
+        self.widget = ipywidgets.VBox([self.case, self.fields, row, *views])
         self.case.observe(self._choose_case, "value")
         for control in options:
             control.observe(self._update, "value")
         self._choose_case()
 
     def static_view(self) -> str:
-        note = ir.coloured(
-            "In a running notebook, controls here change the input, dtype, shapes, target "
-            "and runner.",
-            ir.GREY,
-        )
+        note = coloured("In a running notebook, controls here change the input and route.", GREY)
         return f"<div>{note}{self.verdict.value}{self.steps.value}{self.ir.value}</div>"
 
     def _judge(self) -> Judge:
         """Made anew each time, so that a cell that was run again takes effect."""
-        found = subjects.find(self.subject, None, ["linalg", *registry.STATIC_TARGETS], _SECONDS)
+        found = subjects.find(self.subject, None, lowered_targets(), _SECONDS)
         return Judge(found, list(found.tables), _SECONDS)
 
     def _choose_case(self, _: object = None) -> None:
@@ -109,12 +105,12 @@ class Explorer:
             return inputs
         dtype = getattr(torch, self.dtype.value)
         # Integers after the first tensor are mostly indices, which keep their dtype.
-        return vary.map_tensors(
+        return map_tensors(
             inputs, lambda i, x: x.to(dtype) if not i or x.is_floating_point() else x
         )
 
     def _update(self, _: object = None) -> None:
-        self.verdict.value = text_html("working ...", ir.GREY)
+        self.verdict.value = text_html("working ...", GREY)
         try:
             self.verdict.value, self.steps.value, self.ir.value = self._views()
         except Exception as error:
@@ -123,20 +119,20 @@ class Explorer:
 
     def _views(self) -> tuple[str, str, str]:
         judge, inputs = self._judge(), self._inputs()
-        way = Way(self.target.value, self.runner.value, self.shapes.value == "dynamic")
-        function = judge.subject.traced_function(way.target)
-        outcome = judge.attempt(way, inputs)
+        route = Route(self.target.value, self.runner.value, self.shapes.value == "dynamic")
+        function = judge.subject.traced_function(route.target)
+        outcome = judge.attempt(route, inputs)
         outcomes = [
-            judge.attempt(Way(PROTOTYPE, name), inputs) for name in judge.subject.prototypes
+            judge.attempt(Route(PROTOTYPE, name), inputs) for name in judge.subject.prototypes
         ]
-        panels = [(f"input {n}", x) for n, x in enumerate(vary.tensors_of(inputs))]
-        panels += [(f"result {n}", x) for n, x in enumerate(judge.expect(inputs).results)]
+        panels = numbered("input", tensors_in(inputs))
+        panels += numbered("result", judge.expect(inputs).results)
         listing = ""
         with contextlib.suppress(Exception):  # the verdict tells of it
             panels = named_steps(function, *inputs) if function else panels
         with contextlib.suppress(WorkbenchError):
-            stage = self.stage.value.replace("target", way.target)
-            listing = ir.stage_html(judge.programs.emit(way, inputs), stage, is_open=True)
+            stage = self.stage.value.replace("target", route.target)
+            listing = ir.stage_html(stage, judge.programs.emit(route, inputs).elided(stage), True)
         drawn = image_html(picture(panels + compared(outcome)), "the steps")
         return _verdicts([*outcomes, outcome]), drawn, listing
 
@@ -146,7 +142,7 @@ def _verdicts(outcomes: list[Outcome]) -> str:
     for outcome in outcomes:
         sign, colour = SIGNS[outcome.verdict]
         title = f"{escape(outcome.target)} ({escape(outcome.how)})"
-        lines.append(f"<b>{ir.coloured(f'{sign} {outcome.verdict}', colour)}</b> {title}&emsp;")
+        lines.append(f"<b>{coloured(f'{sign} {outcome.verdict}', colour)}</b> {title}&emsp;")
     details = dict.fromkeys((o.detail, SIGNS[o.verdict][1]) for o in outcomes if o.detail)
     return f"<div>{''.join(lines)}</div>{''.join(text_html(*pair) for pair in details)}"
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from workbench.errors import WorkbenchError, first_line
+from workbench.tensors import dtype_name
 
 MOST_ELEMENTS = 10**6
 _NAMES = {"nan": math.nan, "inf": math.inf}
@@ -15,15 +16,13 @@ _NAMES = {"nan": math.nan, "inf": math.inf}
 def spelt(value: Any) -> str | None:
     """None for what has no such text."""
     if isinstance(value, torch.Tensor):
-        maker, contents = (
-            ("tensor", value.tolist()) if value.numel() else ("zeros", list(value.shape))
-        )
-        return f"{maker}({contents}, {spelt(value.dtype)})"
+        made = f"tensor({value.tolist()}" if value.numel() else f"zeros({list(value.shape)}"
+        return f"{made}, {spelt(value.dtype)})"
     if isinstance(value, list | tuple):
         parts = list(map(spelt, value))
         return None if None in parts else f"[{', '.join(map(str, parts))}]"
     if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
+        return dtype_name(value)
     return repr(value) if isinstance(value, int | float | str | None) else None
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import ipywidgets
 
-from workbench.display.ir import GREEN, GREY, RED
-from workbench.display.reports import text_html
 from workbench.display.widgets import display_widget
+from workbench.drawing.html import GREEN, GREY, RED, text_html
 
 
 def ship_button(notebook: str | os.PathLike, output: str | os.PathLike | None = None) -> None:
@@ -25,15 +24,8 @@ def ship_button(notebook: str | os.PathLike, output: str | os.PathLike | None = 
         button.disabled, status.value = True, text_html("running the saved notebook ...", GREY)
         try:
             copies = Path(tempfile.gettempdir(), f"workbench-{os.getuid()}-notebooks")
-            command = [
-                sys.executable,
-                "-m",
-                "workbench",
-                "ship",
-                f"--output-dir={copies}",
-                *options,
-                str(path),
-            ]
+            words = ["ship", f"--output-dir={copies}", *options, str(path)]
+            command = [sys.executable, "-m", "workbench", *words]
             done = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
             complaint = done.stderr[max(done.stderr.find("error: "), 0) :]
             status.value = (
@@ -43,6 +35,6 @@ def ship_button(notebook: str | os.PathLike, output: str | os.PathLike | None = 
             button.disabled = False
 
     button.on_click(ship)
-    command = escape(f"workbench ship {notebook}" + f" -o {output}" * bool(output))
+    command = escape(f"workbench ship {notebook}" + (f" -o {output}" if output else ""))
     static = f"<p>In a running notebook a button here runs <code>{command}</code>.</p>"
     display_widget(ipywidgets.VBox([button, status]), static, "ship button")

@@ -6,10 +6,10 @@ from typing import Any
 from IPython.display import display
 
 from workbench.compiler.program import Program
-from workbench.display import ir
-from workbench.display.pictures import picture, side_by_side
-from workbench.display.regions import regions_picture
 from workbench.display.steps import named_steps
+from workbench.drawing import ir
+from workbench.drawing.pictures import picture, side_by_side
+from workbench.drawing.regions import regions_picture
 from workbench.errors import WorkbenchError
 
 
@@ -41,10 +41,8 @@ def show(subject: Any = None, /, *args: Any, **named: Any) -> None:
 
 
 def _display_png(png: bytes, names: str) -> None:
-    display(
-        {"image/png": base64.b64encode(png).decode(), "text/plain": f"<picture of {names}>"},
-        raw=True,
-    )
+    data = {"image/png": base64.b64encode(png).decode(), "text/plain": f"<picture of {names}>"}
+    display(data, raw=True)
 
 
 def _show_program(program: Program, stage: str | None = None, *, by: str | None = None) -> None:
@@ -57,6 +55,7 @@ def _show_program(program: Program, stage: str | None = None, *, by: str | None 
         steps = program.passes if stage == "passes" else stages
         html, text = ir.steps_html(steps), "\n".join(name for name, _ in steps)
     else:
-        html = (ir.by_line_html if by else ir.stage_html)(program, stage or program.target)
+        stage = stage or program.target
         text = program.elided(stage)
+        html = ir.by_line_html(stage, program.origins(stage)) if by else ir.stage_html(stage, text)
     display({"text/html": html, "text/plain": text}, raw=True)

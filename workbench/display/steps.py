@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from workbench import tensors
-from workbench.compiler.tracing import frames
+from workbench import frames, tensors
+from workbench.tensors import map_tensors, tensors_in
 
 MOST_VERSIONS = 3  # of one name: the first ones, and the last
 
@@ -40,7 +40,7 @@ def named_steps(function: Callable, *args: Any, **kwargs: Any) -> list[tuple[str
                         note(f"{name}[{position}]", item)
         return watch
 
-    copies = tensors.map_leaves(lambda x: x.clone() if torch.is_tensor(x) else x, args)
+    copies = map_tensors(args, lambda _, x: x.clone())
     previous = sys.gettrace()
     sys.settrace(watch)
     try:
@@ -50,6 +50,6 @@ def named_steps(function: Callable, *args: Any, **kwargs: Any) -> list[tuple[str
     named = [
         (name if counts[name] == 1 else f"{name} #{n}", x) for (name, _), (n, x) in steps.items()
     ]
-    results = [leaf for leaf in tensors.leaves(returned) if isinstance(leaf, torch.Tensor)]
+    results = tensors_in(returned)
     labels = ["result"] if len(results) == 1 else [f"result {n}" for n in range(len(results))]
     return [*named, *zip(labels, results, strict=True)]

@@ -3,7 +3,7 @@
 import ipywidgets
 from IPython.display import display
 
-WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+from workbench.drawing.html import WIDGET_VIEW
 
 
 def display_widget(widget: ipywidgets.Widget, static_html: str, name: str) -> None:

@@ -7,7 +7,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +16,39 @@ import workbench as wb
 
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]
+
+
+def gather_nd(x: Tensor, indices: Indices, gather: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Make one flat index [W], see the data as [N,K,C], `gather` [N,W,C], and reshape that."""
+    indexed = by_dimension(x, indices)
+    flat, dims = flat_index(x, indexed), sorted(indexed)
+    check_ranges(x, indexed, flat.numel())
+    adjacent = dims[-1] - dims[0] + 1 == len(dims)
+    before = list(range(dims[0])) if adjacent else []
+    after = [dim for dim in range(x.dim()) if dim not in before + dims]
+    n, k, c = ([x.shape[dim] for dim in group] for group in (before, dims, after))
+    shape = [*n, *flat.shape, *c]
+    if statically_known_true(x.numel() * flat.numel() == 0):
+        return x.new_zeros(shape)
+    data = x.permute(before + dims + after).reshape(math.prod(n), math.prod(k), math.prod(c))
+    return gather(data, flat.reshape(flat.numel())).reshape(shape)
+
+
+def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
+    """The sum of index × stride, as ((i × J) + j) × K + k, so the stack need never exist."""
+    rows = math.prod(x.shape[dim] for dim in indices)
+    all_int32 = all(index.dtype == torch.int32 for index in indices.values())
+    dtype = torch.int32 if all_int32 and statically_known_true(rows < 2**31) else torch.int64
+    wrapped = broadcast([wrap(index.to(dtype), x.shape[dim]) for dim, index in indices.items()])
+    (_, flat), *others = sorted(zip(indices, wrapped, strict=True))
+    for dim, index in others:
+        flat = flat * x.shape[dim] + index
+    return flat
+
+
+def wrap(index: Tensor, size: int) -> Tensor:
+    """The clamp is for the targets that cannot assert."""
+    return torch.where(index < 0, index + size, index).clamp(0, size - 1)
 
 
 def is_mask(index: Tensor) -> bool:
@@ -73,69 +105,27 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
     return index.index_select(dim, torch.arange(wanted).clamp(max=size - 1))
 
 
+def check_ranges(x: Tensor, indices: dict[int, Tensor], places: int) -> None:
+    """As in eager torch, an index may hold anything if nothing is read, unless it has no range."""
+    reads = places * x.numel()
+    for dim, index in indices.items():
+        size = x.shape[dim]
+        torch._check((size > 0) | (places == 0), lambda: "an empty dimension cannot be indexed")
+        if not statically_known_true(reads == 0):
+            faults = count((index.long() < -size) | (index.long() >= size))
+            is_fine = faults.long().clamp(max=reads) == 0
+            torch._assert_async(is_fine, f"an index is out of range for dimension {dim}")
+
+
 BLOCK = 1024
 
 
-def check_ranges(x: Tensor, indices: dict[int, Tensor], unused: Tensor | bool) -> None:
-    """As in eager torch, an index that is never used may hold anything."""
-    outside = {str(d): ((i < -x.shape[d]) | (i >= x.shape[d])).int() for d, i in indices.items()}
-    first, *others = outside.values()
-    is_large = (
-        isinstance(first.numel(), int) and first.numel() > BLOCK and first.numel() % BLOCK == 0
-    )
-    if is_large and all(str(other.shape) == str(first.shape) for other in others):
-        # One pass over all the indices, in blocks that run in parallel.
-        blocks = functools.reduce(torch.add, others, first).reshape(-1, BLOCK)
-        outside = {" or ".join(outside): blocks.sum(1, dtype=torch.int32)}
-    for dims, faults in outside.items():
-        in_range = faults.sum(dtype=torch.int32) == 0
-        if unused is not True:
-            is_fine = either(in_range, unused)
-            torch._assert_async(is_fine, f"an index is out of range for dimension {dims}")
-
-
-def is_zero(size: int) -> Any:
-    """A bool, or for a `?` a tensor, which stock torch-mlir imports too."""
-    return size == 0 if isinstance(size, int) else torch.full((), size, dtype=torch.int64) == 0
-
-
-def either(a: Any, b: Any) -> Any:
-    return a if a is True or b is False else b if b is True or a is False else a | b
-
-
-def wrap(index: Tensor, size: int) -> Tensor:
-    return torch.where(index < 0, index + size, index).clamp(0, size - 1)
-
-
-def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
-    """The sum of index × stride, as ((i × J) + j) × K + k, so the stack need never exist."""
-    rows = math.prod(x.shape[dim] for dim in indices)
-    all_int32 = all(index.dtype == torch.int32 for index in indices.values())
-    dtype = torch.int32 if all_int32 and statically_known_true(rows < 2**31) else torch.int64
-    indices = {dim: index.to(dtype) for dim, index in indices.items()}
-    wrapped = broadcast([wrap(index, x.shape[dim]) for dim, index in indices.items()])
-    (_, flat), *others = sorted(zip(indices, wrapped, strict=True))
-    for dim, index in others:
-        flat = flat * x.shape[dim] + index
-    # Each place reads a row, unless the rows are empty. With no rows at all, each is an error.
-    unused = either(is_zero(flat.numel()), is_zero(x.numel()) != is_zero(rows))
-    check_ranges(x, indices, unused)
-    return flat
-
-
-def gather_nd(x: Tensor, indices: Indices, gather: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """`gather` takes [N,K,C] and [W], and gives [N,W,C]."""
-    indexed = by_dimension(x, indices)
-    flat, dims = flat_index(x, indexed), sorted(indexed)
-    adjacent = dims[-1] - dims[0] + 1 == len(dims)
-    before = list(range(dims[0])) if adjacent else []
-    after = [dim for dim in range(x.dim()) if dim not in before + dims]
-    n, k, c = ([x.shape[dim] for dim in group] for group in (before, dims, after))
-    shape = [*n, *flat.shape, *c]
-    if statically_known_true(x.numel() * flat.numel() == 0):
-        return x.new_zeros(shape)
-    data = x.permute(before + dims + after).reshape(math.prod(n), math.prod(k), math.prod(c))
-    return gather(data, flat.reshape(flat.numel())).reshape(shape)
+def count(flags: Tensor) -> Tensor:
+    """Many are summed in blocks first, since those run in parallel."""
+    ones = flags.int()
+    if isinstance(flags.numel(), int) and flags.numel() > BLOCK and flags.numel() % BLOCK == 0:
+        ones = ones.reshape(-1, BLOCK).sum(1, dtype=torch.int32)
+    return ones.sum(dtype=torch.int32)
 
 
 def same_bits(actual: Tensor, expected: Tensor, *_: object) -> None:

@@ -17,6 +17,13 @@ aten = torch.ops.aten
 MAX_ELEMENTS = 2**31 - 2  # positions, and the spare slot after them, must fit int32
 
 
+def nonzero_by_elements(x: Tensor) -> Tensor:
+    """The method: mask, prefix sum, scatter, unflatten."""
+    mask = flat_mask(x)
+    positions = by_elements(mask, as_size(mask.sum()))
+    return coordinates(positions, x.shape)
+
+
 def flat_mask(x: Tensor) -> Tensor:
     torch._check(x.numel() <= MAX_ELEMENTS, lambda: f"more than {MAX_ELEMENTS} elements")
     return (x if x.dtype == torch.bool else x != 0).reshape(x.numel())
@@ -30,28 +37,30 @@ def by_elements(mask: Tensor, size: int) -> Tensor:
     return everywhere.new_zeros(size + 1).scatter_add(0, slot.long(), everywhere)[:size]
 
 
-def is_short(mask: Tensor) -> bool:
-    """Then blocks would gain nothing, and make four times as much IR."""
-    return statically_known_true(mask.shape[0] <= 256)
+def coordinates(positions: Tensor, shape: Sequence[int]) -> Tensor:
+    digits: list[Tensor] = []
+    for size in reversed(shape[1:]):
+        # A `?` may turn out to be 0, and dividing by it would trap.
+        is_known = isinstance(size, int)
+        divisor = max(size, 1) if is_known else positions.new_full((), size).clamp(min=1)
+        rest = torch.div(positions, divisor, rounding_mode="trunc")
+        digits.insert(0, positions - rest * size)
+        positions = rest
+    # Built one dimension to a row: ONNX and indexing both transpose it back, and the two cancel.
+    return torch.stack([positions, *digits]).long().transpose(0, 1)
 
 
-def bit_counts(words: Tensor) -> list[Tensor]:
-    """Entry n holds, in each field of 2**n bits, the number of set bits that the word has there."""
-    counts = [words]
-    for level, fields in enumerate([0x55555555, 0x33333333, 0x0F0F0F0F, 0x00FF00FF]):
-        upper = torch.bitwise_right_shift(counts[-1], words.new_full((), 2**level))
-        counts.append((counts[-1] & fields) + (upper & fields))
-    return counts
+def as_size(count: Tensor) -> int:
+    size: int = count.item()  # type: ignore[assignment]
+    torch._check(size >= 0)
+    return size
 
 
-def nth_set_bit(words: Tensor, nth: Tensor) -> Tensor:
-    bit = torch.zeros_like(nth)
-    for level, counts in reversed(list(enumerate(bit_counts(words)))):
-        in_lower_half = torch.bitwise_right_shift(counts, bit) & (2**2**level - 1)
-        is_upper = nth >= in_lower_half
-        nth = torch.where(is_upper, nth - in_lower_half, nth)
-        bit = torch.where(is_upper, bit + 2**level, bit)
-    return bit
+def nonzero_by_blocks(x: Tensor) -> Tensor:
+    """The faster method: the prefix sum and the scatter visit blocks of 32 elements."""
+    words, counts = packed(flat_mask(x))
+    positions = by_blocks(words, counts, as_size(counts.sum()))
+    return coordinates(positions, x.shape)
 
 
 def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,18 +87,28 @@ def by_blocks(words: Tensor, counts: Tensor, size: int) -> Tensor:
     return 32 * block + nth_set_bit(words.index_select(0, block), nth)
 
 
-def coordinates(positions: Tensor, shape: Sequence[int]) -> Tensor:
-    digits: list[Tensor] = []
-    for size in reversed(shape[1:]):
-        # A `?` may turn out to be 0, and dividing by it would trap.
-        divisor = (
-            max(size, 1) if isinstance(size, int) else positions.new_full((), size).clamp(min=1)
-        )
-        rest = torch.div(positions, divisor, rounding_mode="trunc")
-        digits.insert(0, positions - rest * size)
-        positions = rest
-    # Built one dimension to a row: ONNX and indexing both transpose it back, and the two cancel.
-    return torch.stack([positions, *digits]).long().transpose(0, 1)
+def nth_set_bit(words: Tensor, nth: Tensor) -> Tensor:
+    bit = torch.zeros_like(nth)
+    for level, counts in reversed(list(enumerate(bit_counts(words)))):
+        in_lower_half = torch.bitwise_right_shift(counts, bit) & (2**2**level - 1)
+        is_upper = nth >= in_lower_half
+        nth = torch.where(is_upper, nth - in_lower_half, nth)
+        bit = torch.where(is_upper, bit + 2**level, bit)
+    return bit
+
+
+def bit_counts(words: Tensor) -> list[Tensor]:
+    """Entry n holds, in each field of 2**n bits, the number of set bits that the word has there."""
+    counts = [words]
+    for level, fields in enumerate([0x55555555, 0x33333333, 0x0F0F0F0F, 0x00FF00FF]):
+        upper = torch.bitwise_right_shift(counts[-1], words.new_full((), 2**level))
+        counts.append((counts[-1] & fields) + (upper & fields))
+    return counts
+
+
+def is_short(x: Tensor) -> bool:
+    """Then blocks would gain nothing, and make four times as much IR."""
+    return statically_known_true(x.numel() <= 256)
 
 
 def nonzero_cases(draw: wb.Draw) -> Iterator[tuple]:
@@ -112,13 +131,9 @@ def half_zeros(size: int) -> tuple:
 def nonzero(x: Tensor) -> Tensor:
     if statically_known_true(x.numel() == 0):
         return torch.zeros(0, x.dim(), dtype=torch.int64)
-    mask = flat_mask(x)
-    blocks = None if is_short(mask) else packed(mask)
-    count: int = (blocks[1] if blocks else mask).sum().item()  # type: ignore[assignment]
-    torch._check(count >= 0)
     if x.dim() == 0:
-        return torch.zeros(count, 0, dtype=torch.int64)
-    return coordinates(by_blocks(*blocks, count) if blocks else by_elements(mask, count), x.shape)
+        return torch.zeros(as_size(flat_mask(x).sum()), 0, dtype=torch.int64)
+    return nonzero_by_elements(x) if is_short(x) else nonzero_by_blocks(x)
 
 
 @wb.decomposition("onnx.NonZero")

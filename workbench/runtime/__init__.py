@@ -1,1 +1,1 @@
-"""The worker process, and the runners that execute compiled code in it."""
+"""Only `python -m workbench.runtime.opt`, which saved error reports name."""

@@ -1,0 +1,200 @@
+"""Prints the figures of docs/results.md on speed and memory: `make bench`.
+
+Each time is a ratio within this run. `python scripts/benchmark.py table` runs one part alone.
+"""
+
+import statistics
+import sys
+import threading
+import time
+import warnings
+
+import numpy as np
+import onnx
+import psutil
+import torch
+from torch_mlir import fx
+
+import workbench as wb
+from workbench.process import jobs
+
+N = 2**20
+
+
+def sparse(size, share):
+    return (torch.rand(size) < share).float()
+
+
+def work(scale):
+    """Names, and for each a function and the maker of its inputs."""
+    n, rows = scale * N, scale * 1024
+    return {
+        "nonzero, half nonzero": (torch.nonzero, lambda: [sparse(n, 0.5)]),
+        "nonzero, 1% nonzero": (torch.nonzero, lambda: [sparse(n, 0.01)]),
+        "rows of a table": (
+            lambda x, i: x[i],
+            lambda: [torch.randn(50257, 768), torch.randint(50257, [rows])],
+        ),
+        "two indices": (
+            lambda x, i, j: x[i, j],
+            lambda: [torch.randn(1024, 1024), *torch.randint(1024, [2, n])],
+        ),
+        "kthvalue, many rows": (lambda x: x.kthvalue(512), lambda: [torch.randn(rows, 1024)]),
+        "kthvalue, the median": (lambda x: x.kthvalue(n // 2), lambda: [torch.randn(1, n)]),
+    }
+
+
+def ratios(benchmark):
+    return {t.peer: benchmark.ratio(t) or t.status for t in benchmark.timings[1:]}
+
+
+def shown(value):
+    return value if isinstance(value, str) else f"{value:.2f}"
+
+
+def table():
+    for dynamic in (False, True):
+        ours = []
+        for name, (function, inputs) in work(1).items():
+            found = ratios(wb.bench(function, *inputs(), dynamic=dynamic, upstream=not dynamic))
+            ours.append(found["ours, iree"])
+            print(
+                f"{name}, dynamic:" if dynamic else f"{name}:",
+                *(f"{peer} {shown(r)};" for peer, r in found.items()),
+            )
+        print(f"geometric mean on iree: {statistics.geometric_mean(ours):.2f}\n")
+
+
+def peak_bytes(call):
+    """How far the worker's memory rises during `call`."""
+    process = psutil.Process(jobs.call("os:getpid", stage="memory"))
+    before, seen, done = process.memory_info().rss, [], threading.Event()
+
+    def watch():
+        while not done.wait(0.001):
+            seen.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    result = call()
+    done.set()
+    watcher.join()
+    return result, max(seen) - before
+
+
+def growth():
+    for name in work(1):
+        measured = []
+        for scale in (1, 10):
+            function, inputs = work(scale)[name]
+            inputs = inputs()
+            jobs.stop()
+            run = wb.emit(function, *inputs).compile("iree", threads=2)
+            (_, seconds), memory = peak_bytes(lambda: run.timed(inputs, 15))  # noqa: B023
+            measured.append((statistics.median(seconds), memory))
+        time_ratio, memory_ratio = np.divide(*measured[::-1])
+        print(
+            f"{name}, at ten times the size: {time_ratio:.1f}× the time, {memory_ratio:.1f}× "
+            "the memory"
+        )
+
+
+LOOP = """<ir_version: 9, opset_import: ["" : 17]>
+g (int64 count, float[64] x) => (float[64] y, float[n, 64] rows) {
+  y, rows = Loop(count, "", x) <body = b (int64 i, bool go, float[64] v)
+                                      => (bool again, float[64] w, float[64] row) {
+    w = Add(v, x)
+    row = Identity(w)
+    again = CONDITION
+  }>
+}"""
+
+
+def loops():
+    counted = onnx.parser.parse_model(LOOP.replace("CONDITION", "Identity(go)"))
+    found = ratios(wb.bench(counted, torch.tensor(10_000), torch.ones(64), upstream=False))
+    print(
+        "10,000 counted trips ÷ ONNX Runtime:",
+        *(f"{peer} {shown(r)};" for peer, r in found.items()),
+    )
+    stop = (
+        "total = ReduceSum<keepdims = 0>(w) limit = Constant<value_float = 1e30>() again = "
+        "Less(total, limit)"
+    )
+    run = wb.emit(onnx.parser.parse_model(LOOP.replace("again = CONDITION", stop))).compile()
+
+    def seconds(trips):
+        return min(timed(run, torch.tensor(trips), torch.ones(64)) for _ in range(15))
+
+    print(
+        "30,000 trips ÷ 3,000 under a computed condition, whole calls: "
+        f"{seconds(30_000) / seconds(3_000):.1f}"
+    )
+
+
+def timed(function, *inputs):
+    start = time.perf_counter()
+    function(*inputs)
+    return time.perf_counter() - start
+
+
+def by_stock_tools(function, *inputs):
+    import iree.compiler
+    import iree.runtime
+
+    from workbench.worker.runners.iree import FLAGS
+
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, *xs: function(*xs)})()
+    lowered = fx.export_and_import(module, *inputs, output_type="linalg-on-tensors")
+    text = lowered.operation.get_asm(print_generic_op_form=True)
+    binary = iree.compiler.compile_str(text, extra_args=["--iree-input-type=tm_tensor", *FLAGS])
+    return iree.runtime.load_vm_flatbuffer(binary, driver="local-task").main(
+        *(x.numpy() for x in inputs)
+    )
+
+
+def latency():
+    functions = {
+        "softmax of a product": (lambda x: (x @ x.T).softmax(1), lambda n: [torch.randn(n, 5)]),
+        "index": (lambda x, i: x[i], lambda n: [torch.randn(n, 5), torch.tensor([1, 0])]),
+        "nonzero": (torch.nonzero, lambda n: [torch.randn(n, 5)]),
+    }
+    for name, (function, inputs) in functions.items():
+        pairs = [
+            (
+                timed(lambda *xs: wb.emit(function, *xs).compile()(*xs), *inputs(n)),  # noqa: B023
+                timed(by_stock_tools, function, *inputs(n)),
+            )
+            for n in range(3, 11)
+        ]
+        ours, stock = np.median(pairs[1:], axis=0)
+        print(f"{name}, new signature to result: {ours:.2f} s ÷ {stock:.2f} s = {ours / stock:.2f}")
+
+
+def megabytes():
+    kernel = psutil.Process()
+    in_worker = sum(child.memory_info().rss for child in kernel.children(recursive=True))
+    return f"kernel {kernel.memory_info().rss / 2**20:.0f} MB, worker {in_worker / 2**20:.0f} MB"
+
+
+def memory():
+    jobs.stop()
+    for count in range(1, 2001):
+        x = torch.ones(count)
+        run = wb.emit(lambda x: x.cumsum(0) * 2, x).compile()
+        run(x)
+        if count % 500 == 0:
+            print(f"after {count} rounds: {megabytes()}", flush=True)
+    for runner in ("jit", "iree"):
+        run = wb.emit(torch.nonzero, x).compile(runner)
+        for count in range(1, 10_001):
+            run(x)
+            if count in (1000, 5000, 10_000):
+                print(f"after {count} calls on {runner}: {megabytes()}", flush=True)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    warnings.simplefilter("ignore", FutureWarning)  # of torch.export
+    for part in sys.argv[1:] or ["table", "growth", "loops", "latency", "memory"]:
+        globals()[part]()

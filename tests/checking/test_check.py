@@ -1,0 +1,137 @@
+import onnx
+import pytest
+import torch
+from helpers import NONZERO_MLIR, T, aten
+
+import workbench as wb
+from workbench.ops.kthvalue import kthvalue_by_cast
+from workbench.ops.nonzero import nonzero
+
+X = T([[0, 3, 0], [4, 0, 5]])
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda result: result.flip(0), "not equal"),
+        (lambda result: result[:1], "expected int64[3,2]"),  # which would broadcast
+        (lambda result: result.int(), "is int32[3,2]"),
+    ],
+)
+def test_the_ops_own_cases_judge_a_replacement(fault, message):
+    wrong = wb.decomposition(aten.nonzero.default)(lambda x: fault(nonzero(x)))
+    report = wb.check(wrong, targets=["linalg"], cases=1)
+    assert not report.ok and not report
+    assert [failure.target for failure in report.failures] == ["prototype", "linalg", "linalg"]
+    assert message in report.failures[0].detail and message in repr(report)
+    assert wb.check(
+        nonzero, targets=["linalg"], cases=1
+    ).ok  # the function given is the one checked
+
+
+def test_a_fault_that_only_compiled_code_has():
+    wb.decomposition(aten.sin.default)(lambda x: x.sin() if type(x) is torch.Tensor else x)
+    report = wb.check(lambda x: x.sin(), T([1.0]), targets=["linalg"])
+    assert [(o.target, o.status) for o in report.outcomes] == [
+        ("prototype", "passed"),
+        ("linalg", "failed"),
+    ]
+
+
+def test_a_refusal_is_not_a_pass():
+    by_default = wb.check(torch.nonzero, X)
+    assert by_default.ok and {o.target for o in by_default.refusals} == {"tosa", "stablehlo"}
+    assert {o.target for o in by_default.passed} == {"prototype", "linalg"}
+    asked_for = wb.check(nonzero, targets=["tosa"], cases=4)  # one case is empty, and passes
+    assert not asked_for.ok and not asked_for.failures
+
+
+def test_a_missing_lowering_fails_a_target_that_was_asked_for():
+    assert wb.check(torch.asinh, T([1.0]), targets=["tosa"]).failures
+
+
+def test_accepting_what_eager_rejects_is_a_failure():
+    wb.decomposition(aten.flip.default, cases=lambda draw: [(torch.ones(3), [5])])(
+        lambda x, dims: x
+    )
+    failure = wb.check(aten.flip.default, targets=["linalg"], dynamic=False, budget=0).failures[0]
+    assert "gave a result where the reference raises" in failure.detail
+
+
+def test_reading_out_of_bounds_is_not_a_rejection():
+    @wb.decomposition(aten.index.Tensor, cases=lambda draw: [(X, [T([2])])])
+    def unchecked(x, indices):
+        return x.index_select(0, indices[0])
+
+    (failure,) = wb.check(unchecked, targets=["linalg"], dynamic=False, budget=0).failures
+    assert "out-of-bounds" in failure.detail
+
+
+def test_cases_that_are_all_rejected_prove_nothing():
+    forgot_dim = wb.decomposition(aten.cumsum.default, cases=lambda draw: [(X,)])
+    assert not wb.check(forgot_dim(lambda x, dim: x * 0), targets=["linalg"], budget=0).ok
+
+
+def test_a_size_used_as_a_constant_is_caught():
+    @wb.decomposition(aten.flip.default)
+    def flip(x, dims):
+        return x.index_select(dims[0], 2 - torch.arange(3))
+
+    (failure,) = wb.check(flip, X, [1], targets=["linalg"]).failures
+    assert failure.how == "dynamic, jit" and "at another size" in failure.detail
+
+
+def test_a_decomposition_may_refuse_a_case():
+    @wb.decomposition(aten.abs.default, cases=lambda draw: [(X,), (-X.float(),)])
+    def absolute(x):
+        if not x.is_floating_point():
+            raise NotImplementedError("no integers")
+        return torch.where(x < 0, -x, x)
+
+    report = wb.check(absolute, targets=["linalg"], dynamic=False, budget=0)
+    assert report.ok and len(report.refusals) == 2 and "aten.abs: no integers" in repr(report)
+
+
+def test_either_index_of_a_tie_is_accepted_and_no_other():
+    ties = T([5, 5, 1, 5], dtype=torch.int8)
+    assert kthvalue_by_cast(ties, 2)[1] != torch.kthvalue(ties, 2).indices
+    assert wb.check(lambda x: torch.kthvalue(x, 2), ties, targets=["linalg"]).ok
+
+    @wb.decomposition(aten.kthvalue.default)
+    def wrong(x, k, dim=-1, keepdim=False):
+        return kthvalue_by_cast(x, k, dim, keepdim)[0], torch.full((), 2)
+
+    assert "does not point" in wb.check(wrong, ties, 2, targets=["linalg"]).failures[-1].detail
+
+
+def test_onnx_runtime_is_the_reference_for_a_model():
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 17]>'
+        "g (int64[2,3] x) => (int64[2,n] y) {y = NonZero(x)}"
+    )
+    assert wb.check(model, X.numpy(), targets=["linalg"]).ok
+    wb.decomposition("onnx.NonZero")(lambda x: torch.nonzero(x).T.flip(0))
+    assert wb.check(model, X, targets=["linalg"]).failures
+
+
+def test_mlir_needs_a_reference():
+    with pytest.raises(wb.WorkbenchError, match="reference="):
+        wb.check(NONZERO_MLIR, X[0] > 0)
+    assert wb.check(NONZERO_MLIR, X[0] > 0, reference=lambda x: x.nonzero().T).ok
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: wb.check(nonzero, cases=0), "1 or more"),
+        (lambda: wb.check(nonzero, targets=[]), "unknown target"),
+        (lambda: wb.check(nonzero, X, 5), "tuple of the arguments"),
+        (lambda: wb.check(nonzero, X, reference=torch.neg), "the op itself"),
+        (lambda: wb.check(torch.add, X), "reference rejects"),
+        (lambda: wb.check(kthvalue_by_cast, targets=["tosa"]), "not registered for tosa"),
+        (lambda: wb.check(wb.decomposition(aten.glu_jvp.default)(lambda *args: 0)), "has no cases"),
+    ],
+)
+def test_a_check_that_would_compare_nothing_is_an_error(call, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        call()

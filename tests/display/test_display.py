@@ -1,0 +1,124 @@
+import io
+
+import mistune
+import onnx
+import pytest
+import torch
+from helpers import NONZERO_MLIR, T, aten
+from matplotlib.image import imread
+
+import workbench as wb
+from workbench.display.explorer import Explorer
+from workbench.drawing import ir
+from workbench.drawing.pictures import picture, side_by_side
+
+
+def test_text_in_the_ir_stays_text():
+    html = wb.emit(NONZERO_MLIR.replace("@find", '@"<script>"'))._repr_html_()
+    assert "&lt;script&gt;" in html and "<script>" not in html
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (2, 3), (2, 2, 2, 2), (500, 500)])
+def test_a_picture_of_any_tensor_fits_a_page(shape):
+    image = imread(io.BytesIO(picture({"$x^": torch.ones(shape, dtype=torch.bfloat16)})))
+    assert 20 < image.shape[0] < 900 and 20 < image.shape[1] < 900
+    assert image.min() < 0.5  # something was drawn
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    bundles = []
+    for module in ("show", "widgets"):
+        monkeypatch.setattr(
+            f"workbench.display.{module}.display", lambda data, raw: bundles.append(data)
+        )
+    return bundles
+
+
+def test_cells_that_differ_are_marked_and_kept_in_view():
+    expected = torch.zeros(500, 500)
+    actual = expected.index_put((T(250), T(300)), T(1.0))
+    (_, (_, marks)), (name, pair) = side_by_side(actual, expected)
+    assert marks.nonzero().tolist() == [[250, 300]] and "1 differ" in name
+    assert picture({"x": pair}) != picture({"x": (expected, marks)})
+
+
+def test_every_named_intermediate_is_drawn(shown):
+    def helper(x):
+        inner = x + 1
+        return inner * 2
+
+    def function(x):
+        total = helper(x)
+        for _ in range(9):
+            total = total + 1
+        return total
+
+    wb.show(function, T([1.0]))
+    assert shown[0]["text/plain"] == "<picture of x, inner, total #1, total #2, total #10, result>"
+
+
+def test_passes_and_source_lines():
+    def function(x):
+        doubled = x * 2
+        return doubled.exp()
+
+    program = wb.emit(function, T([1.0]))
+    names = [name for name, _ in program.passes]
+    assert names[0] == "stage imported" and names[-1] == "stage linalg"
+    assert "convert-torch-to-linalg" in names and "convert-torch-to-scf" not in names
+    came_from = {line.strip(): origin.describe() for line, origin in program.origins()}
+    assert [
+        ("x * 2" in place)
+        for line, place in came_from.items()
+        if "math.exp" in line or "mulf" in line
+    ] == [True, False]
+    assert ir.diff("%0 = a\n%1 = b", "%5 = c\n%6 = a\n%7 = b")[:2] == [
+        ("+", "%5 = c"),
+        (" ", "%6 = a"),
+    ]
+
+
+def test_regions_are_drawn_as_they_nest(shown):
+    def body(trip, v):
+        return True, [wb.branch(v[0] > 0, lambda: v + 1, lambda: -v)], []
+
+    program = wb.emit(lambda x: wb.loop(body, [x], count=2), T([1.0]))
+    ((loop,),) = [function.inside for function in program.regions()]
+    assert loop.about == "carries float32[1]" and [r.kind for r in loop.inside] == ["then", "else"]
+    wb.show(program, "regions")
+    assert "image/png" in shown[0]
+
+
+def test_the_explorer_follows_its_controls():
+    explorer = Explorer(aten.kthvalue.default, (T([4, 2, 9], dtype=torch.int8), 1))
+    assert "✓ right" in explorer.verdict.value and "✗" not in explorer.verdict.value
+    picture_before = explorer.steps.value
+    explorer.texts[0].value = "tensor([1, nan], float16)"
+    assert explorer.steps.value != picture_before and "f16" in explorer.ir.value
+    explorer.texts[1].value = "7"
+    assert "as the reference does" in explorer.verdict.value
+    explorer.texts[1].value = "__import__('os')"
+    assert "cannot read" in explorer.verdict.value
+
+
+def test_a_models_names_stay_text_everywhere(shown):
+    odd = "<script>alert(\"x\")</script>\n$\\bad{ ``` 'quoted'"
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 17]> g (float[2] x) => (float[2] y) {y = Abs(x)}'
+    )
+    model.graph.name = model.graph.node[0].name = odd
+    wb.decomposition("onnx.Abs", cases=[(model, T([1.0, 2]))])(lambda x: x * 2)
+    program = wb.emit(model)
+    report = wb.check(model, T([1.0, 2]), targets=["linalg"])
+    wb.show(program, "imported", by="line"), wb.show(program, "stages")
+    wb.explore("onnx.Abs"), wb.explore(program)
+    benchmark = wb.bench(model, runners="jit", rounds=1)._repr_mimebundle_()[0]
+    pages = [
+        program._repr_html_(),
+        report._repr_html_(),
+        *(b["text/html"] for b in [*shown, benchmark]),
+    ]
+    assert not any("<script" in page for page in pages) and "&lt;script&gt;" in pages[1]
+    rendered = mistune.html(report.bug_report())
+    assert "<script" not in rendered and picture({odd: T(1)})

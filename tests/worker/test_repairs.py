@@ -1,0 +1,215 @@
+"""Each repair makes its case right, and is still needed: without that one, the case goes wrong.
+
+When the second test of a case fails, upstream has been fixed. Delete the repair.
+"""
+
+import contextlib
+import math
+
+import pytest
+import torch
+from helpers import (
+    T,
+    assert_matches_eager,
+    assert_same,
+    compiled,
+    each_runner,
+    each_target,
+    in_worker,
+)
+from torch_mlir import fx
+
+import workbench as wb
+from workbench import targets
+from workbench.compiler import executable
+from workbench.process import jobs
+from workbench.worker import repairs
+
+I32 = T([-(2**31) + 1, 2**31 - 1, 2**30 + 1, -7], dtype=torch.int32)
+I64 = T([-(2**63) + 1, 2**63 - 2, 2**62 + 1, -7])
+U8 = T([200, 1, 255], dtype=torch.uint8)
+DYNAMIC, IREE = {"dynamic": True}, {"runner": "iree"}
+
+
+def gather(x):
+    return torch.embedding(x[:, None], T([1, 0]))
+
+
+def growing(x):
+    return wb.loop(lambda i, v: (True, [torch.cat([v, v])], []), [x], count=2)
+
+
+def rows_until_large(x):
+    return wb.loop(lambda i, v: (v.sum() < 50, [v + v], [v]), [x])
+
+
+def scattered(x):
+    y, z, i = x + 1, x * 10, T([2, 0, 1])
+    return y.scatter_add(0, i, z), z.cumsum(0), y.cumsum(0).cumsum(0)
+
+
+def strided_gather(x):
+    return x[:, 1][x[:, 0].long()]
+
+
+CAST_MLIR = """func.func @f(%x: !torch.vtensor<[4],si32>) -> !torch.vtensor<[?],si32> {
+  %0 = torch.tensor_static_info_cast %x : !torch.vtensor<[4],si32> to !torch.vtensor<[?],si32>
+  return %0 : !torch.vtensor<[?],si32>
+}"""
+HINTED_MLIR = """func.func @f(%x: !torch.vtensor<[?],si32>) -> !torch.vtensor<[?],si32> {
+  %s = torch.symbolic_int "s0" {min_val = 2, max_val = 100} : !torch.int
+  torch.bind_symbolic_shape %x, [%s], affine_map<()[s0] -> (s0)> : !torch.vtensor<[?],si32>
+  return %x : !torch.vtensor<[?],si32>
+}"""
+HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e-40, -0.0])
+
+# By repair and target: a function or an identity in MLIR, its input, and options.
+CASES = {
+    "shapes.empty_result linalg": (lambda x: x.view(0, 5).T.reshape(5, 2, 0), torch.ones(0), {}),
+    "shapes.empty_result_in_tosa tosa": (lambda x: x[:0] + 1, I32, {}),
+    "shapes.empty_result_in_stablehlo stablehlo": (lambda x: x.new_zeros(2, 0), U8, {}),
+    "shapes.bitcast_in_linalg linalg": (lambda x: x.view(torch.float32), I32, DYNAMIC),
+    "shapes.reshape_in_linalg linalg": (
+        lambda x: x.reshape(1, math.prod(x.shape), 1),
+        torch.ones(3, 4, 5, 2),
+        DYNAMIC,
+    ),
+    "shapes.shape_cast_in_tosa tosa": (CAST_MLIR, I32, {}),
+    "shapes.drop_shape_hints linalg": (HINTED_MLIR, I32, {}),
+    "shapes.uint8_constant_in_tosa tosa": (lambda x: torch.cat([x, U8]), U8, {}),
+    "arithmetic.negate_integer linalg": (torch.neg, I32, {}),
+    "arithmetic.negate_integer tosa": (torch.neg, I64, {}),
+    "arithmetic.floor_divide_integer linalg": (lambda x: (x // 3, x % -7), I64, {}),
+    "arithmetic.floor_divide_integer tosa": (lambda x: (x // 3, x % -7), I32, {}),
+    "arithmetic.floor_divide_integer stablehlo": (lambda x: (x // 3, x % -7), I32, {}),
+    "arithmetic.zero_by_bits linalg": (lambda x: x != 0, SUBNORMAL, IREE),
+    "arithmetic.zero_by_bits stablehlo": (lambda x: x != 0, SUBNORMAL, IREE),
+    "arithmetic.widen_uint8 linalg": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
+    "arithmetic.widen_uint8 tosa": (lambda x: (x.int(), x.float().byte()), U8, {}),
+    "arithmetic.compare_narrow linalg": (lambda x: x == 0.1, HALF, {}),
+    "arithmetic.compare_narrow tosa": (lambda x: x == 200, I8, {}),
+    "arithmetic.compare_narrow stablehlo": (
+        lambda x: (x == 200, x < 300, x.half() == 3.0001),
+        I8,
+        {},
+    ),
+    "arithmetic.compare_without_64_bits tosa": (lambda x: x > 0.1, T([0.1, 0.2]), {}),
+    "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
+    "in_tosa.late_constant tosa": (lambda x: torch.cat([x, U8]), U8, {}),
+    "in_tosa.drop_idle_cast tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
+    "in_tosa.cast_by_detour tosa": (lambda x: x.long(), I8, {}),
+    "in_tosa.gather_int64 tosa": (gather, I64, {}),
+    "in_tosa.narrow_float64 tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
+    "loops.local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
+    "loops.honoured_form linalg": (growing, I32, {}),
+    "for_iree.pass_values_by_list linalg": (rows_until_large, T([1.0, 2]), IREE),
+    "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
+    "for_jit.state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
+}
+TESTED_APART = {"in_tosa.narrow_constant tosa", "for_jit.align_carried_values linalg"}
+each_case = pytest.mark.parametrize("case", CASES)
+pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
+
+
+@contextlib.contextmanager
+def without(repair):
+    """For this while, that one function does nothing in the worker."""
+
+    def forget():
+        jobs._results.clear()
+        executable._recent.cache_clear()
+
+    forget()
+    in_worker(f"setattr(named('repairs.{repair}'), '__code__', (lambda _: None).__code__)")
+    try:
+        yield
+    finally:
+        forget()
+        jobs.stop()
+
+
+def assert_right(case):
+    (source, x, options), target = CASES[case], case.split()[1]
+    expected = source(x) if callable(source) else x
+    assert_same(compiled(source, x, target=target, timeout=60, **options)(x), expected)
+
+
+def test_every_repair_has_a_case():
+    named = {f"{name} {t.name}" for t in targets.TARGETS.values() for name in t.repairs}
+    named |= {f"in_tosa.{repair.__name__} tosa" for repair in repairs.AFTER_TOSA}
+    assert named <= CASES.keys() | TESTED_APART
+
+
+@each_case
+def test_right_with_the_repair(case):
+    assert_right(case)
+
+
+@each_case
+def test_wrong_without_it(case):
+    with without(case.split()[0]), pytest.raises((wb.WorkbenchError, AssertionError)):
+        assert_right(case)
+
+
+def test_the_jit_copies_a_loops_buffers_unless_they_are_aligned():
+    def copies():
+        code = wb.emit(rows_until_large, T([1.0, 2])).compile()._steps[-1].build.artifact[0]
+        return jobs.call("ir.mlir.to_text", code, {}, stage="test").count("llvm.call @malloc")
+
+    aligned = copies()
+    with without("for_jit.align_carried_values"):
+        assert copies() > aligned
+
+
+@pytest.mark.parametrize(
+    ("repair", "function"),
+    [
+        ("arithmetic.compare_without_64_bits", lambda x: x < 3),
+        ("in_tosa.narrow_constant", lambda x: x + torch.arange(4, dtype=torch.int32)),
+    ],
+)
+def test_int32_needs_no_tosa_extension(repair, function):
+    assert wb.emit(function, I32, target="tosa").tosa.extensions == ()
+    with without(repair):
+        assert wb.emit(function, I32, target="tosa").tosa.extensions == ("int64",)
+
+
+@each_target
+@each_runner
+def test_an_empty_uint8_result(target, runner):
+    assert_matches_eager(lambda x, i: x[i], U8, I64[:0], target=target, runner=runner)
+
+
+def test_a_view_of_nothing_with_dynamic_sizes():
+    assert_matches_eager(
+        lambda x: torch.kthvalue(x, 1, 0, True), U8.new_ones(3, 0, 2), dynamic=True
+    )
+    with pytest.raises(wb.WorkbenchError, match="ambiguous"):
+        compiled(lambda x: x.repeat(0, 2), U8[None].repeat(2, 1), dynamic=True)(U8[None])
+
+
+@each_target
+def test_a_number_takes_the_dtype_of_the_tensor_it_is_compared_with(target):
+    def function(u, h):
+        return u == -56, u > -1, u < 300, h == 0.1, h.bfloat16() >= 0.1
+
+    assert_matches_eager(function, U8, T([0.1, 3]).half(), target=target)
+
+
+def stock_import(function, x, **options):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
+    return fx.export_and_import(module, x, **options).operation
+
+
+def test_the_importer_still_needs_our_help():
+    def asserting(x):
+        torch._assert_async(x.sum() > 0, "positive")
+        return x + 1
+
+    assert "assert" not in str(stock_import(asserting, I32))
+    for function, x, options in [
+        (lambda x: torch.kthvalue(x, 1), T(1.0), {}),
+        (lambda x: x // x.shape[0], I32, {"dynamic_shapes": ({0: torch.export.Dim.DYNAMIC},)}),
+    ]:
+        with pytest.raises(Exception, match=r"Verification failed"):
+            stock_import(function, x, **options).verify()

@@ -1,0 +1,1 @@
+"""Timing compiled code against its peers."""

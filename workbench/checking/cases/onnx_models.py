@@ -1,0 +1,113 @@
+"""ONNX models as cases: fitting one to its inputs, inputs to it, and running its node eagerly."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx
+import torch
+
+from workbench import tensors
+from workbench.checking.cases import vary
+from workbench.checking.cases.draw import Draw
+from workbench.common.regions import onnx_nodes
+from workbench.compiler.load import onnx_model, parse_onnx
+from workbench.errors import Refusal, WorkbenchError, first_line
+
+
+def holding(source: Any, name: str) -> Any:
+    """The model that `source` is, names or spells in ONNX's text form, if it holds that op."""
+    if isinstance(source, str) and "=>" in source:
+        try:
+            source = parse_onnx(source)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"a case is not valid ONNX text ({first_line(error)})") from None
+    model = onnx_model(source)
+    ops = [f"onnx.{node.op_type}" for node in onnx_nodes(model.graph)] if model else []
+    return model if name in ops else None
+
+
+def takes_subgraphs(name: str) -> bool:
+    return name in ("onnx.Loop", "onnx.If", "onnx.Scan")
+
+
+def _inputs(model: Any) -> list:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in constants]
+
+
+def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) -> Any:
+    """A copy that declares the types of `inputs`, and leaves the sizes of its outputs open.
+
+    A model with subgraphs stays as it is, since they declare types too.
+    """
+    if any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute):
+        return model
+    model = copy.deepcopy(model)
+    retyped = False
+    for value, x in zip(_inputs(model), inputs, strict=True):
+        element = onnx.helper.np_dtype_to_tensor_dtype(tensors.to_numpy(x).dtype)
+        retyped |= element != value.type.tensor_type.elem_type
+        shape = [None if dynamic and size >= 2 else size for size in x.shape]
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        for dimension in value.type.tensor_type.shape.dim:
+            dimension.Clear()
+        if retyped:
+            value.ClearField("type")
+    return model
+
+
+def random_inputs(model: Any, draw: Draw, first: bool) -> tuple:
+    """Integers are small, since they are mostly counts and indices. The first case is tame."""
+    named: dict[str, int] = {}
+    inputs = []
+    for value in _inputs(model):
+        declared = value.type.tensor_type
+        name = declared.elem_type and onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name
+        if not declared.HasField("shape") or getattr(torch, name or "", None) not in draw.dtypes:
+            raise WorkbenchError(f"cannot make up the input {value.name!r}: pass inputs")
+        shape = []
+        for dimension in declared.shape.dim:
+            size = 2 if first else draw.choice([0, 1, 2, 3, 3, 5, 8])
+            size = named.setdefault(dimension.dim_param, size) if dimension.dim_param else size
+            fixed = dimension.HasField("dim_value") and dimension.dim_value >= 0
+            shape.append(dimension.dim_value if fixed else size)
+        dtype = getattr(torch, name)
+        if not dtype.is_floating_point:
+            low, high = (1, 1) if first else (0, draw.choice([1, 3, 6]))
+            inputs.append(draw.integers(shape, low, high).to(dtype))
+        elif first or draw.integer(0, 2):
+            inputs.append((draw.integers(shape, 1 if first else -64, 64) / 32).to(dtype))
+        else:
+            inputs.append(vary.awkward(draw, shape, dtype))
+    return tuple(inputs)
+
+
+def call_node(function: Callable, name: str, model: Any, *inputs: torch.Tensor) -> list:
+    """The decomposition in eager mode, on a model that is its op and nothing else."""
+    values: dict[str, Any] = dict(zip((v.name for v in _inputs(model)), inputs, strict=True))
+    for tensor in model.graph.initializer:
+        values[tensor.name] = tensors.to_torch(onnx.numpy_helper.to_array(tensor))
+    if len(model.graph.node) != 1:
+        raise Refusal(f"only a model of {name} alone can be run in eager mode")
+    (node,) = model.graph.node
+    attributes = {a.name: attribute_value(a) for a in node.attribute}
+    returned = function(*(values.get(operand) for operand in node.input), **attributes)
+    if returned is NotImplemented:
+        raise Refusal("the function leaves this node to upstream")
+    values.update(zip(node.output, tensors.leaves(returned), strict=False))
+    return [values.get(output.name) for output in model.graph.output]
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    return _python_value(onnx.helper.get_attribute_value(attribute))
+
+
+def _python_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_python_value, value))
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value).tolist()
+    return value.decode() if isinstance(value, bytes) else value

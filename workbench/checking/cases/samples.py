@@ -1,0 +1,146 @@
+"""Where an op's first cases come from: its notebook, PyTorch's OpInfo, and ONNX's node tests."""
+
+import contextlib
+import copy
+import functools
+import itertools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from workbench import registry, schemas, tensors
+from workbench.checking.cases.draw import Draw
+from workbench.common.regions import onnx_nodes
+from workbench.torch_private.eager import Intercept, op_infos
+
+LARGEST = 4096  # elements of a tensor in a case that nobody chose
+_MOST_SAMPLES = 150
+# From the start of an op's name to that of the OpInfos which reach it, where the two differ.
+_OTHER_NAMES = {
+    "index": "getitem",
+    "to_copy": "to",
+    "convolution": "conv2d",
+    "upsample": "interpolate",
+}
+
+
+def declared(cases: Any, count: int, seed: int) -> list:
+    """`cases` is a function of a Draw, a list of examples, or a Hypothesis strategy."""
+    if callable(cases):
+        cases = cases(Draw(seed))
+    if not registry.is_strategy(cases):
+        return list(itertools.islice(cases or (), count))
+    import hypothesis
+
+    found: list = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(cases)
+    def collect(case: Any) -> None:
+        found.append(case)
+
+    collect()
+    return found[:count]
+
+
+def opinfo(op: Any) -> list[tuple]:
+    """The calls of `op` that the samples and error samples of each OpInfo of its name make."""
+    name = op.overloadpacket.__name__.strip("_")
+    wanted = {name, name.removeprefix("native_").removesuffix("_with_indices")}
+    wanted |= {_OTHER_NAMES.get(start, name) for start in (name, name.partition("_")[0])}
+    calls: list[tuple] = []
+
+    def record(called: Any, args: tuple, kwargs: dict) -> Any:
+        if called is op:
+            calls.append(tensors.map_leaves(_copy, schemas.in_schema_order(op, args, kwargs)))
+        return called(*args, **kwargs)
+
+    def names(info: Any) -> set[str]:
+        spellings = [info.name, info.aten_name, *(alias.name for alias in info.aliases)]
+        return {str(spelling).rpartition(".")[2].strip("_") for spelling in spellings}
+
+    # In inference mode an op that torch would split up arrives whole, and outside it its parts do.
+    for whole in (True, False):
+        for info in [] if calls else [info for info in op_infos() if wanted & names(info)]:
+            for sample in _samples(info):
+                with contextlib.suppress(Exception), torch.inference_mode(whole), Intercept(record):
+                    info.op(sample.input, *sample.args, **sample.kwargs)
+    return calls[:: len(calls) // _MOST_SAMPLES + 1]
+
+
+def _samples(info: Any) -> Iterator[Any]:
+    supported = info.supported_dtypes("cpu")
+    for dtype in [dtype for dtype in Draw.dtypes if dtype in supported][:2]:
+        yield from itertools.islice(info.sample_inputs("cpu", dtype), 2 * _MOST_SAMPLES)
+    if info.error_inputs_func:
+        yield from (error.sample_input for error in info.error_inputs("cpu"))
+
+
+def _copy(value: Any) -> Any:
+    """Raises for what no case may hold, so that the call is not recorded."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.numel() > LARGEST or value.dtype not in Draw.dtypes:
+        raise ValueError
+    with torch.inference_mode(False):
+        return tensors.to_torch(tensors.to_numpy(value).copy())
+
+
+@functools.cache
+def _node_tests() -> list:
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases(None)
+
+
+def onnx_node_tests(*op_types: str) -> list:
+    tests = _node_tests()
+    return [t for t in tests if any(n.op_type in op_types for n in onnx_nodes(t.model.graph))]
+
+
+def onnx_data(test: Any) -> list[list]:
+    """A node test's inputs and outputs, with arrays for tensors."""
+    from onnx import TensorProto, numpy_helper
+
+    return [
+        [numpy_helper.to_array(v) if isinstance(v, TensorProto) else v for v in values]
+        for values in test.data_sets[0]
+    ]
+
+
+def onnx_cases(op_type: str) -> list[tuple]:
+    """The tests of that one node. Axes, shapes and the like become constants, as in real models."""
+    import onnx
+
+    cases = []
+    for test in onnx_node_tests(op_type):
+        (node, *others), (arrays, _) = test.model.graph.node, onnx_data(test)
+        if others or node.domain or not all(map(_is_plain, arrays)):
+            continue
+        model = copy.deepcopy(test.model)
+        formal = zip(node.input, onnx.defs.get_schema(op_type).inputs, strict=False)
+        integers = {name for name, operand in formal if operand.type_str == "tensor(int64)"}
+        inputs: list = []
+        for value, array in zip(list(model.graph.input), arrays, strict=True):
+            if value.name in integers and inputs:
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
+                model.graph.input.remove(value)
+            else:
+                inputs.append(tensors.to_torch(array))
+        cases.append((model, *inputs))
+    return cases
+
+
+def _is_plain(x: Any) -> bool:
+    is_small = tensors.is_array(x) and x.size <= LARGEST
+    return is_small and getattr(torch, x.dtype.name, None) in Draw.dtypes

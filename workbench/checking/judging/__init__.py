@@ -1,0 +1,1 @@
+"""From a case to a verdict: the reference, the compiled code, their comparison, and blame."""

@@ -1,0 +1,65 @@
+"""What PyTorch leaves unspecified for some ops, so that a right decomposition is not failed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.torch_private import eager
+
+_ANY_INDEX = {"median", "nanmedian", "kthvalue", "mode", "topk", "sort"}
+
+
+def tie_rule(op: Any) -> Callable | None:
+    """Among equal values any index will do, if it points at the value and none is used twice."""
+    only_indices = op is torch.ops.aten.argsort.default
+    with_indices = op.overloadpacket.__name__ in _ANY_INDEX and len(eager.schema(op).returns) == 2
+    if not (only_indices or with_indices):
+        return None
+
+    def compare(actual: Any, expected: Any, *args: Any, **kwargs: Any) -> None:
+        given = _by_name(op, args, kwargs)
+        x, dim = torch.atleast_1d(given["self"]), given["dim"]
+        if only_indices:
+            actual, expected = (
+                (x.gather(dim, i.reshape(x.shape).clamp(0, x.size(dim) - 1)), i)
+                for i in (actual, expected)
+            )
+        values, indices = (y if y.dim() == x.dim() else y.unsqueeze(dim) for y in actual)
+        wanted = expected[0].reshape(values.shape)
+        if given.get("stable"):
+            assert torch.equal(actual[1], expected[1]), "a stable sort must keep ties in order"
+        assert ((indices >= 0) & (indices < x.size(dim))).all(), "an index is out of range"
+        assert indices.sort(dim).values.diff(dim=dim).all(), "an index is used twice"
+        _same(x.gather(dim, indices), values, "an index does not point at its value")
+        if given.get("sorted") is False:
+            values, wanted = values.sort(dim).values, wanted.sort(dim).values
+        _same(values, wanted, "the values differ")
+
+    return compare
+
+
+def precondition(op: Any) -> Callable | None:
+    """A search of a sequence that is not in order, or holds NaN, may give anything."""
+    if op.overloadpacket.__name__ not in ("searchsorted", "bucketize"):
+        return None
+
+    def is_sorted(*args: Any, **kwargs: Any) -> bool:
+        given = _by_name(op, args, kwargs)
+        x = torch.atleast_1d(given.get("sorted_sequence", given.get("boundaries")))
+        if given.get("sorter") is not None:
+            x = x.gather(-1, given["sorter"])
+        return bool((x[..., :-1] <= x[..., 1:]).all() and not x.isnan().any())
+
+    return is_sorted
+
+
+def _by_name(op: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
+    arguments = eager.schema(op).arguments
+    given = dict(zip((a.name for a in arguments), args, strict=False))
+    return {a.name: a.default_value for a in arguments} | given | kwargs
+
+
+def _same(a: Tensor, b: Tensor, message: str) -> None:
+    assert ((a == b) | (a.isnan() & b.isnan())).all(), message

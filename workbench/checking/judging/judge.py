@@ -1,0 +1,201 @@
+"""One case on one route, and the verdict on it."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from workbench import errors, frames, tensors
+from workbench.checking.cases import vary
+from workbench.checking.cases.draw import Draw
+from workbench.checking.judging import references
+from workbench.checking.judging.compare import Rule, Tolerance, as_tensors, brief, difference
+from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Outcome, Route, Status, Verdict
+from workbench.checking.judging.programs import Programs
+from workbench.checking.judging.subjects import Subject
+from workbench.errors import Finding, InvalidArgument, Origin, Refusal, TimedOut, WorkbenchError
+from workbench.targets import TARGETS
+from workbench.tensors import tensors_in
+
+_OTHER_VALUES, _OTHER_SIZES = 6, 8  # further runs of a program, which cost little once it is built
+_PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
+_LAYERS = {"load": "trace", "decompose": "trace", "onnx": "torch"}
+
+
+class Expectation(NamedTuple):
+    """If the reference rejects a case, the right result is an error."""
+
+    results: list[torch.Tensor]
+    rules: list[Rule]
+    rejection: str = ""
+
+    @property
+    def has_values(self) -> bool:
+        return any(result.numel() for result in self.results)
+
+
+class Judge:
+    def __init__(self, subject: Subject, required: Sequence[str], timeout: float | None) -> None:
+        self.subject, self.required, self.timeout = subject, required, timeout
+        self.programs = Programs(subject, timeout)
+
+    def expect(self, inputs: tuple) -> Expectation:
+        try:
+            results, rules = references.eager(self.subject.reference, inputs)
+        except Exception as error:
+            return Expectation([], [], errors.first_line(error))
+        if self.subject.compare:
+            rules = [Rule(self.subject.compare, range(len(results)), inputs, {})]
+        return Expectation(results, rules)
+
+    def is_fair(self, inputs: tuple) -> bool:
+        """Whether the source takes them, and its result is specified."""
+        if not self.programs.could_take(inputs):
+            return False
+        with contextlib.suppress(RuntimeError, IndexError):
+            return not self.subject.assume or bool(self.subject.assume(*inputs))
+        return True
+
+    def expect_of_made_up(self, inputs: tuple) -> Expectation | None:
+        """Within tight limits; None if the case is not fair."""
+        with references.limited():
+            return self.expect(inputs) if self.is_fair(inputs) else None
+
+    def attempt(
+        self,
+        route: Route,
+        inputs: tuple,
+        traced_on: tuple | None = None,
+        expectation: Expectation | None = None,
+    ) -> Outcome:
+        """With `traced_on`, the program is the one made for those inputs."""
+        expectation = expectation or self.expect(inputs)
+        outcome = _passed(route, inputs, traced_on, expectation.has_values)
+        try:
+            with warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always", errors.SubnormalWarning)
+                if route.target == PROTOTYPE:
+                    prototype = self.subject.prototypes[route.runner]
+                    actual = as_tensors(references.call(prototype, inputs, pure=self.subject.is_op))
+                else:
+                    function = self.programs.build(route, traced_on or inputs)
+                    actual = as_tensors(self.programs.run(function, inputs))
+                    outcome = replace(outcome, repaired=tuple(function.repairs))
+        except Exception as error:
+            return self._of_error(outcome, error, bool(expectation.rejection))
+        if expectation.rejection:
+            detail = f"gave a result where the reference raises {expectation.rejection}"
+        else:
+            precise = functools.partial(references.in_float64, self.subject.reference, inputs)
+            tolerance = Tolerance(route.exactness, precise)
+            detail = difference(actual, expectation.results, expectation.rules, tolerance)
+        if not detail:
+            return outcome
+        if flushed := [str(w.message) for w in warned if w.category is errors.SubnormalWarning]:
+            return _changed(outcome, "refused", "not expressible", f"{flushed[0]}\n{detail}")
+        results = actual, expectation.results
+        got, wanted = ([*map(tensors.type_of, side)] for side in results)
+        symptom = "values" if got == wanted else _without_specifics(detail)
+        outcome = replace(outcome, symptom=symptom, results=results)
+        return _changed(outcome, "failed", "wrong", detail)
+
+    def of_crash(self, route: Route, inputs: tuple, crash: Exception) -> Outcome:
+        """Of the process that made the attempt."""
+        return self._of_error(_passed(route, inputs, None, False), crash, False)
+
+    def _of_error(self, outcome: Outcome, error: Exception, is_expected: bool) -> Outcome:
+        route = outcome.route
+        raised_well = route.target == PROTOTYPE or isinstance(error, InvalidArgument)
+        if not isinstance(error, WorkbenchError):
+            kind = Refusal if isinstance(error, NotImplementedError) else WorkbenchError
+            where = Finding("raised", Origin(frames.raised_at(error)))
+            error = kind(errors.first_line(error), [where])
+        if raised_well and is_expected and not isinstance(error, Refusal | TimedOut):
+            return replace(outcome, detail=REJECTED)
+        finding = min(error.findings, key=lambda f: not f.origin.lines, default=Finding(""))
+        status: Status = "failed"
+        verdict: Verdict = "timed out" if isinstance(error, TimedOut) else "crashed"
+        if isinstance(error, Refusal | errors.NoLowering):
+            is_static = route.target in TARGETS and TARGETS[route.target].is_static
+            optional = is_static and route.target not in self.required
+            verdict = "not expressible"
+            status = "refused" if optional or isinstance(error, Refusal) else "failed"
+        elif outcome.traced_on and isinstance(error, InvalidArgument) and _is_assumption(finding):
+            status, verdict = "refused", "not expressible"
+        stage = (error.stage or "").removesuffix("-validate")
+        layer = "verify" if isinstance(error, errors.InvalidIR) else _LAYERS.get(stage, stage)
+        layer = layer if layer in route.layers else route.layers[-1]
+        symptom = repr((_without_specifics(error.summary), finding.origin.lines[:1]))
+        error.command = None  # it names a file, which would differ from run to run
+        outcome = replace(outcome, layer=layer, origin=finding.origin, symptom=symptom)
+        return _changed(outcome, status, verdict, str(error))
+
+    def attempt_and_rerun(self, route: Route, inputs: tuple, seed: int, varied: bool) -> Outcome:
+        """A program that is right is run again on other values and, if it has `?`, other sizes."""
+        outcome = self.attempt(route, inputs)
+        if route.target == PROTOTYPE or outcome.status != "passed" or outcome.detail:
+            return outcome
+        draw = Draw(seed)
+        others = [vary.revalued(inputs, draw) for _ in range(_OTHER_VALUES if varied else 0)]
+        if route.dynamic or varied:
+            others += self._other_sizes(route, inputs, draw, varied)
+        for other in others:
+            if (expectation := self.expect_of_made_up(other)) and not expectation.rejection:
+                further = self.attempt(route, other, inputs, expectation)
+                if further.status == "failed":
+                    return further if route.dynamic else replace(further, traced_on=None)
+        return outcome
+
+    def _other_sizes(
+        self, route: Route, inputs: tuple, draw: Draw, varied: bool
+    ) -> Iterator[tuple]:
+        """Equal sizes change together at first, and then each on its own."""
+        types = self.programs.build(route, inputs).signature.inputs
+        is_free = [[size is None for size in value_type.shape] for value_type in types]
+        if len(types) != len(tensors_in(inputs)) or not any(map(any, is_free)):
+            return
+
+        def resized(new_size: Callable[[int], int]) -> tuple:
+            return vary.resized(inputs, lambda i, d, n: new_size(n) if is_free[i][d] else n)
+
+        yield resized(lambda n: n + 1)
+        if not varied:
+            return
+        yield from map(resized, [lambda n: 1, lambda n: 0])
+        sizes = [n for x in tensors_in(inputs) for n in x.shape]
+        for attempt in range(_OTHER_SIZES):
+            shared = {n: draw.choice([0, 1, n, n, n + 1, n + 3]) for n in sizes}
+            other = resized(shared.__getitem__ if attempt % 2 else lambda n: n + draw.integer(0, 2))
+            yield vary.revalued(other, draw)
+
+
+def _is_assumption(finding: Finding) -> bool:
+    """Whether a failed check is the source's own, and not a size that became a constant.
+
+    torch's shape rules take two `?` that meet to be equal. No decomposition can undo that.
+    """
+    in_decomposition = bool(finding.origin.names and finding.origin.lines)
+    return not in_decomposition and not (finding.origin.lines and _PINNED.match(finding.message))
+
+
+def _without_specifics(text: str) -> str:
+    specifics = r"\b(u?int|b?float)\d+|\bbool\b|-?\d+|[\[\],?]"
+    return re.sub(specifics, "", text.partition("\n")[0])[:60]
+
+
+def _passed(route: Route, inputs: tuple, traced_on: tuple | None, has_values: bool) -> Outcome:
+    outcome = Outcome(brief(inputs), route.target, route.how, "passed", "", inputs, has_values)
+    return replace(outcome, layer=route.layers[-1], route=route, traced_on=traced_on)
+
+
+def _changed(outcome: Outcome, status: Status, verdict: Verdict, detail: str) -> Outcome:
+    cases = outcome.inputs, outcome.traced_on or outcome.inputs
+    given, traced = (", ".join(str(tensors.type_of(x)) for x in tensors_in(c)) for c in cases)
+    if given != traced:
+        detail = f"at another size than the {traced} that it was traced on: {detail}"
+    return replace(outcome, status=status, verdict=verdict, detail=detail)

@@ -1,0 +1,99 @@
+"""What became of one case, on one route; and a cause that several failures share."""
+
+import textwrap
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from workbench.errors import Origin
+
+PROTOTYPE = "prototype"
+REJECTED = "raised an error, as the reference does"
+
+Status = Literal["passed", "failed", "refused"]
+Verdict = Literal["right", "wrong", "crashed", "timed out", "not expressible"]
+
+
+class Route(NamedTuple):
+    """How a case becomes a result. For the prototype, `runner` is the function's name."""
+
+    target: str
+    runner: str
+    dynamic: Any = False
+    repairs: bool = True
+    exactness: str = "close"  # see `Tolerance`
+
+    @property
+    def how(self) -> str:
+        if self.target == PROTOTYPE:
+            return self.runner
+        shapes = "dynamic" if self.dynamic else "static"
+        return f"{shapes}, {self.runner}{'' if self.repairs else ', no repairs'}"
+
+    @property
+    def layers(self) -> list[str]:
+        """What a case passes through, after the reference."""
+        if self.target == PROTOTYPE:
+            return [PROTOTYPE]
+        return list(dict.fromkeys(["trace", "verify", "torch", self.target, self.runner]))
+
+
+def _aside(default: Any) -> Any:
+    return field(default=default, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`verdict` is that of `layer`. The route's layers before it were right."""
+
+    case: str
+    target: str
+    how: str
+    status: Status
+    detail: str = ""
+    inputs: tuple = _aside(())
+    has_values: bool = _aside(False)  # not just an empty result or an error
+    layer: str = ""
+    verdict: Verdict = "right"
+    origin: Origin = _aside(Origin())
+    route: Route = _aside(Route("", ""))
+    number: int = _aside(0)  # of the case, within its report
+    traced_on: tuple | None = _aside(None)  # what the program was made for, if not `inputs`
+    symptom: str = _aside("")  # the detail less what varies from input to input
+    results: tuple = _aside(())  # actual and expected, if they differ
+    repaired: tuple[str, ...] = _aside(())
+
+    def is_like(self, other: "Outcome") -> bool:
+        names = "status", "verdict", "layer", "symptom"
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
+    def verdicts(self) -> list[tuple[str, Verdict]]:
+        """Of each layer that the case reached."""
+        before = self.route.layers[: self.route.layers.index(self.layer)]
+        return [*((layer, "right") for layer in before), (self.layer, self.verdict)]
+
+    def __str__(self) -> str:
+        headline = f"{self.target} ({self.how}) {self.status} on {self.case}"
+        return f"{headline}\n{textwrap.indent(self.detail, '  ')}".rstrip()
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`smallest` is the failure on the least input found; `op` and `origin` are where it arises."""
+
+    smallest: Outcome
+    count: int = 1
+    op: str = ""
+    origin: Origin = field(default=Origin())
+    explanation: str = ""
+    ir: str = field(default="", repr=False)
+
+    def __str__(self) -> str:
+        failure = self.smallest
+        where = "in eager mode" if failure.target == PROTOTYPE else f"on {failure.target}"
+        lines = [f"input: {failure.case}", failure.detail, self.explanation]
+        if not self.origin.lines or self.origin.describe().splitlines()[-1] not in failure.detail:
+            lines.append(self.origin.describe())
+        return (
+            f"{failure.verdict} {where} ({failure.how}), at the layer `{failure.layer}`, "
+            f"{self.count} time(s)\n{textwrap.indent(chr(10).join(filter(None, lines)), '  ')}"
+        )

@@ -1,0 +1,77 @@
+"""A subject's programs: emitted for a case and a route, compiled, and run."""
+
+import contextlib
+import functools
+from typing import Any
+
+from workbench import tensors
+from workbench.checking.judging.outcome import Route
+from workbench.checking.judging.subjects import Subject
+from workbench.common.signature import Signature, ValueType
+from workbench.compiler.executable import CompiledFunction
+from workbench.compiler.lower import Lowering
+from workbench.compiler.program import Program
+from workbench.errors import WorkbenchError
+from workbench.process import jobs
+from workbench.tensors import map_tensors, tensors_in
+
+
+class Programs:
+    def __init__(self, subject: Subject, timeout: float | None) -> None:
+        self.subject, self.timeout = subject, timeout
+        self._latest: tuple[str, CompiledFunction] | None = None
+
+    def build(self, route: Route, inputs: tuple) -> CompiledFunction:
+        """The latest is kept, since it is mostly asked for again with other values."""
+        key = repr((route, map_tensors(inputs, lambda _, x: tensors.type_of(x))))
+        if not self._latest or self._latest[0] != key:
+            self._latest = key, self.emit(route, inputs).compile(route.runner)
+        return self._latest[1]
+
+    def emit(self, route: Route, inputs: tuple, instead: Any = None) -> Program:
+        """`instead` is a function or a model to emit in the place of the subject's source."""
+        source, dynamic = self.subject.source(inputs, route.dynamic)
+        if instead:
+            source, dynamic = instead, callable(instead) and route.dynamic
+        return Program(self._lowering(route), source, inputs, dynamic)
+
+    def _lowering(self, route: Route) -> Lowering:
+        table = self.subject.tables[route.target]
+        return Lowering(route.target, table, self.timeout, route.repairs)
+
+    def run(self, function: CompiledFunction, inputs: tuple) -> Any:
+        """Python values among the inputs are part of a traced program, but MLIR takes them."""
+        return function(*(inputs if self._fixed_source else tensors_in(inputs)))
+
+    def torch_ir(self, route: Route, inputs: tuple) -> str:
+        """The IR with the decompositions in it or, if they are what fails, before them."""
+        source, dynamic = self.subject.source(inputs, route.dynamic)
+        lowering = self._lowering(route)
+        draft = lowering.load(source, inputs, dynamic)[0]
+        with contextlib.suppress(WorkbenchError):
+            draft = lowering.decompose(draft)
+        options = {"large_resource_limit": 10_000}
+        return jobs.call("ir.mlir.to_text", draft.code, options, stage="printing")
+
+    def could_take(self, inputs: tuple) -> bool:
+        return fits(inputs, self._declared)
+
+    @property
+    def _fixed_source(self) -> Any:
+        """The source, if it declares its own types and is not traced anew for each case."""
+        source = None if self.subject.is_op else self.subject.source((), False)[0]
+        return None if callable(source) else source
+
+    @functools.cached_property
+    def _declared(self) -> tuple[ValueType, ...]:
+        if self._fixed_source:
+            with contextlib.suppress(WorkbenchError, ValueError):  # the attempts tell of it
+                (draft,) = Lowering("torch", {}, self.timeout).load(self._fixed_source)
+                ((name, types),) = draft.functions.items()
+                return Signature.parse(name, *types).inputs
+        return ()
+
+
+def fits(inputs: tuple, declared: tuple[ValueType, ...]) -> bool:
+    pairs = zip(tensors_in(inputs), (t for t in declared if not t.scalar), strict=False)
+    return all((given := tensors.type_of(x)) and given.agrees_with(wanted) for x, wanted in pairs)

@@ -1,0 +1,135 @@
+"""The right answers: eager torch, and ONNX Runtime."""
+
+import contextlib
+import copy
+import resource
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import psutil
+import torch
+
+from workbench import frames, registry, tensors
+from workbench.checking.judging.compare import Rule, as_tensors
+from workbench.errors import Finding, Origin, WorkbenchError
+from workbench.process import jobs
+from workbench.tensors import map_tensors, tensors_in
+from workbench.torch_private.eager import Intercept
+from workbench.tracing.control.primitives import redirected
+
+_HURRIED_SECONDS = 0.3
+_hurried = ContextVar("hurried", default=False)
+
+
+def call(function: Callable, inputs: Sequence, pure: bool = False) -> Any:
+    """On copies with the same strides. If it must be `pure`, writing to one is an error."""
+    copies = map_tensors(list(inputs), lambda _, x: copy.deepcopy(x.detach()))
+    versions = tensors.versions(copies)
+    with torch.no_grad(), redirected(), warnings.catch_warnings(action="ignore"):
+        returned = function(*copies)
+    if pure and tensors.versions(copies) != versions:
+        where = Finding("defined", Origin(frames.definition(function)))
+        raise WorkbenchError("it writes to its argument: work on a clone", [where])
+    return returned
+
+
+def in_float64(function: Callable, inputs: Sequence) -> list[torch.Tensor]:
+    """Empty if the function does not take float64."""
+    try:
+        return as_tensors(call(function, _map_floats(torch.Tensor.double, inputs)))
+    except Exception:
+        return []
+
+
+def _map_floats(change: Callable, values: Any) -> Any:
+    return map_tensors(values, lambda _, x: change(x) if x.is_floating_point() else x)
+
+
+def exactness(function: Callable, cases: Sequence[tuple]) -> str:
+    """Found by trying random floats: "equal" if the op only picks among its inputs' values, "bits"
+    if it also picks without looking at them, and otherwise "close".
+    """
+    generator = torch.Generator().manual_seed(0)
+    evidence, blind = 0, True
+
+    def scramble(x: torch.Tensor) -> torch.Tensor:  # exact, and far from keeping the order
+        return torch.where(x.abs() > 0.7, -2 * x, x)
+
+    def floats(values: Any) -> torch.Tensor:
+        found = [x.flatten().double() for x in tensors_in(values) if x.is_floating_point()]
+        return torch.cat([torch.zeros(1, dtype=torch.float64), *found])
+
+    for case in cases:
+        case = _map_floats(lambda x: torch.randn(x.shape, generator=generator).to(x.dtype), case)
+        with contextlib.suppress(Exception):
+            results = floats(as_tensors(call(function, case)))
+            if not torch.isin(results, floats(case)).all():
+                return "close"
+            scrambled = floats(as_tensors(call(function, _map_floats(scramble, case))))
+            blind &= torch.equal(scrambled, scramble(results))
+            evidence += int(results.count_nonzero()) if floats(case).numel() > 2 else 0
+    return "close" if evidence < 2 else "bits" if blind else "equal"
+
+
+@contextlib.contextmanager
+def limited() -> Iterator[None]:
+    """Little memory and time, for made-up inputs, which may be taken for sizes or counts."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    used = getattr(psutil.Process().memory_info(), "data", 0)
+    token = _hurried.set(True)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (used + 2**31, before[1]) if used else before)
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+        _hurried.reset(token)
+
+
+def eager(function: Callable, inputs: Sequence) -> tuple[list[torch.Tensor], list[Rule]]:
+    """The results, and the rules of the ops whose results are returned as they are."""
+    comparisons = {entry.op: entry.compare for entry in registry.entries() if entry.compare}
+    calls = []
+
+    def record(op: Any, args: tuple, kwargs: dict) -> Any:
+        results = op(*args, **kwargs)
+        if op in comparisons:
+            calls.append((comparisons[op], tensors.leaves(results), args, kwargs))
+        return results
+
+    def recorded(*args: Any) -> Any:
+        with Intercept(record):
+            return function(*args)
+
+    returned = [leaf for leaf in tensors.leaves(call(recorded, inputs)) if leaf is not None]
+    positions = {id(leaf): position for position, leaf in enumerate(returned)}
+    rules = [
+        Rule(compare, [positions[id(result)] for result in results], args, kwargs)
+        for compare, results, args, kwargs in calls
+        if all(id(result) in positions for result in results)
+    ]
+    return as_tensors(returned), rules
+
+
+def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callable:
+    """`function`, run eagerly with each decomposition in its op's place."""
+
+    def substituted(*args: Any) -> Any:
+        with Intercept(lambda op, args, kwargs: table.get(op, op)(*args, **kwargs)):
+            return function(*args)
+
+    return substituted
+
+
+def onnx_runtime(model: Any, timeout: float | None) -> Callable:
+    serialized = model.SerializeToString()
+
+    def run(*inputs: torch.Tensor) -> list:
+        arrays = list(map(tensors.to_numpy, inputs))
+        seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout)
+        job = "onnx.runtime.run", serialized, arrays, seconds
+        return jobs.call(*job, stage="onnxruntime", timeout=timeout)[0]
+
+    return run

@@ -1,0 +1,194 @@
+"""What is being checked: an ATen op, an ONNX op, an ONNX model, or any other source."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench import frames, registry, schemas, tensors
+from workbench.checking.cases import onnx_models, samples
+from workbench.checking.cases.draw import Draw
+from workbench.checking.judging import conventions, references
+from workbench.compiler.load import onnx_model
+from workbench.errors import Origin, WorkbenchError
+from workbench.torch_private import eager
+
+
+class Subject:
+    """A source with its inputs. The subclasses can also find inputs of their own."""
+
+    is_op = False
+    chooses_shapes = False  # whether a case is tried with static shapes and with `?` by default
+    tests_rejection = False  # whether a case that the reference rejects must raise here too
+    arguments: Sequence[torch.Argument] = ()
+    compare: Callable | None = None
+    assume: Callable | None = None
+    screened_per_case = 20  # for each case compiled, how many are tried in eager mode
+
+    def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
+        self.name, self._source, self.reference = name, source, reference
+        self.tables = {target: registry.functions_for(target) for target in targets}
+        self.prototypes: dict[str, Callable] = {}
+
+    def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
+        """What to emit for a case, and emit's `dynamic`."""
+        return self._source, dynamic
+
+    def traced_function(self, target: str) -> Callable | None:
+        """The Python whose intermediate values stand for those of the compiled code."""
+        return self._source if callable(self._source) else None
+
+    def definition(self, name: str) -> Origin:
+        return Origin(frames.definition(self.prototypes[name]))
+
+    def checked(self, case: Any) -> tuple:
+        arrays = np.ndarray, np.generic
+        return eager.pytree.tree_map_only(arrays, tensors.to_torch, tuple(case))
+
+    def own_cases(self, count: int, seed: int) -> list[tuple]:
+        return [()]
+
+    def samples(self) -> list[tuple]:
+        return []
+
+
+class _Op(Subject):
+    is_op = chooses_shapes = True
+    op: Any
+
+    def __init__(self, subject: Any, targets: Sequence[str], reference: Callable) -> None:
+        self.entry, keys = registry.registration(subject) or (registry.Entry(subject), [None])
+        op = self.op = self.entry.op
+        super().__init__(schemas.op_name(op), reference, reference, targets)
+        functions = [self.entry.functions.get(None)]
+        if not schemas.is_op(subject):
+            functions = [subject]
+            self.tables = {t: table for t, table in self.tables.items() if {None, t} & set(keys)}
+            if subject is not self.entry.functions.get(None):  # a variant, or one since replaced
+                self.tables = {t: {**table, op: subject} for t, table in self.tables.items()}
+        self.tables = {target: table for target, table in self.tables.items() if op in table}
+        functions += [table[op] for table in self.tables.values()]
+        named = {getattr(f, "__name__", self.name): f for f in functions if f}
+        self.prototypes = {name: self.on_case(f) for name, f in named.items()}
+
+    def on_case(self, function: Callable) -> Callable:
+        raise NotImplementedError
+
+    def traced_function(self, target: str) -> Callable | None:
+        return self.on_case(self.tables[target][self.op])
+
+    def own_cases(self, count: int, seed: int) -> list[tuple]:
+        return list(map(self.checked, samples.declared(self.entry.cases, count, seed)))
+
+
+class AtenOp(_Op):
+    tests_rejection = True
+
+    def __init__(self, subject: Any, op: Any, targets: Sequence[str]) -> None:
+        if not eager.is_traceable(op):
+            raise WorkbenchError(f"eager torch cannot run {op}: check a model that holds the op")
+        self.op = op
+        super().__init__(subject, targets, self.on_case(op))
+        self.arguments = eager.schema(op).arguments
+        rule, holds = self.entry.compare or conventions.tie_rule(op), self.entry.assume
+        self.compare = rule and self.on_case(rule, leading=2)
+        self.assume = (holds := holds or conventions.precondition(op)) and self.on_case(holds)
+
+    def on_case(self, function: Callable, leading: int = 0) -> Callable:
+        def call(*values: Any) -> Any:
+            args, kwargs = schemas.bind(self.op, values[leading:])
+            return function(*values[:leading], *args, **kwargs)
+
+        call.__name__ = self.op.overloadpacket.__name__  # which names the emitted function
+        call.__wrapped__ = function  # type: ignore[attr-defined]
+        return call
+
+    def checked(self, case: Any) -> tuple:
+        if not isinstance(case, tuple | list) or len(case) > len(self.arguments):
+            schema = eager.schema(self.op)
+            raise WorkbenchError(f"each case must be a tuple of the arguments of {schema}")
+        return super().checked(case)
+
+    def samples(self) -> list[tuple]:
+        return samples.opinfo(self.op)
+
+
+class OnnxOp(_Op):
+    """A case is a model that holds the op, and then the model's inputs."""
+
+    screened_per_case = 5
+
+    def __init__(self, subject: Any, targets: Sequence[str], timeout: float | None) -> None:
+        def reference(model: Any, *inputs: torch.Tensor) -> list:
+            return references.onnx_runtime(onnx_models.fitted(model, inputs), timeout)(*inputs)
+
+        super().__init__(subject, targets, reference)
+        self.compare, self.assume = self.entry.compare, self.entry.assume
+        if onnx_models.takes_subgraphs(self.name):
+            self.prototypes, self.chooses_shapes = {}, False
+
+    def on_case(self, function: Callable) -> Callable:
+        return functools.partial(onnx_models.call_node, function, self.name)
+
+    def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
+        return onnx_models.fitted(inputs[0], inputs[1:], bool(dynamic)), False
+
+    def traced_function(self, target: str) -> Callable | None:
+        return super().traced_function(target) if self.prototypes else None
+
+    def checked(self, case: Any) -> tuple:
+        is_whole = isinstance(case, tuple | list) and case
+        model = onnx_models.holding(case[0], self.name) if is_whole else None
+        if model is None:
+            raise WorkbenchError(
+                f"each case must be a tuple of a model that holds {self.name}, and its inputs"
+            )
+        return super().checked([model, *case[1:]])
+
+    def samples(self) -> list[tuple]:
+        return samples.onnx_cases(self.name.removeprefix("onnx."))
+
+
+class OnnxModel(Subject):
+    screened_per_case = 2
+
+    def own_cases(self, count: int, seed: int) -> list[tuple]:
+        draw = Draw(seed)
+        return [onnx_models.random_inputs(self._source, draw, first=not n) for n in range(count)]
+
+
+def of_op(subject: Any, targets: Sequence[str] = (), timeout: float | None = None) -> Subject:
+    """A decomposition, or an op, whether or not it has one."""
+    found = registry.registration(subject)
+    op = found[0].op if found else subject
+    is_onnx = isinstance(op, str)
+    return OnnxOp(subject, targets, timeout) if is_onnx else AtenOp(subject, op, targets)
+
+
+def find(
+    subject: Any, reference: Callable | None, targets: Sequence[str], timeout: float | None
+) -> Subject:
+    if registry.registration(subject):
+        if reference:
+            raise WorkbenchError("an op's reference is the op itself: leave out reference=")
+        return of_op(subject, targets, timeout)
+    if schemas.is_op(subject) and not reference and re.fullmatch(r"onnx\.\w+", str(subject)):
+        raise WorkbenchError(f"{subject} has no decomposition: write one, as `workbench new` shows")
+    function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
+    if callable(function):
+        name = getattr(subject, "__name__", type(subject).__name__)
+        found = Subject(name, subject, reference or function, targets)
+        table = registry.decomposition_table()
+        found.prototypes["eager"] = references.with_prototypes(function, table)
+        return found
+    if (model := onnx_model(subject)) is not None:
+        reference = reference or references.onnx_runtime(model, timeout)
+        return OnnxModel(model.graph.name, model, reference, targets)
+    if reference is None:
+        raise WorkbenchError(
+            "MLIR has no reference of its own: pass reference=, a torch function of the same inputs"
+        )
+    return Subject("MLIR", subject, reference, targets)

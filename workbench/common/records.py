@@ -1,0 +1,136 @@
+"""What the kernel and the worker tell each other. In all of them a module is bytecode."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.common.signature import Signature, ValueType
+from workbench.errors import Finding, Origin
+from workbench.targets import Target
+
+SUBGRAPH_CALL = "workbench.subgraph"  # in a trace, where a region of the replaced op is to go
+ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
+
+Timed = tuple[list[np.ndarray], list[float]]  # a function's results, and the seconds of each call
+
+
+class Step(NamedTuple):
+    """What the worker is doing, so that the kernel can tell what it died of."""
+
+    stage: str
+    command: Sequence[str] = ()  # repeats the step, given the file of its input
+    probe: str = ""  # a pipeline on which each op of that input can be tried alone
+
+
+class Plan(NamedTuple):
+    """How a source is to be lowered."""
+
+    target: Target
+    ops: tuple[str, ...]  # those that have a decomposition
+    repairs: bool
+    stock: bool  # nothing of ours applies
+
+
+@dataclass
+class Constant:
+    """A tensor operand of an ONNX op, where axes and the like are tensors too."""
+
+    type: ValueType
+    values: list
+
+    def array(self) -> np.ndarray:
+        return np.array(self.values, self.type.dtype).reshape(self.type.shape)  # type: ignore[arg-type]
+
+
+@dataclass
+class Subgraph:
+    signature: Signature
+    constant_results: list[Constant | None]
+
+
+@dataclass
+class Site:
+    """One use of an op. An operand is a Python constant, a ValueType, a Constant, or a list."""
+
+    name: str
+    operands: list[Any]
+    attributes: dict[str, Any]
+    subgraphs: list[Subgraph]
+    results: list[ValueType | None]
+    returns_list: bool
+    obstacle: str  # why it cannot be traced as it stands, if it cannot
+    origin: Origin = field(repr=False)
+
+    @property
+    def key(self) -> str:
+        """Sites with one key share one trace."""
+        return repr(self)
+
+
+class Draft(NamedTuple):
+    """A module on its way through load, decompose and lower."""
+
+    code: bytes
+    functions: dict[str, tuple[list[str], list[str]]]  # the declared types of inputs and results
+    front: str  # the name of the pipeline that takes it to torch-mlir's backend contract
+    has_onnx: bool  # still to be converted
+    wanted: Sequence[tuple[Site, ...]] = ()  # to be traced first, each after those that it is in
+    rounds: int = 0  # of that pipeline, so far
+    dtypes: frozenset[str] = frozenset()  # that it computed on before the first round
+
+
+class TosaRequirements(NamedTuple):
+    version: str
+    profiles: tuple[str, ...]
+    extensions: tuple[str, ...]
+    level: str
+
+    def __or__(self, other: "TosaRequirements") -> "TosaRequirements":
+        """What a consumer of both modules must support."""
+        return TosaRequirements(
+            max(self.version, other.version),
+            tuple(dict.fromkeys(self.profiles + other.profiles)),
+            tuple(dict.fromkeys(self.extensions + other.extensions)),
+            self.level if self.level == other.level else "none",
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"TOSA {self.version}, level {self.level}, profiles: {', '.join(self.profiles)}, "
+            f"extensions: {', '.join(self.extensions) or 'none'}"
+        )
+
+
+class Lowered(NamedTuple):
+    torch: bytes
+    code: bytes  # for the target
+    functions: dict[str, tuple[list[str], list[str]]]  # as in a Draft, from the torch stage
+    repairs: Sequence[str] = ()  # those of wrong values that found something to mend
+    dropped_checks: Sequence[str] = ()
+    tosa: TosaRequirements | None = None
+
+
+class Build(NamedTuple):
+    """What a runner made of a module."""
+
+    artifact: Any
+    checks: list[Finding]  # by the number that a failed one prints
+    flushes: bool  # whether it takes a subnormal for zero
+
+
+class Specimen(NamedTuple):
+    number: int
+    name: str
+    types: str
+    origin: Origin
+    code: bytes
+    contains: frozenset[int]  # the other specimens that had to come along
+
+
+class Region(NamedTuple):
+    kind: str  # function, loop, then or else
+    about: str
+    ops: int
+    inside: list["Region"]

@@ -1,0 +1,134 @@
+"""The kernel's side of a compiled function: build it, load it into the worker, call it."""
+
+import functools
+import itertools
+import re
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench import errors, tensors
+from workbench.common.records import Timed
+from workbench.common.signature import Signature
+from workbench.errors import Finding, Origin, WorkbenchError
+from workbench.process import jobs
+from workbench.targets import Target
+
+_JIT_CHECK = re.compile(r"Runtime op verification failed.*?\^ (.*?)\nLocation: ([^\n]*)", re.DOTALL)
+_UNCHECKED = "the jit stopped the compiled code at a fault that the code does not check for"
+_FLUSHES = 'IREE takes the subnormal numbers in this input for zero; runner="jit" does not'
+_numbers = itertools.count()
+_discarded: list[int] = []  # to be unloaded when the next is loaded
+
+
+class Recipe(NamedTuple):
+    runner: str
+    code: bytes
+    target: Target
+    signature: Signature
+    timeout: float | None
+    optimize: bool = False
+    threads: int = 0
+
+
+class Executable:
+    """Keeps what it built, so that a restarted worker need only load it again."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        runner, code, target, signature, timeout, optimize, _ = self.recipe = recipe
+        self.number = next(_numbers)
+        job = "runners.build", runner, code, target, signature.name, optimize
+        try:
+            self.build = jobs.compute(*job, stage=runner, timeout=timeout)
+        except WorkbenchError as error:
+            dynamic = any(None in value_type.shape for value_type in signature.inputs)
+            if not (target.is_static and dynamic) or isinstance(error, errors.Crash):
+                raise
+            remedy = "use static shapes, or linalg"
+            summary = f"{runner} cannot run this {target.name} with `?` sizes: {remedy}"
+            refusal = errors.Refusal(summary, error.findings, stage=runner, command=error.command)
+            raise refusal from None
+        self._load()
+        weakref.finalize(self, _discarded.append, self.number)
+
+    def _load(self) -> None:
+        runner, _, _, signature, timeout, _, threads = self.recipe
+        stale = [_discarded.pop() for _ in range(len(_discarded))]
+        job = "runners.load", self.number, stale, runner, self.build.artifact, signature, threads
+        jobs.call(*job, stage=runner, timeout=timeout)
+
+    def __call__(self, arrays: list[np.ndarray], repeats: int = 1) -> Timed:
+        if self.build.flushes and any(map(_has_subnormals, arrays)):
+            warnings.warn(errors.SubnormalWarning(_FLUSHES), stacklevel=4)
+        job = "runners.run", self.number, arrays, repeats
+        try:
+            with jobs.lock:
+                while (ran := jobs.call(*job, stage="run", timeout=self.recipe.timeout)) is None:
+                    self._load()  # the worker was restarted since
+                return ran
+        except WorkbenchError as error:
+            if failed := self._failed_check(getattr(error, "output", "") or error.summary):
+                raise failed from None
+            if isinstance(error, errors.Crash):
+                name, runner = self.recipe.signature.name, self.recipe.runner
+                error.summary = f"@{name} on {runner} {error.summary}"
+            raise
+
+    def _failed_check(self, last_words: str) -> WorkbenchError | None:
+        if match := re.search(r"workbench check (\d+) failed", last_words):
+            finding = self.build.checks[int(match[1])]
+            return errors.InvalidArgument("a run-time check failed", [finding], stage="run")
+        if match := _JIT_CHECK.search(last_words):
+            finding = Finding(match[1].strip(), _origin(match[2]))
+            return WorkbenchError(_UNCHECKED, [finding], stage="run")
+        return None
+
+
+_recent = functools.lru_cache(32)(Executable)
+
+
+def executable(recipe: Recipe) -> Executable:
+    """A small one that was made of late from the same recipe is still loaded."""
+    return Executable(recipe) if len(recipe.code) > jobs.LARGEST_REMEMBERED else _recent(recipe)
+
+
+def _origin(location: str) -> Origin:
+    lines = ((file, int(number)) for file, number in re.findall(r'"([^"]+)":(\d+):\d+', location))
+    names = re.findall(r'"([^"]+)"[()]', location)
+    return Origin(tuple(dict.fromkeys(lines)), tuple(dict.fromkeys(names)))
+
+
+class CompiledFunction:
+    """Takes tensors or arrays; returns a tensor, or a tuple of several."""
+
+    def __init__(self, steps: Sequence[Executable], repairs: Sequence[str]) -> None:
+        self.signature, self.repairs, self._steps = steps[-1].recipe.signature, repairs, steps
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.timed(inputs, 1)[0]
+
+    def timed(self, inputs: Sequence, repeats: int) -> tuple[Any, list[float]]:
+        """The result, and the seconds that each of several calls took inside the worker."""
+        # A dict stays whole, and so is refused: its order need not be the example's.
+        leaves = tensors.leaves(inputs, is_leaf=lambda value: isinstance(value, Mapping))
+        arrays = [tensors.to_numpy(leaf) for leaf in leaves if leaf is not None]
+        self.signature.check(arrays)
+        for step in self._steps:
+            results, seconds = step(arrays, repeats)
+        values = tuple(map(tensors.to_torch, results))
+        return values[0] if len(values) == 1 else values, seconds
+
+    def __repr__(self) -> str:
+        return f"<{self.signature} on {self._steps[-1].recipe.runner}>"
+
+
+def _has_subnormals(array: np.ndarray) -> bool:
+    # The bits of the fraction. float16 is not here, since it is widened first.
+    fraction = {"bfloat16": 7, "float32": 23, "float64": 52}.get(array.dtype.name)
+    if fraction is None:
+        return False
+    magnitudes = array.reshape(-1).view(f"u{array.itemsize}") << 1  # less the sign
+    return bool(((magnitudes - 1) < (2 << fraction) - 1).any())

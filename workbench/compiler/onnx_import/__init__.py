@@ -1,1 +1,0 @@
-"""From an ONNX model, as exporters write it, to torch-dialect IR. This runs in the worker."""

@@ -1,0 +1,1 @@
+"""Tensors and IR as pictures and HTML. Nothing here knows of programs or reports."""

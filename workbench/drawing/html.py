@@ -1,0 +1,37 @@
+"""Pieces of HTML. What is given as text stays text."""
+
+import base64
+from html import escape
+
+# Middle tones on the page's own background, which can be read in light and dark themes alike.
+BLUE, TEAL, ORANGE, PINK = "#2f7ed8", "#12917f", "#c46a16", "#c054a8"
+GREY, RED, GREEN = "#858585", "#e5484d", "#2a9147"
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+STORE_INSTEAD = "workbench_store_instead"  # in the metadata of an output that differs on each run
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def coloured(text: str, colour: str | None) -> str:
+    html = escape(text, False)
+    return f'<span style="color:{colour}">{html}</span>' if colour else html
+
+
+def folded(summary: str, body: str, is_open: bool = False) -> str:
+    """Both are HTML."""
+    title = f'<summary style="cursor:pointer;display:list-item">{summary}</summary>'
+    return f"<details{' open' if is_open else ''}>{title}{body}</details>"
+
+
+def text_html(text: str, colour: str = RED) -> str:
+    style = f"white-space:pre-wrap;border-left:3px solid {colour};margin:0.4em 0;padding-left:0.6em"
+    return f'<pre style="{style};line-height:1.35;font-size:12px">{escape(text)}</pre>'
+
+
+def image_html(png: bytes, description: str) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    style = "max-width:100%;display:block;margin:0.3em 0"
+    return f'<img src="{source}" alt="{escape(description)}" style="{style}">'

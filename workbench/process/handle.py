@@ -1,0 +1,117 @@
+"""The kernel's handle on the worker: a process that may crash, hang or eat memory in its place."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from workbench import progress
+from workbench.common.channel import Channel, shared_file
+from workbench.common.records import Step
+from workbench.errors import Crash, TimedOut
+
+_POLL_SECONDS = 0.1
+_STARTING_SECONDS = 60.0  # until the worker takes up a job, which is not that job's time
+_OUTPUT_TAIL = 8000
+# glibc would map fresh pages for each large buffer, which makes a call three times as slow.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+
+
+class Worker:
+    def __init__(self) -> None:
+        near_end, far_end = socket.socketpair()
+        requests, replies = shared_file(), shared_file()
+        self.channel = Channel(near_end.detach(), requests, replies, borrow=False)
+        # What the latest job printed, and the input of its step. Both outlast the worker.
+        self.log, self.evidence = (tempfile.TemporaryFile("a+b", 0) for _ in range(2))  # noqa: SIM115
+        self.step: Step | None = None  # of the latest job; None until the worker takes that up
+        self.recovers = False  # whether it is ready for another job, although that one killed it
+        descriptors = [far_end.fileno(), replies, requests, self.evidence.fileno()]
+        search_path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, search_path))}
+        with far_end:
+            self.process = subprocess.Popen(
+                # -u: C's stdout must be flushed before an abort. -P: no imports from the cwd.
+                [sys.executable, "-uP", "-m", "workbench.worker.serve", *map(str, descriptors)],
+                stdin=subprocess.PIPE,  # never written to: its end tells the worker that we died
+                stdout=self.log,
+                stderr=self.log,
+                pass_fds=descriptors,
+                env=_KEEP_FREED_MEMORY | environment,
+                start_new_session=True,
+            )
+
+    def exchange(self, request: tuple, stage: str, seconds: float, gib: float) -> tuple[bool, Any]:
+        """Whether the job succeeded, and its result or error. Each of its steps has `seconds`."""
+        self.log.truncate(0)
+        self.evidence.truncate(0)
+        self.step, self.recovers = None, False
+        try:
+            self.channel.send(request)
+            message = self._next_message(stage, max(seconds, _STARTING_SECONDS), gib)
+            while isinstance(message, Step):
+                self.step = message
+                message = self._next_message(message.stage, seconds, gib)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(5)
+            message = self.process.returncode or 0
+        if isinstance(message, int):  # the exit status of the process that served
+            self.recovers = message == -signal.SIGABRT and self.process.poll() is None
+            raise Crash.of_status(message)
+        return message
+
+    def _next_message(self, stage: str, seconds: float, gib: float) -> Any:
+        deadline = time.monotonic() + seconds
+        if not self.channel.pipe.poll(_POLL_SECONDS):
+            with progress.ticking(stage):
+                while not self.channel.pipe.poll(_POLL_SECONDS):
+                    if time.monotonic() > deadline:
+                        remedy = "raise timeout= or WORKBENCH_TIMEOUT"
+                        raise TimedOut(f"did not finish in {seconds:g} s ({remedy})")
+                    if self._resident_bytes() > gib * 2**30:
+                        raise Crash(f"used more than {gib:.3g} GiB (raise WORKBENCH_MEMORY_GB)")
+        return self.channel.receive()
+
+    def last_words(self) -> str:
+        """What the latest job printed, which is where a failed run-time check ends up."""
+        self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - _OUTPUT_TAIL))
+        return self.log.read().decode(errors="replace").strip()
+
+    def step_input(self) -> bytes:
+        self.evidence.seek(0)
+        return self.evidence.read()
+
+    def _resident_bytes(self) -> int:
+        try:
+            worker = psutil.Process(self.process.pid)
+            return sum(p.memory_info().rss for p in [worker, *worker.children(recursive=True)])
+        except psutil.Error:  # one of them has just ended
+            return 0
+
+    def stop(self) -> None:
+        # The server first, so that its parent collects it and leaves no zombie.
+        with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
+            for child in psutil.Process(self.process.pid).children():
+                if child.name() != "sh":
+                    child.kill()
+                    self.process.wait(1)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.release()
+
+    def release(self) -> None:
+        ends: list[Any] = [self.channel, self.log, self.evidence, self.process.stdin]
+        for end in ends:
+            with contextlib.suppress(OSError):  # closing flushes, and the reader may be gone
+                end.close()

@@ -1,0 +1,151 @@
+"""Giving the worker a job. It starts on the first, and again after it dies.
+
+A job is the name of a function in `workbench.worker`, such as "lower.lower". Its arguments and
+result travel by pickle, between our own two processes only.
+"""
+
+import atexit
+import hashlib
+import io
+import math
+import os
+import pickle
+import shlex
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cachetools
+import psutil
+
+from workbench import files
+from workbench.common.records import Step
+from workbench.errors import Crash, TimedOut, WorkbenchError
+from workbench.process.handle import Worker
+
+DEFAULT_SECONDS = 120.0
+BYTES_PER_EXTRA_SECOND = 1e6  # a model with weights needs longer than an op
+LARGEST_REMEMBERED = 2**22  # bytes of IR
+_DEFAULT_GIB = 0.6 * psutil.virtual_memory().total / 2**30
+_LARGEST_TEXT = 10_000_000  # bytes; a larger module is saved as bytecode
+
+Explain = Callable[[WorkbenchError, Step, bytes], Exception]
+
+lock = threading.RLock()  # held to keep other threads' jobs out of a series of calls
+_worker: Worker | None = None
+_results: cachetools.LRUCache = cachetools.LRUCache(2**23, lambda result: len(result) + 256)
+
+
+def call(
+    job: str, *args: Any, stage: str, timeout: float | None = None, explain: Explain | None = None
+) -> Any:
+    """`stage` names the job in progress and in errors, until it announces a step of its own.
+
+    If a step with a probe fails, `explain` gets the error, the step and its input.
+    """
+    seconds = time_limit(timeout, _size(args))
+    gib = _setting("WORKBENCH_MEMORY_GB", _DEFAULT_GIB)
+    with lock:
+        is_new, worker = _worker is None, start()
+        try:
+            succeeded, result = worker.exchange((job, args, stage), stage, seconds, gib)
+            if succeeded:
+                return result
+            is_usable = True
+        except Crash as crash:
+            result, is_usable = crash, worker.recovers and worker.step is not None
+            crash.output = worker.last_words()
+        except BaseException:  # after an interrupt too, the worker is in mid-job
+            stop()
+            raise
+        step = worker.step or Step(stage)
+        code = worker.step_input() if step.command else b""
+        if not is_usable:
+            stop()
+        if not (worker.step or is_new or isinstance(result, TimedOut)):  # it had died while idle
+            return call(job, *args, stage=stage, timeout=timeout, explain=explain)
+    result.stage = result.stage or step.stage
+    if step.command:
+        result.command = shlex.join([*step.command, _saved(code)])
+    raise explain(result, step, code) if explain and step.probe else result
+
+
+def compute(job: str, *args: Any, **options: Any) -> Any:
+    """As `call`, for a job whose result depends on its arguments alone. It is done only once."""
+    time_limit(options.get("timeout"))  # a bad one is an error either way
+    if _size(args) > LARGEST_REMEMBERED:
+        return call(job, *args, **options)
+    pickler = pickle.Pickler(request := io.BytesIO())
+    pickler.fast = True  # equal values give equal bytes, whether or not they are one object
+    pickler.dump((job, args))
+    key = hashlib.sha256(request.getbuffer()).digest()
+    with lock:
+        if (known := _results.get(key)) is None:
+            known = pickle.dumps(call(job, *args, **options))
+            if len(known) < LARGEST_REMEMBERED:
+                _results[key] = known
+    return pickle.loads(known)
+
+
+def _size(args: tuple) -> int:
+    modules = (getattr(arg, "code", arg) for arg in args)
+    return sum(len(module) for module in modules if isinstance(module, bytes | str))
+
+
+def _saved(code: bytes) -> str:
+    """The path of a file with a step's input, as text where that is fit to be read."""
+    if code.startswith(files.BYTECODE_MAGIC):
+        try:
+            if len(code) <= _LARGEST_TEXT:
+                text = call("ir.mlir.to_text", code, {"enable_debug_info": True}, stage="saving")
+                return files.save_reproducer(text.encode(), ".mlir")
+        except WorkbenchError:
+            pass  # it does not even print; the bytecode still repeats the failure
+        return files.save_reproducer(code, ".mlirbc")
+    return files.save_reproducer(code, ".mlir")
+
+
+def start() -> Worker:
+    global _worker
+    with lock:
+        _worker = _worker or Worker()
+        return _worker
+
+
+@atexit.register
+def stop() -> None:
+    global _worker
+    if _worker is not None:
+        worker, _worker = _worker, None
+        worker.stop()
+
+
+def time_limit(timeout: float | None, size: int = 0) -> float:
+    if timeout is not None:
+        return positive("timeout", timeout)
+    return _setting("WORKBENCH_TIMEOUT", DEFAULT_SECONDS + size // BYTES_PER_EXTRA_SECOND)
+
+
+def _setting(variable: str, default: float) -> float:
+    return positive(variable, os.environ.get(variable) or default)
+
+
+def positive(name: str, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not number > 0:
+        raise WorkbenchError(f"{name} must be a positive number, not {value!r}")
+    return number
+
+
+def _disown() -> None:
+    """A forked child gets its own worker, and must not keep its parent's alive."""
+    global lock, _worker
+    if _worker is not None:
+        _worker.release()
+    lock, _worker = threading.RLock(), None
+
+
+os.register_at_fork(after_in_child=_disown)

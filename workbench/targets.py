@@ -1,0 +1,117 @@
+"""One record for each target and each runner: all in which one differs from the others."""
+
+import importlib.util
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from workbench.errors import WorkbenchError
+
+
+class Target(NamedTuple):
+    name: str
+    pipeline: str = ""  # from torch-mlir's backend contract; without one, the target is that
+    is_static: bool = False  # it cannot assert, loop, branch, or take a size from data
+    repairs: tuple[str, ...] = ()  # in worker/repairs/; one may make ops that a later one mends
+    finish: str = ""  # a function of the worker's that validates what the pipeline gives
+    to_linalg: tuple[str, ...] = ()  # the jit's first passes
+    iree_input: str = ""
+    iree_reads_generic_form: bool = True
+
+
+LINALG = Target(
+    "linalg",
+    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    repairs=(
+        "shapes.empty_result",
+        "arithmetic.zero_by_bits",
+        "arithmetic.compare_narrow",
+        "arithmetic.widen_uint8",
+        "arithmetic.negate_integer",
+        "arithmetic.floor_divide_integer",
+        "shapes.bitcast_in_linalg",
+        "shapes.reshape_in_linalg",
+        "loops.local_result",
+    ),
+    iree_input="tm_tensor",
+)
+TOSA = Target(
+    "tosa",
+    "torch-backend-to-tosa-backend-pipeline",
+    is_static=True,
+    repairs=(
+        "shapes.empty_result_in_tosa",
+        "shapes.shape_cast_in_tosa",
+        "arithmetic.compare_narrow",
+        "arithmetic.widen_uint8",
+        "arithmetic.negate_integer",
+        "arithmetic.floor_divide_integer",
+        "shapes.uint8_constant_in_tosa",
+        "arithmetic.compare_without_64_bits",
+        "arithmetic.add_int64_in_tosa",
+    ),
+    finish="tosa.finish",
+    to_linalg=(
+        "func.func(tosa-optional-decompositions,tosa-to-linalg-named,tosa-to-linalg)",
+        "func.func(tosa-to-arith{include-apply-rescale},tosa-to-scf,tosa-to-tensor)",
+    ),
+    iree_input="tosa",
+)
+STABLEHLO = Target(
+    "stablehlo",
+    "torch-backend-to-stablehlo-backend-pipeline",
+    is_static=True,
+    repairs=(
+        "shapes.empty_result_in_stablehlo",
+        "arithmetic.zero_by_bits",
+        "arithmetic.compare_narrow",
+        "arithmetic.floor_divide_integer",
+    ),
+    to_linalg=("stablehlo-legalize-to-linalg,stablehlo-convert-to-signless,convert-shape-to-std",),
+    iree_input="stablehlo",
+    iree_reads_generic_form=False,
+)
+TARGETS = {target.name: target for target in (Target("torch"), LINALG, TOSA, STABLEHLO)}
+
+
+class Runner(NamedTuple):
+    name: str  # also that of its module in worker/runners/
+    needs: tuple[str, ...] = ()  # modules that the package's extra of that name brings
+    install: str = ""
+
+    def is_installed(self) -> bool:
+        return all(map(importlib.util.find_spec, self.needs))
+
+
+JIT = Runner("jit")
+IREE = Runner(
+    "iree",
+    needs=("iree", "iree.compiler", "iree.runtime"),
+    install="pip install iree-base-compiler==3.14.0 iree-base-runtime==3.14.0",
+)
+RUNNERS = {runner.name: runner for runner in (JIT, IREE)}
+
+
+def lowered_targets() -> list[str]:
+    """Those that a check tries unless it is told which."""
+    return [target.name for target in TARGETS.values() if target.pipeline]
+
+
+def checked_targets(targets: Iterable[str]) -> list[str]:
+    return _chosen(targets, TARGETS, "target")
+
+
+def checked_runners(runners: Iterable[str]) -> list[str]:
+    names = _chosen(runners, RUNNERS, "runner")
+    for name in names:
+        if not RUNNERS[name].is_installed():
+            raise WorkbenchError(
+                f"the {name} runner needs the package's `{name}` extra: {RUNNERS[name].install}"
+            )
+    return names
+
+
+def _chosen(given: Iterable[str], known: dict, kind: str) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else list(given)
+    if not names or any(name not in known for name in names):
+        raise WorkbenchError(f"unknown {kind} in {names}: choose from {', '.join(known)}")
+    return names

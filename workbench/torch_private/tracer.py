@@ -1,0 +1,93 @@
+"""`make_fx` on fake tensors, set up so that it assumes nothing of a `?` without saying so."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._export.utils import _special_op_to_preserve_cia
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx.experimental import _config as symbolic_config
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from workbench.torch_private.eager import is_traceable
+from workbench.torch_private.sizes import Sizes
+
+UnknownValue = GuardOnDataDependentSymNode  # raised where Python looks at one
+
+_one_at_a_time = threading.RLock()  # tracing patches torch globally
+# These log a traceback of their own for an error that is then raised.
+_FAKE_LOG = logging.getLogger("torch._subclasses.fake_tensor")
+_SIZES_LOG = logging.getLogger("torch.fx.experimental.recording")
+
+
+def record(
+    function: Callable,
+    make_arguments: Callable[[], list],
+    sizes: Sizes,
+    table: dict,
+    keep: Collection,
+    on_node: Callable[[torch.fx.Node], None],
+) -> torch.fx.GraphModule:
+    """The ops in `table` are decomposed, and those in `keep` stay whole, even composite ones."""
+
+    def call_traced_function(*args: Any) -> Any:  # `frames` knows this name
+        tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
+        create_node = tracer.create_node
+
+        def create_watched_node(*args: Any, **kwargs: Any) -> torch.fx.Node:
+            on_node(node := create_node(*args, **kwargs))
+            # Forget the counts of masks seen so far. Else x[m] and x[m, i] share a size that they
+            # need not have in common, and nothing checks it.
+            fake_mode.epoch += 1
+            return node
+
+        tracer.create_node = create_watched_node
+        return function(*args)
+
+    composites = [op for op in keep if is_traceable(op) and op._can_decompose()]
+    with (
+        _one_at_a_time,
+        mock.patch.object(_FAKE_LOG, "disabled", True),
+        mock.patch.object(_SIZES_LOG, "disabled", True),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        # Without this torch takes every `?` to be 2 or more, and does not say so.
+        symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        _override_composite_implicit_decomp(dict.fromkeys(composites, _special_op_to_preserve_cia)),
+        sizes.ignore_fresh_unbacked_symbols(),  # `symbols_of` finds them without torch's help
+        FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True) as fake_mode,
+    ):
+        traced = make_fx(call_traced_function, table, "symbolic", _allow_non_fake_inputs=True)
+        return traced(*make_arguments())
+
+
+@contextmanager
+def modules_restored() -> Iterator[dict[int, str]]:
+    """Keeps fakes out of the user's modules. On exit the dict names each tensor replaced, by id."""
+    tracing_thread = threading.get_ident()
+    saved: dict[int, tuple[str, list[tuple[dict, dict]]]] = {}
+    replaced: dict[int, str] = {}
+
+    def save(module: torch.nn.Module, _: object) -> None:
+        if threading.get_ident() == tracing_thread and id(module) not in saved:
+            tables = [(table, dict(table)) for table in (vars(module), module._buffers)]
+            saved[id(module)] = (type(module).__name__, tables)
+
+    try:
+        with register_module_forward_pre_hook(save):
+            yield replaced
+    finally:
+        for owner, tables in saved.values():
+            for table, before in tables:
+                for name, old in before.items():
+                    if torch.is_tensor(old) and table.get(name) is not old:
+                        replaced[id(old)] = f"{owner}.{name}"
+                table.clear()
+                table.update(before)

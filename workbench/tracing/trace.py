@@ -1,0 +1,186 @@
+"""Tracing a torch function on fake tensors, into a functional graph of ATen ops."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+
+from workbench import errors, frames
+from workbench.common.signature import ValueType
+from workbench.errors import Finding, Origin, WorkbenchError, first_line
+from workbench.tensors import type_of
+from workbench.torch_private import tracer
+from workbench.torch_private.eager import ITEM, OnCall
+from workbench.torch_private.sizes import Assumption, Sizes, example_of, formula
+from workbench.tracing import constants, markers
+from workbench.tracing.indexing import rank_zero_indexing
+from workbench.tracing.writes import located, mutates, require_local_writes
+
+aten = torch.ops.aten
+_STATELESS = "but a program has no state: use eval() mode, or pass the tensor in and return it"
+_MOST_ATTEMPTS = 200
+
+
+class Parameter(NamedTuple):
+    label: str
+    type: ValueType
+    example: Sequence[int] | None = None  # a shape that it may have
+    values: Any = None  # a numpy array, if it is a constant
+
+
+class Trace(NamedTuple):
+    graph: torch.fx.Graph
+    parameters: Sequence[Parameter]
+    symbols: dict[sympy.Symbol, tuple[int, int | None]]  # parameter, and dimension if a tensor
+    assumptions: list[Assumption]
+    kept: Collection
+
+    @property
+    def data_dependent(self) -> bool:
+        """Whether a number is read out of a tensor, as a size that depends on data must be."""
+        return any(node.target is ITEM for node in self.graph.nodes)
+
+    @property
+    def has_regions(self) -> bool:
+        marks = self.graph.find_nodes(op="call_function", target=markers.MARK)
+        return any(node.args[0] in markers.OPENING for node in marks)
+
+
+def trace(
+    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection
+) -> Trace:
+    """`function` takes the parameters and returns a flat list. The ops in `keep` stay whole."""
+
+    def knowing_constants(*args: Any) -> list:
+        return function(*map(constants.attach, args, (p.values for p in parameters)))
+
+    traced = _settled(knowing_constants, parameters, keep)
+    if any(mutates(node) for node in traced.graph.nodes):
+        require_local_writes(traced.graph)
+        # Slower, so only on need. The copies absorb what would be written to the inputs.
+        pure = torch.func.functionalize(
+            lambda *args: knowing_constants(*(a.clone() if torch.is_tensor(a) else a for a in args))
+        )
+        traced = _settled(pure, parameters, keep)
+    for node in filter(mutates, traced.graph.nodes):
+        summary = "an op writes in place, and torch has no other form of it"
+        raise errors.NoLowering(summary, located(node))
+    return traced
+
+
+def result_types(function: Callable[..., list], examples: Sequence) -> list[ValueType]:
+    parameters = [Parameter("an argument", t) for x in examples if (t := type_of(x))]
+    (output,) = _settled(function, parameters, ()).graph.find_nodes(op="output")
+    return [t for node in output.args[0] if (t := type_of(node.meta["val"]))]
+
+
+def _settled(
+    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection
+) -> Trace:
+    """Trace until the loops have nothing more to learn. Without loops that is once."""
+    facts: dict = {}
+    for _ in range(_MOST_ATTEMPTS):
+        attempt = markers.Attempt(Sizes(), facts)
+        token = markers.current.set(attempt)
+        try:
+            traced = _trace(function, parameters, keep, attempt.sizes)
+        except WorkbenchError:
+            if not attempt.stale:
+                raise
+        finally:
+            markers.current.reset(token)
+        if not attempt.stale:
+            return traced
+    raise WorkbenchError("a loop's body gives other types each time that it is traced")
+
+
+def _trace(
+    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection, sizes: Sizes
+) -> Trace:
+    symbols: dict[sympy.Symbol, tuple[int, int | None]] = {}
+
+    def fakes() -> list:
+        return [_fake(p, position, sizes, symbols) for position, p in enumerate(parameters)]
+
+    def intercepted(*args: Any) -> list:
+        with OnCall(rank_zero_indexing), OnCall(constants.reading_constants):
+            return function(*args)
+
+    with _explained(sizes), tracer.modules_restored() as replaced:
+        module = tracer.record(intercepted, fakes, sizes, _table(keep), keep, _note)
+    for node in module.graph.find_nodes(op="get_attr"):
+        if name := replaced.get(id(attrgetter(str(node.target))(module))):
+            raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", located(node))
+    return Trace(module.graph, parameters, symbols, sizes.checkable(module.graph, symbols), keep)
+
+
+def _fake(parameter: Parameter, position: int, sizes: Sizes, symbols: dict) -> Any:
+    label, value_type, example, _ = parameter
+    if value_type.scalar:
+        number = sizes.new_number(label, value_type.dtype)
+        (symbol,) = formula(number).free_symbols
+        symbols[symbol] = (position, None)
+        return number
+    shape: list[Any] = list(value_type.shape)
+    for dim, size in enumerate(shape):
+        if size is None:
+            shape[dim] = sizes.new_size(f"{label}.shape[{dim}]", example and example[dim])  # type: ignore[arg-type]
+            symbols[formula(shape[dim])] = (position, dim)
+    return torch.empty(shape, dtype=getattr(torch, value_type.dtype))
+
+
+def _note(node: torch.fx.Node) -> None:
+    """Called as each node is made, and so before torch really writes to a user's tensor."""
+    node.meta["lines"] = frames.current_lines()
+    if node.target is markers.MARK:
+        node.meta["declared"] = markers.active().declared_types()
+    if mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
+        summary = f"a tensor that outlives the call is changed, {_STATELESS}"
+        raise WorkbenchError(summary, located(node))
+
+
+def _table(keep: Collection) -> dict:
+    """PyTorch's own decompositions, as torch-mlir applies them before it imports."""
+    squeezes = aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims
+    table = get_decomposition_table() | dict.fromkeys(squeezes, _squeeze)
+    return {op: function for op, function in table.items() if op not in keep}
+
+
+def _squeeze(x: torch.Tensor, dim: int | list[int] | None = None) -> torch.Tensor:
+    """torch takes a `?` not to be 1 here and records nothing, although the rank depends on it."""
+    chosen = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
+    ones = set()
+    for d in chosen if x.dim() else ():
+        size = x.size(d)
+        if example_of(size) is None:
+            torch._check(size != 1)
+        elif size == 1:
+            ones.add(d % x.dim())
+    return x.view([size for d, size in enumerate(x.shape) if d not in ones])
+
+
+@contextmanager
+def _explained(sizes: Sizes) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        where = Origin(frames.raised_at(error))
+        if isinstance(error, WorkbenchError):
+            if where.lines and not error.findings:
+                error.findings = [Finding("raised", where)]
+            raise
+        if isinstance(error, tracer.UnknownValue):
+            raise WorkbenchError(
+                "a `?` size or a tensor's value was used as a Python number: compute with it "
+                "(torch.where, wb.branch), or state what holds with torch._check",
+                [Finding(f"cannot tell: {sizes.in_words(str(error.cond))}", where)],
+            ) from None
+        if isinstance(error, NotImplementedError):
+            summary = str(error).partition("\n")[0] or "not supported"
+            raise errors.Refusal(summary, [Finding("raised", where)]) from error
+        finding = Finding(sizes.in_words(first_line(error)), where)
+        raise errors.InvalidArgument("tracing raised an error", [finding]) from error

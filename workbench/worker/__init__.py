@@ -1,0 +1,1 @@
+"""All that runs in the other process, where it may crash. Nothing here imports torch."""

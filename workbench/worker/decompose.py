@@ -1,0 +1,79 @@
+"""The second job: put each decomposed op's trace in its place.
+
+Only the kernel can trace. So a job that meets an op without one stops, and its draft says what it
+wants. It is then given again, with more traces.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from torch_mlir import ir
+
+from workbench.common.build import bytecode
+from workbench.common.records import Draft, Plan, Site
+from workbench.errors import Finding, Refusal, WorkbenchError
+from workbench.worker import steps
+from workbench.worker.ir import mlir, sites
+
+STAGE = "decompose"
+MAX_DEPTH = 32
+
+Traces = Mapping[str, bytes | None]  # by a site's key; None leaves that site to upstream
+Chain = tuple[Site, ...]  # a site, after those whose traces it is in
+
+
+def decompose(draft: Draft, plan: Plan, traces: Traces) -> Draft:
+    """Before upstream's conversion of ONNX ops, and again after it."""
+    with mlir.opened(draft.code) as module:
+        wanted = apply(module, plan, traces)
+        if draft.has_onnx and not wanted:
+            found = sites.find(module, plan.ops).values()
+            refuse(site for site in found if site.subgraphs and site.obstacle)
+            steps.run_pipeline(module, "onnx", "func.func(convert-torch-onnx-to-torch)")
+            draft, wanted = draft._replace(has_onnx=False), apply(module, plan, traces)
+        return draft._replace(code=bytecode(module), wanted=wanted)
+
+
+def apply(module: ir.Module, plan: Plan, traces: Traces) -> list[Chain]:
+    """Replace every site, or else none, and say which traces are missing."""
+    parsed: dict[str, ir.Module] = {}
+    if wanted := untraced(module, plan, traces, parsed):
+        return wanted
+    for part in [*parsed.values(), module] if parsed else []:
+        sites.splice(part, plan.ops, parsed)
+    return []
+
+
+def untraced(
+    module: ir.Module, plan: Plan, traces: Traces, parsed: dict | None = None, outer: Chain = ()
+) -> list[Chain]:
+    """Also those inside the traces. `parsed` gains each trace, after the ones that it uses."""
+    parsed = {} if parsed is None else parsed
+    wanted: list[Chain] = []
+    for site in sites.find(module, plan.ops).values():
+        if site.obstacle or site.key in parsed:
+            continue
+        _require_no_cycle(outer, site)
+        if site.key not in traces:
+            wanted.append((*outer, site))
+        elif code := traces[site.key]:
+            trace = mlir.parse(code)
+            wanted += untraced(trace, plan, traces, parsed, (*outer, site))
+            parsed[site.key] = trace
+    return wanted
+
+
+def _require_no_cycle(outer: Chain, site: Site) -> None:
+    keys = [around.key for around in outer]
+    if site.key in keys or len(outer) >= MAX_DEPTH:
+        cycle = (*outer[keys.index(site.key) :], site) if site.key in keys else outer[:4]
+        raise WorkbenchError(
+            f"the decompositions form a cycle: {' -> '.join(s.name for s in cycle)}; "
+            "write one of them with other ops",
+            [Finding(s.name, s.origin) for s in cycle],
+            stage=STAGE,
+        )
+
+
+def refuse(blocked: Iterable[Site]) -> None:
+    if findings := [Finding(f"{site.name}: {site.obstacle}", site.origin) for site in blocked]:
+        raise Refusal("these ops cannot be decomposed", findings, stage=STAGE)

@@ -1,0 +1,58 @@
+"""Small edits between pipelines: restoring result types, and parting a module from its checks."""
+
+from torch_mlir import ir
+
+from workbench.common.build import cast
+from workbench.common.signature import ValueType
+from workbench.worker.ir import mlir
+
+
+def restore_results(module: ir.Module, declared: dict[str, list[str]]) -> None:
+    """Upstream narrows result types, which would break the function's callers."""
+    for name, function in mlir.functions(module).items():
+        for terminator in mlir.walk(function, "func.return"):
+            if len(terminator.operands) != len(declared.get(name, ())):
+                continue  # a tuple was unpacked
+            with ir.InsertionPoint(terminator), terminator.location:
+                values = [
+                    cast(value, ir.Type.parse(wanted)) if ValueType.parse(wanted) else value
+                    for value, wanted in zip(terminator.operands, declared[name], strict=True)
+                ]
+            _return(function, terminator, values)
+    mlir.erase_unused(module)
+
+
+def dtypes(module: ir.Module) -> frozenset[str]:
+    """Of the tensors that a torch-dialect module computes on, or returns."""
+    types = {value.type for op in mlir.walk(module) for value in op.operands}
+    return frozenset(t.dtype for t in map(ValueType.parse, types) if t and not t.scalar)
+
+
+def drop_checks(module: ir.Module) -> list[str]:
+    """For a target that cannot assert. Returns their messages."""
+    checks = mlir.walk(module, "torch.runtime.assert")
+    messages = list(dict.fromkeys(check.attributes["message"].value for check in checks))
+    for check in checks:
+        check.erase()
+    mlir.erase_unused(module)
+    return messages
+
+
+def keep_only_checks(module: ir.Module) -> None:
+    """The functions lose their results: all that remains is what the checks need."""
+    for function in mlir.functions(module).values():
+        for terminator in mlir.walk(function, "func.return"):
+            _return(function, terminator, [])
+        if "res_attrs" in function.attributes:
+            del function.attributes["res_attrs"]
+    mlir.erase_unused(module)
+
+
+def _return(function: ir.Operation, terminator: ir.Operation, values: list[ir.Value]) -> None:
+    ir.Operation.create(
+        "func.return", [], values, loc=terminator.location, ip=ir.InsertionPoint(terminator)
+    )
+    terminator.erase()
+    function.attributes["function_type"] = ir.TypeAttr.get(
+        ir.FunctionType.get(mlir.function_type(function).inputs, [v.type for v in values])
+    )

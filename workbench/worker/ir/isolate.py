@@ -1,0 +1,106 @@
+"""Each distinct op alone in a module, so that a pipeline can be tried on one op at a time."""
+
+import math
+
+from torch_mlir import ir
+from torch_mlir.dialects import func
+
+from workbench.common.build import bytecode, producer_of
+from workbench.common.records import Specimen
+from workbench.common.signature import ValueType
+from workbench.worker.ir import mlir
+
+_LARGEST_CONSTANT = 1024  # elements; a larger one becomes an argument
+
+
+def isolate_ops(code: bytes) -> list[Specimen]:
+    """Ops that another specimen contains come before it."""
+    with mlir.opened(code) as module:
+        numbers: dict[ir.Operation, int] = {}
+        distinct: dict[str, Specimen] = {}
+        for op in mlir.walk(module, order=ir.WalkOrder.POST_ORDER):
+            if not _stands_alone(op):
+                continue
+            helpers, arguments = _context_of(op)
+            alone = _module_of(op, helpers, arguments)
+            text = alone.operation.get_asm(large_elements_limit=16, large_resource_limit=0)
+            if text not in distinct:
+                inside = [inner for outer in [*helpers, op] for inner in mlir.walk(outer)]
+                contains = frozenset(numbers[inner] for inner in inside if inner in numbers)
+                about = mlir.op_name(op), _types(op), mlir.origin(op.location)
+                distinct[text] = Specimen(len(distinct), *about, bytecode(alone), contains)
+            numbers[op] = distinct[text].number
+        return list(distinct.values())
+
+
+def _stands_alone(op: ir.Operation) -> bool:
+    if op.name.startswith(("torch.constant.", "torch.prim.ListCon")):
+        return False
+    if op.name.endswith((".yield", ".condition")) or "terminator" in op.name:
+        return False
+    return op.name.startswith("torch.")
+
+
+def _is_value(value: ir.Value) -> bool:
+    return str(value.type).startswith(("!torch.vtensor", "!torch.tensor"))
+
+
+def _context_of(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
+    """Lowerings match on constants, lists and sizes, so their producers come along."""
+    helpers: dict[ir.Operation, None] = {}
+    arguments: dict[ir.Value, None] = {}
+
+    def visit(user: ir.Operation) -> None:
+        inside = set(mlir.walk(user))
+        for value in (operand for inner in mlir.walk(user) for operand in inner.operands):
+            producer = producer_of(value)
+            if (producer or value.owner.owner.operation) in inside or producer in helpers:
+                continue
+            if producer and (not _is_value(value) or _is_small_constant(producer)):
+                visit(producer)
+                helpers[producer] = None
+            else:
+                arguments[value] = None
+
+    visit(op)
+    return list(helpers), list(arguments)
+
+
+def _is_small_constant(op: ir.Operation) -> bool:
+    value_type = ValueType.parse(op.results[0].type)
+    return (
+        not len(op.operands)
+        and value_type is not None
+        and math.prod(size or 1 for size in value_type.shape) <= _LARGEST_CONSTANT
+    )
+
+
+def _module_of(
+    op: ir.Operation, helpers: list[ir.Operation], arguments: list[ir.Value]
+) -> ir.Module:
+    module = ir.Module.create()
+    home = op
+    while home.name != "func.func" and home.parent is not None:
+        home = home.parent
+    returned = [r for r in op.results if _is_value(r) or ValueType.parse(r.type)]
+    types = [a.type for a in arguments], [r.type for r in returned]
+    function = func.FuncOp("op", types, ip=ir.InsertionPoint(module.body))
+    for name in home.attributes:
+        if name.startswith("torch."):
+            function.attributes[name] = home.attributes[name]
+    block = function.add_entry_block()
+    copies = dict(zip(arguments, block.arguments, strict=True))
+    with ir.InsertionPoint(block):
+        for original in [*helpers, op]:
+            copy = original.clone()
+            for inner in mlir.walk(copy):
+                for position, operand in enumerate(inner.operands):
+                    inner.operands[position] = copies.get(operand, operand)
+            copies.update(zip(original.results, copy.results, strict=True))
+        ir.Operation.create("func.return", [], [copies[result] for result in returned])
+    return module
+
+
+def _types(op: ir.Operation) -> str:
+    given, made = (mlir.in_words(filter(_is_value, values)) for values in (op.operands, op.results))
+    return f"({given}) -> ({made})"

@@ -1,0 +1,112 @@
+"""The first job: from MLIR or a trace to drafts, one for each module. A parser may crash."""
+
+import re
+
+from torch_mlir import ir
+
+from workbench.common.build import bytecode, recreate
+from workbench.common.records import Draft, Plan
+from workbench.common.regions import MAX_NESTING, too_deep
+from workbench.common.signature import ValueType
+from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
+from workbench.worker import decompose
+from workbench.worker.ir import mlir
+
+DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
+_OPSET = "torch.onnx_meta.opset_version"
+_SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
+_UNNAMED_BUFFER = "-"
+
+
+def read_text(text: str, name: str, plan: Plan) -> list[Draft]:
+    drafts, line = [], 0
+    for piece in _SPLIT.split(_FENCE.sub("", text)):
+        with mlir.context():
+            try:
+                module = mlir.parse("\n" * line + piece)  # keep the file's line numbers
+            except WorkbenchError as error:
+                findings = [
+                    Finding(f.message, Origin(tuple((name, n) for _, n in f.origin.lines)))
+                    for f in error.findings
+                ]
+                raise WorkbenchError(f"{name} is not valid MLIR", findings) from None
+            for op in mlir.walk(module):
+                place = op.location
+                if isinstance(place, ir.FileLineColLoc) and place.filename == _UNNAMED_BUFFER:
+                    op.location = ir.Location.file(name, place.start_line, place.start_col)
+            drafts += _drafts(module, plan)
+        line += piece.count("\n")
+    return _not_empty(drafts, name)
+
+
+def read_bytecode(code: bytes, name: str, plan: Plan) -> list[Draft]:
+    try:
+        with mlir.opened(code) as module:
+            return _not_empty(_drafts(module, plan), name)
+    except InvalidIR as error:
+        error.summary = f"{name} is damaged MLIR bytecode, or of another MLIR version"
+        raise
+
+
+def _not_empty(drafts: list[Draft], name: str) -> list[Draft]:
+    if not drafts:
+        raise WorkbenchError(f"{name} is empty of functions: put the ops in a func.func")
+    return drafts
+
+
+def read_traced(code: bytes, plan: Plan) -> list[Draft]:
+    """Each opaque op takes the dialect's own form, if the dialect has one that accepts it."""
+    with mlir.opened(code) as module:
+        for opaque in mlir.walk(module, "torch.operator"):
+            name = opaque.attributes["name"].value
+            if not module.context.is_registered_operation(name):
+                continue
+            op = recreate(opaque, name)
+            try:
+                op.verify()
+            except ir.MLIRError:
+                op.erase()
+                continue
+            for old, new in zip(opaque.results, op.results, strict=True):
+                old.replace_all_uses_with(new)
+            opaque.erase()
+        return _drafts(module, plan)
+
+
+def _drafts(module: ir.Module, plan: Plan) -> list[Draft]:
+    # Pipelines do not descend into nested modules, so each becomes a draft of its own.
+    parents = dict.fromkeys(function.parent for function in mlir.walk(module, "func.func"))
+    drafts: list[Draft] = []
+    for parent in reversed(parents):
+        drafts.insert(0, draft_of(parent, plan))
+        if parent != module.operation:
+            parent.erase()
+    return drafts
+
+
+def draft_of(module: ir.Operation, plan: Plan) -> Draft:
+    ops = mlir.walk(module)
+    _require_shallow(ops)
+    functions = [op for op in ops if op.name == "func.func"]
+    has_onnx = any(mlir.op_name(op).startswith("onnx.") for op in ops)
+    for function in functions:
+        if has_onnx and _OPSET not in function.attributes:
+            opset = ir.IntegerAttr.get(ir.IntegerType.get_signed(64), DEFAULT_OPSET)
+            function.attributes[_OPSET] = opset
+    types = {str(result.type) for op in ops for result in op.results}
+    types.update(str(t) for function in functions for t in mlir.function_type(function).inputs)
+    tensors = [t for t in types if t.startswith(("!torch.tensor", "!torch.vtensor"))]
+    is_typed = all(map(ValueType.parse, tensors))
+    front = "torch-onnx" if has_onnx else "torchdynamo-export" if is_typed else "torch-function"
+    wanted = decompose.untraced(module, plan, {})
+    return Draft(bytecode(module), mlir.declared_types(module), front, has_onnx, wanted)
+
+
+def _require_shallow(ops: list[ir.Operation]) -> None:
+    depths: dict[ir.Operation, int] = {}
+    for op in ops:
+        if len(op.regions) and op.name == "torch.operator":
+            depths[op] = depths.get(op.parent, 0) + 1
+            if depths[op] > MAX_NESTING:
+                raise too_deep(Finding(mlir.op_name(op), mlir.origin(op.location)))

@@ -1,0 +1,95 @@
+"""The third job: through torch-mlir's own pipelines to its backend contract, and to a target."""
+
+from torch_mlir import ir
+
+from workbench.common.build import bytecode
+from workbench.common.records import Draft, Lowered, Plan, Step
+from workbench.errors import Finding, Refusal, WorkbenchError
+from workbench.worker import decompose, repairs, steps
+from workbench.worker.ir import edits, history, mlir, sites
+
+_MOST_ROUNDS = 8
+
+
+def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft:
+    """Upstream's own decompositions can produce our ops, so the two take turns."""
+    with mlir.opened(draft.code) as module:
+        if plan.target.finish and not draft.rounds:
+            draft = draft._replace(dtypes=edits.dtypes(module))
+        while True:
+            if draft.rounds and (wanted := decompose.apply(module, plan, traces)):
+                return draft._replace(code=bytecode(module), wanted=wanted)
+            steps.run_pipeline(module, "torch", _front(draft, plan), plan.target.pipeline)
+            draft = draft._replace(rounds=draft.rounds + 1)
+            if not _has_sites_left(module, plan, draft.rounds):
+                break
+        edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
+        if plan.repairs:
+            repairs.in_torch(module)
+        return _to_target(module, plan, draft.dtypes)
+
+
+def _front(draft: Draft, plan: Plan) -> str:
+    ours = ",".join(name for name in plan.ops if not name.startswith("onnx."))
+    pipeline = f"{draft.front}-to-torch-backend-pipeline"
+    pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
+    if draft.front == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
+        pipeline += ",func.func(torch-reduce-op-variants)"
+    return pipeline
+
+
+def _has_sites_left(module: ir.Module, plan: Plan, rounds: int) -> bool:
+    left = list(sites.find(module, plan.ops).values())
+    if all(site.obstacle for site in left):
+        decompose.refuse(left)
+    if left and rounds == _MOST_ROUNDS:
+        names = ", ".join(sorted({site.name for site in left}))
+        raise WorkbenchError(
+            f"the decompositions form a cycle: torch-mlir turns an op used for {names} back into "
+            "it; write it with other ops",
+            [Finding(left[0].name, left[0].origin)],
+            stage=decompose.STAGE,
+        )
+    return bool(left)
+
+
+def onwards(code: bytes, plan: Plan, only_checks: bool) -> Lowered:
+    """From the `torch` stage of a program that was emitted for another target."""
+    with mlir.opened(code) as module:
+        if only_checks:
+            edits.keep_only_checks(module)
+        return _to_target(module, plan, frozenset())
+
+
+def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered:
+    target, torch, functions = plan.target, bytecode(module), mlir.declared_types(module)
+    if not target.pipeline:
+        return Lowered(torch, torch, functions)
+    steps.announce(Step(target.name))
+    dropped, repaired = _prepare(module, plan)
+    steps.run_pipeline(module, target.name, target.pipeline)
+    needs = steps.named(target.finish)(module, plan, dtypes) if target.finish else None
+    return Lowered(torch, bytecode(module), functions, repaired, dropped, needs)
+
+
+def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
+    """The messages of the checks that the target cannot state, and the repairs that were needed."""
+    dropped = []
+    if plan.target.is_static and not plan.stock:
+        for op in mlir.walk(module, "torch.prim.Loop", "torch.prim.If"):
+            summary = f"torch-mlir lowers no loop or branch to {plan.target.name}: use linalg"
+            raise Refusal(summary, [Finding(op.name, mlir.origin(op.location))])
+        dropped = edits.drop_checks(module)
+    return dropped, repairs.before_lowering(module, plan.target) if plan.repairs else []
+
+
+def passes(decomposed: Draft, torch: bytes, plan: Plan) -> dict[str, list[tuple[str, str]]]:
+    """For each stage that a pipeline leads to, the passes that change something on the way."""
+    with mlir.opened(decomposed.code) as module:
+        found = {"torch": history.by_pass(module, _front(decomposed, plan))}
+    if plan.target.pipeline:
+        with mlir.opened(torch) as module:
+            _prepare(module, plan)
+            repaired = ("the workbench's repairs", history.elided(module))
+            found[plan.target.name] = [repaired, *history.by_pass(module, plan.target.pipeline)]
+    return found

@@ -1,0 +1,80 @@
+"""An ONNX model through torch-mlir's importer."""
+
+import contextlib
+
+import onnx
+import onnx.inliner
+from torch_mlir.extras import onnx_importer
+
+from workbench.common.records import Draft, Plan
+from workbench.common.regions import at_node, onnx_nodes
+from workbench.errors import Finding, Refusal, WorkbenchError, first_line
+from workbench.worker.ir import mlir
+from workbench.worker.load import draft_of
+from workbench.worker.onnx.inference import with_types
+from workbench.worker.onnx.values import Value, ranked
+
+_OLDEST_OPSET = 17  # many of upstream's patterns refuse older ones
+
+
+def read_onnx(serialized: bytes, name: str, plan: Plan) -> list[Draft]:
+    model = _prepared(serialized, name, plan.stock)
+    with mlir.context() as context:
+        info = onnx_importer.ModelInfo(model)
+        module = info.create_module(context)
+        onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+        mlir.verify(module)
+        return [draft_of(module.operation, plan)]
+
+
+def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]:
+    """A model that returns what each node makes, and the op and node of each."""
+    typed = _prepared(serialized, "the model", stock=False)
+    infos = {value.name: value for value in typed.graph.value_info}
+    made = [(node, infos[v]) for node in typed.graph.node for v in node.output if v in infos]
+    del typed.graph.output[:]
+    typed.graph.output.extend(info for _, info in made)
+    return typed, [at_node(node) for node, _ in made]
+
+
+def _prepared(serialized: bytes, name: str, stock: bool) -> onnx.ModelProto:
+    """With `stock`, upstream gets only what ONNX's own inference finds."""
+    try:
+        model = _modernised(onnx.load_from_string(serialized))
+        if not stock:
+            model = with_types(model)
+        onnx.checker.check_model(model)
+        _require_ranks(model.graph)
+    except WorkbenchError as error:
+        error.summary = f"{name}: {error.summary}"
+        raise
+    except Exception as error:
+        raise WorkbenchError(f"{name} is not a valid ONNX model ({first_line(error)})") from None
+    return model
+
+
+def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    for part in [*model.opset_import, *onnx_nodes(model.graph)]:
+        if part.domain == "ai.onnx":
+            part.domain = ""
+    for node in onnx_nodes(model.graph):  # the name becomes the op's location
+        node.name = f"ONNX node {node.name or ', '.join(node.output)}"
+    model = onnx.shape_inference.infer_shapes(model, check_type=True, data_prop=True)
+    opset = max((o.version for o in model.opset_import if not o.domain), default=_OLDEST_OPSET)
+    if opset < 9 and (scans := [n for n in onnx_nodes(model.graph) if n.op_type == "Scan"]):
+        message = "Scan had a batch axis before opset 9, which is not supported: use a later opset"
+        raise Refusal(message, [at_node(scans[0])])
+    if opset < _OLDEST_OPSET:
+        with contextlib.suppress(RuntimeError):  # not every op has a converter
+            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return model
+
+
+def _require_ranks(graph: onnx.GraphProto) -> None:
+    used = {value for node in graph.node for value in node.input} | {o.name for o in graph.output}
+    for value in [*graph.input, *graph.value_info, *graph.output]:
+        if value.type.HasField("tensor_type") and value.name in used:
+            ranked(Value.declared(value.type), value.name)

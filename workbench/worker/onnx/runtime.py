@@ -1,0 +1,37 @@
+"""ONNX Runtime as a reference. It is native code too, so it runs in the worker."""
+
+import functools
+import threading
+import time
+from typing import Any
+
+import onnxruntime
+
+from workbench.common.records import Timed
+from workbench.errors import WorkbenchError
+
+
+@functools.lru_cache(maxsize=1)
+def _session(model: bytes, threads: int = 1) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def run(model: bytes, arrays: list, limit: float, threads: int = 1, repeats: int = 1) -> Timed:
+    """A loop that outlasts `limit` seconds is asked to stop, which spares the worker a restart."""
+    session, options, seconds = _session(model, threads), onnxruntime.RunOptions(), []
+    names = [value.name for value in session.get_inputs()]
+    if len(names) != len(arrays):
+        raise WorkbenchError(f"the model takes {len(names)} input(s), not {len(arrays)}")
+    timer = threading.Timer(limit * repeats, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        for _ in range(repeats):
+            start = time.perf_counter()
+            results = session.run(None, dict(zip(names, arrays, strict=True)), options)
+            seconds.append(time.perf_counter() - start)
+    finally:
+        timer.cancel()
+    return results, seconds

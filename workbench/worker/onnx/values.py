@@ -1,0 +1,163 @@
+"""What is known of an ONNX value before the model runs, and how one node adds to that."""
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from workbench.errors import WorkbenchError
+
+SMALL = 64  # elements of a value that is worth knowing
+UNKNOWN = -(2**62) - 12345  # stands for a `?` in a shape that is held as a tensor
+_MOVING = {"Identity", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape"}
+_COMPUTING = {
+    *("Abs", "Add", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Sub", "Cast", "CastLike"),
+    *("And", "Not", "Or", "Xor", "Where", "IsInf", "IsNaN"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *("Constant", "ConstantOfShape", "Expand", "Range", "Split"),
+    *("ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
+}
+# The importer keeps these in the op itself, where a decomposition can read them.
+_INLINE = {getattr(TensorProto, name) for name in ("FLOAT", "DOUBLE", "INT32", "INT64", "BOOL")}
+
+Shape = tuple[int | None, ...]
+
+
+class Value(NamedTuple):
+    dtype: int
+    shape: Shape | None
+    data: np.ndarray | None = None
+    name: str = ""
+    doubt: WorkbenchError | None = None  # it may be a scalar and not [1]: raised where that matters
+
+    @staticmethod
+    def declared(proto: onnx.TypeProto) -> "Value":
+        tensor = proto.tensor_type
+        sizes = (d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim)
+        shape = tuple(None if size < 0 else size for size in sizes)
+        return Value(tensor.elem_type, shape if tensor.HasField("shape") else None)
+
+    @staticmethod
+    def constant(tensor: TensorProto) -> "Value":
+        small = math.prod(tensor.dims) <= SMALL and tensor.data_type in _INLINE
+        data = numpy_helper.to_array(tensor) if small else None
+        return Value(tensor.data_type, tuple(tensor.dims), data)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None and not (self.data.dtype == np.int64 and UNKNOWN in self.data)
+
+    @property
+    def is_small(self) -> bool:
+        return self.shape is not None and None not in self.shape and math.prod(self.shape) <= SMALL  # type: ignore[arg-type]
+
+    def info(self) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(self.name, self.dtype, self.shape)
+
+    def tensor(self) -> TensorProto:
+        assert self.data is not None
+        return helper.make_tensor(self.name, self.dtype, self.data.shape, self.data.flatten())
+
+    def __str__(self) -> str:
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
+        return f"{TensorProto.DataType.Name(self.dtype).lower()}[{sizes}]"
+
+
+def ranked(value: Value, name: str) -> Value:
+    """The importer would take an unknown rank for rank 0."""
+    if value.shape is None or not value.dtype:
+        raise WorkbenchError(
+            f"the rank of {name!r} cannot be inferred; give its shape in the graph's value_info"
+        )
+    return value
+
+
+def results(
+    node: onnx.NodeProto, inputs: Sequence[Value | None], opsets: Mapping[str, int]
+) -> list[Value]:
+    """By ONNX's own inference, and its reference implementation where the inputs are known."""
+    given = [value for value in inputs if value]
+    if node.op_type == "Range":  # runtimes take [1] for a scalar here, and ONNX's functions use it
+        given = [
+            Value(v.dtype, (), v.data if v.data is None else v.data.reshape(()), v.name)
+            for v in given
+        ]
+    types = {}
+    if onnx.defs.has(node.op_type, opsets.get(node.domain, 1), node.domain):
+        types = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain),
+            node,
+            {value.name: value.info().type for value in given},
+            {value.name: value.tensor() for value in given if value.is_constant},
+            opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
+        )
+    if any(t.WhichOneof("value") not in (None, "tensor_type") for t in types.values()):
+        raise NotImplementedError
+    outputs = [Value.declared(types.get(name, onnx.TypeProto())) for name in node.output]
+    if node.domain:
+        return outputs
+    if node.op_type in ("Reshape", "Expand", "ConstantOfShape") and not given[-1].is_constant:
+        outputs = [outputs[0]._replace(shape=_shape_from_operand(node, given))]
+    if node.op_type == "Squeeze" and len(given) == 1 and not node.attribute:
+        # No `?` may be 1 then, which the op's decomposition checks.
+        outputs = [outputs[0]._replace(shape=tuple(n for n in given[0].shape or () if n != 1))]
+    if all(value.is_small and value.dtype in _INLINE for value in outputs):
+        for position, data in enumerate(_evaluate(node, given, opsets)):
+            if data.shape == outputs[position].shape:
+                outputs[position] = outputs[position]._replace(data=data)
+    return outputs
+
+
+def _shape_from_operand(node: onnx.NodeProto, inputs: list[Value]) -> Shape | None:
+    """A shape that is known in part still gives the rank, and some of the sizes."""
+    wanted = _partly(inputs[-1])
+    if wanted is None:
+        return None
+    sizes = [int(size) if size > 0 else None for size in wanted.flatten()]
+    if node.op_type != "Expand":
+        return tuple(sizes)
+    old = inputs[0].shape or ()
+    pairs = zip(
+        [1] * (len(sizes) - len(old)) + [*old], [1] * (len(old) - len(sizes)) + sizes, strict=True
+    )
+    return tuple(a if b == 1 or (b is None and a != 1) else b for a, b in pairs)
+
+
+def _partly(value: Value) -> np.ndarray | None:
+    if value.data is None and value.is_small and value.dtype == TensorProto.INT64:
+        return np.full(value.shape, UNKNOWN)  # type: ignore[arg-type]
+    return value.data
+
+
+def _evaluate(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, int]) -> list:
+    from onnx.reference import ReferenceEvaluator
+
+    if node.op_type in ("Shape", "Size"):
+        sizes = [UNKNOWN if size is None else size for size in inputs[0].shape or ()]
+        if node.op_type == "Size":
+            return [] if UNKNOWN in sizes else [np.array(math.prod(sizes), np.int64)]
+        limits = {attribute.name: attribute.i for attribute in node.attribute}
+        return [np.array(sizes[limits.get("start") : limits.get("end")], np.int64)]
+    moves = node.op_type in _MOVING
+    if node.op_type == "Cast" and inputs[0].dtype == helper.get_node_attr_value(node, "to"):
+        moves = True
+    feeds = {}
+    for position, value in enumerate(inputs):
+        if node.op_type == "CastLike" and position == 1 and value.dtype in _INLINE:
+            feeds[value.name] = np.zeros((), helper.tensor_dtype_to_np_dtype(value.dtype))
+        elif moves and (position == 0 or node.op_type == "Concat"):
+            feeds[value.name] = _partly(value)  # type: ignore[assignment]
+        elif value.is_constant and (moves or node.op_type in _COMPUTING):
+            feeds[value.name] = value.data  # type: ignore[assignment]
+        else:
+            return []
+    if any(data is None for data in feeds.values()) or not (moves or node.op_type in _COMPUTING):
+        return []
+    # What cannot be computed, such as a division by zero, is left for the run to meet.
+    with contextlib.suppress(Exception), np.errstate(all="raise"):
+        return list(map(np.asarray, ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)))
+    return []

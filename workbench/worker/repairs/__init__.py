@@ -1,0 +1,75 @@
+"""Repairs of what upstream lowers wrongly or not at all. Each target's record names its own.
+
+Each has a case in tests/worker/test_repairs.py that fails once upstream no longer needs it.
+"""
+
+from collections.abc import Callable, Iterable
+
+from torch_mlir import ir
+
+from workbench.targets import Target
+from workbench.worker import steps
+from workbench.worker.ir import mlir
+from workbench.worker.repairs import arithmetic, in_tosa, loops, shapes
+
+# A repair looks at one op. It edits it in place, or returns the value that replaces its result.
+Repair = Callable[[ir.Operation], ir.Value | None]
+
+_OF_WRONG_VALUES = {
+    arithmetic.compare_narrow,
+    arithmetic.widen_uint8,
+    arithmetic.negate_integer,
+    arithmetic.floor_divide_integer,
+    arithmetic.add_int64_in_tosa,
+}
+AFTER_TOSA: list[Repair] = [
+    in_tosa.narrow_constant,
+    in_tosa.late_constant,
+    in_tosa.cast_by_detour,
+    in_tosa.drop_idle_cast,
+    in_tosa.gather_int64,
+]
+
+
+def in_torch(module: ir.Module) -> None:
+    """For the `torch` stage itself, which people take to their own compiler."""
+    for loop in mlir.walk(module, "torch.prim.Loop", order=ir.WalkOrder.POST_ORDER):
+        with ir.InsertionPoint(loop), loop.location:
+            loops.honoured_form(loop)
+
+
+def before_lowering(module: ir.Module, target: Target) -> list[str]:
+    """Returns the names of the repairs of wrong values that found something to mend."""
+    shapes.drop_shape_hints(module)
+    applied = _apply(module, [steps.named(f"repairs.{name}") for name in target.repairs])
+    mlir.erase_unused(module)
+    return [repair.__name__ for repair in applied if repair in _OF_WRONG_VALUES]
+
+
+def after_tosa(module: ir.Module, asked_for_float64: bool) -> None:
+    mlir.run_passes(module, "func.func(tosa-arith-const-to-tosa-const)")
+    if not asked_for_float64:
+        in_tosa.narrow_float64(module)
+    _apply(module, AFTER_TOSA)
+    mlir.erase_unused(module)
+    mlir.run_passes(module, "cse")
+
+
+def _apply(module: ir.Module, repairs: Iterable[Repair]) -> list[Repair]:
+    applied = []
+    ops = mlir.walk(module)
+    for repair in repairs:
+        replaced = False
+        for op in ops:
+            if not len(op.results):
+                continue
+            with ir.InsertionPoint(op), op.location:
+                replacement = repair(op)
+            if replacement is not None:
+                op.result.replace_all_uses_with(replacement)
+                op.erase()
+                replaced = True
+        count, ops = len(ops), mlir.walk(module)
+        if replaced or len(ops) != count:
+            applied.append(repair)
+    return applied

@@ -1,0 +1,142 @@
+"""Repairs, in the torch dialect, of arithmetic and comparisons."""
+
+import re
+
+import numpy as np
+from torch_mlir import ir
+
+from workbench.common.build import create, integer, producer_of
+from workbench.common.signature import ValueType
+from workbench.worker.repairs import values
+from workbench.worker.repairs.values import constant_of, dtype_of, retyped, tensor_of, type_of
+
+_MOVES_DATA = re.compile(
+    r"torch\.(vtensor\.literal|tensor_static_info_cast|prim\..*|prims\.(collapse|split_dim)|aten\."
+    r"(view|reshape|permute|transpose|slice|cat|embedding|gather|index|squeeze|unsqueeze|flip|"
+    r"broadcast_to|clone|flatten|unflatten|contiguous|size|_make_per|int_repr).*)|torch_c\..*"
+)
+_COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Scalar")
+_ADDITIONS = re.compile(r"torch\.aten\.(add|sub|rsub)\.(Tensor|Scalar)")
+
+
+def negate_integer(op: ir.Operation) -> ir.Value | None:
+    """linalg negates through a float; TOSA saturates, and fails on int64."""
+    if op.name != "torch.aten.neg" or dtype_of(op.result) not in ("int32", "int64"):
+        return None
+    return create("torch.aten.mul.Scalar", op.result.type, op.operands[0], integer(-1))
+
+
+def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
+    """Rounding down goes through a float, or overflows on TOSA. Rounding towards zero is exact."""
+    is_quotient = op.name in ("torch.aten.div.Tensor_mode", "torch.aten.div.Scalar_mode")
+    is_remainder = op.name in ("torch.aten.remainder.Tensor", "torch.aten.remainder.Scalar")
+    if not (is_remainder or (is_quotient and constant_of(op.operands[2]) == "floor")):
+        return None
+    if (dtype := dtype_of(op.result)) not in ("int32", "int64"):
+        return None
+    a, b = (tensor_of(x, dtype) for x in op.operands[:2])
+    numbers, flags = op.result.type, retyped(op.result, "bool")
+    trunc = create("torch.constant.str", "!torch.str", value=ir.StringAttr.get("trunc"))
+    quotient = create("torch.aten.div.Tensor_mode", numbers, a, b, trunc)
+    product, one = create("torch.aten.mul.Tensor", numbers, quotient, b), integer(1)
+    rest = create("torch.aten.sub.Tensor", numbers, a, product, one)
+    signs = [create("torch.aten.lt.Scalar", retyped(x, "bool"), x, integer(0)) for x in (rest, b)]
+    inexact = create("torch.aten.ne.Scalar", flags, rest, integer(0))
+    signs_differ = create("torch.aten.logical_xor", flags, *signs)
+    rounded_up = create("torch.aten.logical_and", flags, inexact, signs_differ)
+    if is_remainder:
+        exact, mended = rest, create("torch.aten.add.Tensor", numbers, rest, b, one)
+    else:
+        exact, mended = quotient, create("torch.aten.sub.Scalar", numbers, quotient, one, one)
+    return create("torch.aten.where.self", numbers, rounded_up, mended, exact)
+
+
+def zero_by_bits(op: ir.Operation) -> ir.Value | None:
+    """IREE takes a subnormal for zero in a float comparison, so `x != 0` reads the bits."""
+    if op.name != "torch.aten.ne.Scalar" or constant_of(op.operands[1]) != 0:
+        return None
+    x = op.operands[0]
+    dtype = {"bfloat16": "int16", "float32": "int32", "float64": "int64"}.get(dtype_of(x))
+    if dtype is None:
+        return None
+    bits = create("torch.aten.view.dtype", retyped(x, dtype), x, values.dtype_number(dtype))
+    # LLVM turns a plain test of all but the sign bit back into a float comparison. So compare the
+    # middle bits with minus the lowest: they are equal only if both are 0.
+    middle, lowest = _masked(bits, np.iinfo(dtype).max - 1), _masked(bits, 1)
+    negated = create("torch.aten.mul.Scalar", bits.type, lowest, integer(-1))
+    return create("torch.aten.ne.Tensor", op.result.type, middle, negated)
+
+
+def _masked(x: ir.Value, mask: int) -> ir.Value:
+    return create("torch.aten.bitwise_and.Scalar", x.type, x, integer(mask))
+
+
+def widen_uint8(op: ir.Operation) -> None:
+    """uint8 is often read as int8, so whatever computes on it gets a masked int32 instead."""
+    if not op.name.startswith("torch.") or _MOVES_DATA.fullmatch(op.name):
+        return
+    narrow = [position for position, x in enumerate(op.operands) if dtype_of(x) == "uint8"]
+    for position in narrow:
+        wide = values.converted(op.operands[position], "int32")
+        op.operands[position] = _masked(wide, 255)
+    is_cast = op.name == "torch.aten.to.dtype"
+    for result in op.results:
+        # A cast from a float would saturate at 127, so it goes through int32 too.
+        if dtype_of(result) == "uint8" and (narrow or is_cast):
+            result.set_type(retyped(result, "int32"))
+            if is_cast:
+                op.operands[1] = values.dtype_number("int32")
+            with ir.InsertionPoint.after(op):
+                back = values.converted(result, "uint8")
+            result.replace_all_uses_except(back, producer_of(back))
+
+
+def compare_narrow(op: ir.Operation) -> ir.Value | None:
+    """torch converts a Python number to the tensor's dtype; upstream converts the tensor."""
+    return _compare_in_own_dtype(op, ("uint8", "int8", "int16", "float16", "bfloat16"))
+
+
+def compare_without_64_bits(op: ir.Operation) -> ir.Value | None:
+    """On TOSA, comparing in the number's width needs an extension, or for f64 is invalid."""
+    return _compare_in_own_dtype(op, ("bool", "int32", "float32"))
+
+
+def _compare_in_own_dtype(op: ir.Operation, dtypes: tuple[str, ...]) -> ir.Value | None:
+    match = _COMPARISONS.fullmatch(op.name)
+    if not match or (dtype := dtype_of(op.operands[0])) not in dtypes:
+        return None
+    number = constant_of(op.operands[1])
+    if "float" in dtype and number is not None:
+        element = ir.FloatAttr.get(ir.Type.parse(type_of(op.operands[0]).element), number)
+    elif isinstance(number, int) and -(2**31) <= number < 2**31:
+        wrapped = number if dtype == "bool" else int(np.int64(number).astype(dtype))
+        dtype, element = "int32", ir.IntegerAttr.get(ir.IntegerType.get_signed(32), wrapped)
+    else:
+        return None
+    splat = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get([], element.type), element)
+    other = create("torch.vtensor.literal", ValueType((), dtype).mlir, value=splat)
+    x = tensor_of(op.operands[0], dtype)
+    return create(f"torch.aten.{match[1]}.Tensor", op.result.type, x, other)
+
+
+def add_int64_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """Upstream adds and subtracts int64 in 32 bits."""
+    match = _ADDITIONS.fullmatch(op.name)
+    if not match or dtype_of(op.result) != "int64":
+        return None
+    a, b, alpha = op.operands
+    a, b = (_int64_of_rank(x, len(type_of(op.result).shape)) for x in (a, b))
+    if match[1] == "rsub":
+        a, b = b, a
+    if constant_of(alpha) != 1:
+        b = create("torch.aten.mul.Scalar", b.type, b, alpha)
+    name = "tosa.add" if match[1] == "add" else "tosa.sub"
+    exact = create(name, values.builtin_type(op.result), *map(values.to_builtin, (a, b)))
+    return values.as_result(op, exact)
+
+
+def _int64_of_rank(x: ir.Value, rank: int) -> ir.Value:
+    x = tensor_of(x, "int64")
+    while len(shape := type_of(x).shape) < rank:
+        x = create("torch.aten.unsqueeze", ValueType((1, *shape), "int64").mlir, x, integer(0))
+    return x

@@ -1,0 +1,119 @@
+"""Repairs that the iree runner makes, of what IREE miscompiles or cannot compile."""
+
+from collections.abc import Iterable
+
+from torch_mlir import ir
+from torch_mlir.dialects import tensor
+
+from workbench.common.build import create, index, producer_of, terminator_of
+from workbench.worker.ir import mlir
+
+_FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
+_VIEW = "!hal.buffer_view"
+
+
+def fence_gathers(module: ir.Module) -> None:
+    """IREE fuses a strided slice into a gather from it, and then cannot generate the code."""
+    for read in mlir.walk(module, "tensor.extract"):
+        table = read.operands[0]
+        if read.parent.name == "linalg.generic" and producer_of(table):
+            with ir.InsertionPoint(read.parent), read.location:
+                sizes = _dynamic_sizes(table)
+                fence = create("util.optimization_barrier", table.type, table)
+                read.operands[0] = create("flow.tensor.tie_shape", table.type, fence, *sizes)
+
+
+def pass_values_by_list(module: ir.Module) -> None:
+    """IREE miscompiles values that pass into and out of regions, without a word.
+
+    It sizes the copy of a tensor that starts empty as 0, and its VM lets a 64-bit value on an edge
+    overwrite a 32-bit one. So each edge stores its values in a list, tensors as buffer views, and
+    the other end takes them out. The cost is that nothing carried is written in place.
+    """
+    for op in mlir.walk(module, *_FIXED_OPERANDS.keys() - {"scf.condition"}):
+        if op.parent.name != "func.func" and not op.parent.name.startswith("scf."):
+            continue  # part of one kernel
+        blocks = [block for region in op.regions for block in region.blocks]
+        senders = [op, *map(terminator_of, blocks)]
+        with op.location:
+            for value in _captured_tensors(op):
+                _keep_unchanged(value, _block_of(value))
+            with ir.InsertionPoint(op):
+                count = index(max(len(sender.operands) for sender in senders))
+                slots = create("util.list.create", "!util.list<?>", count)
+                ir.Operation.create("util.list.resize", [], [slots, count])
+            for sender in senders:
+                with ir.InsertionPoint(sender):
+                    _send(sender, slots)
+            for block in blocks:
+                with ir.InsertionPoint.at_block_begin(block):
+                    counters = 1 if op.name == "scf.for" else 0
+                    _receive(list(block.arguments)[counters:], slots, block)
+            with ir.InsertionPoint.after(op):
+                _receive(op.results, slots, op.block)
+
+
+def _captured_tensors(op: ir.Operation) -> list[ir.Value]:
+    inside = mlir.walk(op)
+    used = dict.fromkeys(x for inner in inside[1:] for x in inner.operands if _is_tensor(x))
+    owners = set(inside)
+    return [value for value in used if _block_of(value).owner.operation not in owners]
+
+
+def _block_of(value: ir.Value) -> ir.Block:
+    producer = producer_of(value)
+    return producer.block if producer else value.owner
+
+
+def _send(sender: ir.Operation, slots: ir.Value) -> None:
+    first = _FIXED_OPERANDS.get(sender.name, 0)
+    for slot, position in enumerate(range(first, len(sender.operands))):
+        value = sender.operands[position]
+        if _is_tensor(value):
+            _keep_unchanged(value, sender.block)
+            sizes, encoding = _dynamic_sizes(value), ir.TypeAttr.get(value.type)
+            value = create("hal.tensor.export", _VIEW, value, *sizes, source_encoding=encoding)
+        ir.Operation.create("util.list.set", [], [slots, index(slot), value])
+        sender.operands[position] = index(0)  # which holds its place
+
+
+def _receive(values: Iterable[ir.Value], slots: ir.Value, block: ir.Block) -> None:
+    for slot, value in enumerate(values):
+        kind = _VIEW if _is_tensor(value) else value.type
+        item = create("util.list.get", kind, slots, index(slot))
+        if _is_tensor(value):
+            item = _imported(item, value.type)
+            _keep_unchanged(item, block)
+        value.replace_all_uses_with(item)
+        value.set_type(ir.IndexType.get())
+
+
+def _imported(view: ir.Value, tensor_type: ir.Type) -> ir.Value:
+    size = ir.IndexType.get()
+    sizes = [
+        create("hal.buffer_view.dim", size, view, index=ir.IntegerAttr.get(size, dim))
+        for dim in _dynamic_dims(tensor_type)
+    ]
+    attributes = {
+        "target_encoding": ir.TypeAttr.get(tensor_type),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, len(sizes), 0, 0]),
+    }
+    return create("hal.tensor.import", tensor_type, view, *sizes, **attributes)
+
+
+def _keep_unchanged(value: ir.Value, block: ir.Block) -> None:
+    """IREE lets a tensor's last user write to it, though a view or a later trip needs it."""
+    with ir.InsertionPoint(terminator_of(block)):
+        create("util.optimization_barrier", value.type, value)
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def _dynamic_dims(shaped: ir.Type) -> list[int]:
+    return [dim for dim in range(shaped.rank) if shaped.is_dynamic_dim(dim)]
+
+
+def _dynamic_sizes(value: ir.Value) -> list[ir.Value]:
+    return [tensor.dim(value, index(dim)) for dim in _dynamic_dims(value.type)]

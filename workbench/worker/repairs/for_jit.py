@@ -1,0 +1,47 @@
+"""Repairs that the jit makes, so that bufferization writes in place, and only where it may."""
+
+from torch_mlir import ir
+
+from workbench.common.build import terminator_of
+from workbench.worker.ir import mlir
+
+
+def align_carried_values(module: ir.Module) -> None:
+    """A value is bufferized in place only if it has one position going in and coming out.
+
+    torch-mlir puts the condition first going in, which would copy every buffer on every trip.
+    """
+    for loop in mlir.walk(module, "scf.while"):
+        before = loop.regions[0].blocks[0]
+        arguments, forwarded = list(before.arguments), list(terminator_of(before).operands)[1:]
+        passed_on = [arguments.index(value) for value in forwarded if value in arguments]
+        order = list(dict.fromkeys([*passed_on, *range(len(arguments))]))
+        for op in (loop, terminator_of(loop.regions[1].blocks[0])):
+            for position, value in enumerate([op.operands[old] for old in order]):
+                op.operands[position] = value
+        for old in order:
+            arguments[old].replace_all_uses_with(
+                before.add_argument(arguments[old].type, loop.location)
+            )
+        for _ in order:
+            before.erase_argument(0)
+
+
+def state_aliasing(module: ir.Module) -> None:
+    """What bufferization must know in order to write in place, and never to an input.
+
+    tm-tensor-bufferize takes a tensor's buffer where the tensor is made, and reads it later, when
+    the analysis may think it free. So the buffer is taken again at each use. Its results stay
+    read-only, since the next such op may use their buffers unseen.
+    """
+    for op in mlir.walk(module, "bufferization.to_tensor"):
+        op.attributes["restrict"] = ir.UnitAttr.get()
+    for op in mlir.walk(module, "bufferization.to_buffer"):
+        op.attributes["read_only"] = ir.UnitAttr.get()
+        for user, position in [(use.owner, use.operand_number) for use in op.result.uses]:
+            user.operands[position] = op.clone(ir.InsertionPoint(user)).result
+        op.erase()
+    fixed = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
+    for function in mlir.functions(module).values():
+        if count := len(mlir.function_type(function).inputs):
+            function.attributes["arg_attrs"] = ir.ArrayAttr.get([fixed] * count)

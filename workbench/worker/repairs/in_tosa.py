@@ -1,0 +1,72 @@
+"""Repairs made in the TOSA that upstream produces."""
+
+import numpy as np
+from torch_mlir import ir
+
+from workbench.common.build import create, producer_of
+from workbench.worker.ir import mlir
+
+LATE_VALUES = "workbench.values"
+# Pairs that TOSA cannot cast between, and a type on the way that loses nothing.
+_DETOURS = {
+    **{(small, "i64"): "i32" for small in ("i8", "i16")},
+    **{("i64", small): "i32" for small in ("i8", "i16")},
+    **{("i1", half): "i32" for half in ("f16", "bf16")},
+    ("f16", "bf16"): "f32",
+    ("bf16", "f16"): "f32",
+}
+
+
+def narrow_float64(module: ir.Module) -> None:
+    """TOSA has no float64, yet upstream computes a variance in it."""
+    if any(str(result.type).endswith("f64>") for op in mlir.walk(module) for result in op.results):
+        mlir.run_passes(module, "func.func(tosa-narrow-f64-to-f32{aggressive-rewrite})")
+
+
+def narrow_constant(op: ir.Operation) -> ir.Value | None:
+    """An int32 `arange` is an int64 constant and a cast, which would need the int64 extension."""
+    if op.name != "tosa.cast" or (_element(op.operands[0]), _element(op.result)) != ("i64", "i32"):
+        return None
+    constant = producer_of(op.operands[0])
+    values = constant.attributes["values"] if constant and constant.name == "tosa.const" else None
+    if not isinstance(values, ir.DenseIntElementsAttr):
+        return None
+    narrow = np.array(values).astype(np.int32, order="C")
+    return create("tosa.const", op.result.type, values=ir.DenseElementsAttr.get(narrow))
+
+
+def late_constant(op: ir.Operation) -> ir.Value | None:
+    if LATE_VALUES not in op.attributes:
+        return None
+    values = op.attributes[LATE_VALUES]
+    if 0 in values.type.shape:  # the backend contract admits this one op from outside TOSA
+        return create("arith.constant", values.type, value=values)
+    return create("tosa.const", values.type, values=values)
+
+
+def cast_by_detour(op: ir.Operation) -> None:
+    if op.name != "tosa.cast":
+        return
+    if detour := _DETOURS.get((_element(op.operands[0]), _element(op.result))):
+        op.operands[0] = _cast(op.operands[0], detour)
+
+
+def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
+    """Other repairs leave casts to the same type, which TOSA does not allow."""
+    is_idle = op.name in ("tosa.cast", "tensor.cast") and op.operands[0].type == op.result.type
+    return op.operands[0] if is_idle else None
+
+
+def gather_int64(op: ir.Operation) -> None:
+    """Upstream always narrows the indices to int32, but int64 data needs int64 indices."""
+    if op.name == "tosa.gather" and _element(op.result) == "i64" != _element(op.operands[1]):
+        op.operands[1] = _cast(op.operands[1], "i64")
+
+
+def _cast(value: ir.Value, element: str) -> ir.Value:
+    wanted = ir.RankedTensorType.get(value.type.shape, ir.Type.parse(element))
+    return create("tosa.cast", wanted, value)
+
+
+def _element(value: ir.Value) -> str:
+    return str(value.type.element_type)

@@ -1,0 +1,69 @@
+"""Reading and converting torch-dialect values, for the repairs."""
+
+import re
+
+from torch_mlir import ir
+from torch_mlir.dialects import tensor
+
+from workbench.common.build import boolean, create, index, integer, none, producer_of
+from workbench.common.signature import ValueType
+
+
+def dtype_number(dtype: str) -> ir.Value:
+    return integer({"uint8": 0, "int16": 2, "int32": 3, "int64": 4}[dtype])  # c10::ScalarType
+
+
+def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
+    if type_of(x).scalar:
+        x = create("torch.prim.NumToTensor.Scalar", ValueType((), "int64").mlir, x)
+    return x if dtype_of(x) == dtype else converted(x, dtype)
+
+
+def converted(x: ir.Value, dtype: str) -> ir.Value:
+    options = [dtype_number(dtype), boolean(False), boolean(False), none()]
+    return create("torch.aten.to.dtype", retyped(x, dtype), x, *options)
+
+
+def constant_of(value: ir.Value) -> object:
+    producer = producer_of(value)
+    if producer and producer.name.startswith("torch.constant.") and "value" in producer.attributes:
+        return producer.attributes["value"].value
+    return None
+
+
+def type_of(value: ir.Value) -> ValueType:
+    return ValueType.parse(value.type) or ValueType((), "unknown")
+
+
+def dtype_of(value: ir.Value) -> str:
+    return "" if type_of(value).scalar else type_of(value).dtype
+
+
+def retyped(value: ir.Value, dtype: str) -> ir.Type:
+    return ir.Type.parse(type_of(value)._replace(dtype=dtype).mlir)
+
+
+def builtin_type(value: ir.Value) -> ir.RankedTensorType:
+    value_type = type_of(value)
+    sizes = "".join(f"{'?' if size is None else size}x" for size in value_type.shape)
+    return ir.Type.parse(f"tensor<{sizes}{re.sub(r'^[su]i', 'i', value_type.element)}>")
+
+
+def to_builtin(value: ir.Value) -> ir.Value:
+    return create("torch_c.to_builtin_tensor", builtin_type(value), value)
+
+
+def as_result(op: ir.Operation, builtin: ir.Value) -> ir.Value:
+    """A builtin tensor under the torch type of `op`'s result."""
+    if builtin.type != builtin_type(op.result):
+        builtin = create("tensor.cast", builtin_type(op.result), builtin)
+    return create("torch_c.from_builtin_tensor", op.result.type, builtin)
+
+
+def dimension(x: ir.Value, dim: int) -> ir.Value:
+    return create("tensor.dim", "index", x, index(dim))
+
+
+def empty_like(x: ir.Value, element: ir.Type) -> ir.Value:
+    sizes = [dimension(x, d) if x.type.is_dynamic_dim(d) else n for d, n in enumerate(x.type.shape)]
+    return tensor.empty(sizes, element)

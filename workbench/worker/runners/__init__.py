@@ -1,0 +1,35 @@
+"""The jobs that build, load and run a function. A runner is a module here, with three members:
+
+`build(module, target, optimize)` gives an artifact; `Function(artifact, signature, threads)` is
+called with arrays and a number of repeats; `flushes(module)` tells if subnormals count as zero.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from workbench.common.records import Build, Timed
+from workbench.targets import Target
+from workbench.worker import steps
+from workbench.worker.ir import mlir
+from workbench.worker.runners import assertions
+
+_functions: dict[int, Callable[[list[np.ndarray], int], Timed]] = {}
+
+
+def build(runner: str, code: bytes, target: Target, function: str, optimize: bool) -> Build:
+    chosen = steps.named(f"runners.{runner}")
+    with mlir.opened(code) as module:
+        checks, flushes = assertions.prepare(module, function), chosen.flushes(module)
+        return Build(chosen.build(module, target, optimize), checks, flushes)
+
+
+def load(number: int, stale: list[int], runner: str, *arguments: object) -> None:
+    for old in stale:
+        _functions.pop(old, None)
+    _functions[number] = steps.named(f"runners.{runner}").Function(*arguments)
+
+
+def run(number: int, arrays: list[np.ndarray], repeats: int) -> Timed | None:
+    """None if this worker does not have the function."""
+    return _functions[number](arrays, repeats) if number in _functions else None

@@ -1,0 +1,51 @@
+"""Getting a module ready for either runner, so that a failed check can be traced to its line."""
+
+from torch_mlir import ir
+
+from workbench.common.build import producer_of
+from workbench.errors import Finding
+from workbench.worker.ir import mlir
+
+ENTRY = "workbench_entry"  # the user's own name might be `free` or `exp`
+
+
+def prepare(module: ir.Module, function: str) -> list[Finding]:
+    """Keep one public function, named ENTRY. A check's message becomes its place in the list."""
+    for number, op in enumerate(mlir.walk(module, "func.func")):
+        old = op.attributes["sym_name"].value
+        new = ENTRY if old == function else f"workbench_{number}"
+        ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
+        ir.SymbolTable.set_symbol_name(op, new)
+        if old == function:
+            op.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
+        else:
+            op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    mlir.run_passes(module, "inline,symbol-dce")
+    checks = []
+    for number, op in enumerate(mlir.walk(module, "cf.assert")):
+        checks.append(Finding(op.attributes["msg"].value, mlir.origin(op.location)))
+        op.attributes["msg"] = ir.StringAttr.get(f"workbench check {number} failed")
+    return checks
+
+
+def erase_repeats(module: ir.Module) -> None:
+    """Most ops check the same few sizes, each under its own `if the loop is not empty`."""
+    seen = set()
+    for check in mlir.walk(module, "cf.assert"):
+        guard = check.parent
+        if guard.name == "scf.if" and check.block == guard.regions[0].blocks[0]:
+            key: tuple = (guard.block, guard.operands[0], _formula(check.operands[0], guard))
+        else:
+            key = (check.block, check.operands[0])
+        if key in seen:
+            check.erase()
+        seen.add(key)
+
+
+def _formula(value: ir.Value, scope: ir.Operation) -> object:
+    """Equal for values that are computed alike from what lies outside their scopes."""
+    op = producer_of(value)
+    if op is None or op.parent != scope or not op.name.startswith(("index.", "affine.apply")):
+        return value
+    attributes = [op.attributes[name] for name in op.attributes]
+    return (op.name, *attributes, *(_formula(operand, scope) for operand in op.operands))

@@ -1,0 +1,146 @@
+"""The `iree` runner: iree-compile for llvm-cpu, and IREE's runtime."""
+
+import functools
+import re
+import subprocess
+import time
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+from iree.compiler.tools.binaries import find_tool
+from torch_mlir import ir
+
+from workbench.common.records import Step, Timed
+from workbench.common.signature import Signature, ValueType, numpy_dtype
+from workbench.errors import Crash, Finding, InvalidArgument, NoLowering, Origin, WorkbenchError
+from workbench.targets import Target
+from workbench.worker import steps
+from workbench.worker.ir import mlir
+from workbench.worker.repairs import for_iree
+from workbench.worker.runners.assertions import ENTRY
+
+FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-input-demote-f64-to-f32=false",
+)
+# IREE's later stages get nested structured loops wrong, and plain branches right.
+_TO_BRANCHES = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))"
+_DIAGNOSTIC = re.compile(r"^(.+?):(\d+)(?::\d+)?: (error|note): (.*)$", re.MULTILINE)
+_MOVES_FLOATS = re.compile(
+    r"(func|tensor|tm_tensor)\..*|linalg\.(generic|yield|fill|transpose)|.*\."
+    r"(bitcast|select|reshape|gather|transpose|slice|concat|broadcast|tile|convert|pad).*"
+)
+
+
+def flushes(module: ir.Module) -> bool:
+    """IREE does wherever it computes on a float. Moving a number leaves it as it is."""
+    computing = (op for op in mlir.walk(module) if not _MOVES_FLOATS.fullmatch(op.name))
+    return any(re.search(r"f(16|32|64)", str(x.type)) for op in computing for x in op.operands)
+
+
+def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
+    module.context.allow_unregistered_dialects = True  # the repairs make ops of IREE's own
+    for_iree.pass_values_by_list(module)
+    done = _compile(module, target)
+    if b"unrealized_conversion_cast" in done.stderr:
+        for_iree.fence_gathers(module)
+        done = _compile(module, target)
+    if done.returncode == 0:
+        return done.stdout
+    findings = _findings(done.stderr.decode(errors="replace"))
+    if done.returncode < 0:
+        raise Crash("iree-compile crashed", findings)
+    raise NoLowering('iree-compile rejected the module: try runner="jit"', findings)
+
+
+def _compile(module: ir.Module, target: Target) -> subprocess.CompletedProcess:
+    """IREE is built on another LLVM commit, so it gets a process of its own, and text."""
+    text = module.operation.get_asm(
+        binary=True, enable_debug_info=True, print_generic_op_form=target.iree_reads_generic_form
+    )
+    flags = [f"--iree-input-type={target.iree_input}", *FLAGS]
+    if b'"util.list.create"' in text:
+        flags.append(_TO_BRANCHES)
+    steps.announce(Step("iree", [steps.tool_path("iree-compile"), *flags, "-o", "/dev/null"]), text)
+    command = [find_tool("iree-compile"), *flags, "-"]
+    return subprocess.run(command, input=text, capture_output=True, check=False)
+
+
+def _findings(stderr: str) -> list[Finding]:
+    """Each error, with the lines that it and its "called from" notes point at."""
+    findings: list[Finding] = []
+    for file, line, kind, message in _DIAGNOSTIC.findall(stderr):
+        place = ((file, int(line)),) if int(line) else ()
+        if kind == "error":
+            findings.append(Finding(message[:400], Origin(place)))
+        elif findings and message == "called from":
+            findings[-1] = findings[-1]._replace(origin=Origin(findings[-1].origin.lines + place))
+    return findings[:5] or [Finding(stderr.strip()[:400])]
+
+
+@functools.cache
+def _config(threads: int) -> Any:
+    """With 0, IREE chooses the number of threads."""
+    rt.flags.parse_flags(f"--task_topology_group_count={threads}")
+    driver = rt._binding.create_hal_driver("local-task")  # a new one, which reads the flag
+    return rt.Config(device=driver.create_default_device())
+
+
+class Function:
+    def __init__(self, artifact: bytes, signature: Signature, threads: int) -> None:
+        self.signature, self.config = signature, _config(threads)
+        self.context = rt.SystemContext(config=self.config)
+        module = rt.VmModule.copy_buffer(self.context.instance, artifact)
+        self.context.add_vm_module(module)
+        self.entry = module.lookup_function(ENTRY)
+
+    def __call__(self, arrays: list[np.ndarray], repeats: int) -> Timed:
+        signature, arguments, seconds = self.signature, rt.VmVariantList(len(arrays)), []
+        for array, value_type in zip(arrays, signature.inputs, strict=True):
+            if not value_type.scalar:
+                arguments.push_ref(_upload(self.config.device, array))
+            elif value_type.dtype == "float64":
+                arguments.push_float(array.item())
+            else:
+                arguments.push_int(int(array))
+        try:
+            for _ in range(repeats):
+                results = rt.VmVariantList(len(signature.results))
+                start = time.perf_counter()
+                self.context.vm_context.invoke(self.entry, arguments, results)
+                seconds.append(time.perf_counter() - start)
+        except Exception as error:
+            if mismatch := re.search(r"INVALID_ARGUMENT; (.*?mismatch;.*?);", str(error)):
+                # A size that tracing pinned: IREE checks it before our own check is reached.
+                raise InvalidArgument("a run-time check failed", [Finding(mismatch[1])]) from None
+            raise WorkbenchError(f"IREE failed: {str(error).strip()[:1000]}") from None
+        return [_download(results, i, t) for i, t in enumerate(signature.results)], seconds
+
+
+def _upload(device: Any, array: np.ndarray) -> Any:
+    kinds = {"b": "BOOL", "i": "INT", "u": "INT", "f": "FLOAT", "c": "COMPLEX"}
+    kind = "BFLOAT" if array.dtype.name == "bfloat16" else kinds[array.dtype.kind]
+    element = getattr(rt.HalElementType, f"{kind}_{8 * array.itemsize}")
+    raw = array.reshape(-1).view(np.uint8) if array.size else np.zeros(1, np.uint8)
+    buffer = device.allocator.allocate_buffer_copy(
+        memory_type=rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE,
+        allowed_usage=rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING,
+        device=device,
+        buffer=raw,
+    )
+    return rt.HalBufferView(buffer, list(array.shape), element)
+
+
+def _download(results: Any, position: int, value_type: ValueType) -> np.ndarray:
+    dtype = numpy_dtype(value_type.dtype)
+    if value_type.scalar:
+        return np.array(results.get_variant(position), dtype)
+    view = results.get_as_object(position, rt.HalBufferView)
+    shape = tuple(view.shape)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    raw = view.map().asarray([int(np.prod(shape)) * dtype.itemsize], np.dtype(np.uint8))
+    return np.array(raw).view(dtype).reshape(shape)

@@ -1,0 +1,54 @@
+"""The worker's main loop."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+from workbench.common.channel import Channel
+from workbench.common.records import Step
+from workbench.common.signature import numpy_dtype
+from workbench.errors import WorkbenchError, first_line
+from workbench.worker import steps
+
+_EVERYDAY_JOBS = ("load.read_traced", "lower.lower", "runners.jit.build")
+
+
+def main() -> None:
+    # A pass that hangs holds the GIL, so no thread of ours could notice the parent's death. This
+    # shell can: its input, our own, ends with the parent, and it then kills the process group.
+    subprocess.Popen(["/bin/sh", "-c", "read _; kill -KILL 0"])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _, most = resource.getrlimit(resource.RLIMIT_DATA)  # a check may have lowered it for a moment
+    resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+    pipe, outgoing, incoming, evidence = map(int, sys.argv[1:])
+    channel = Channel(pipe, outgoing, incoming, borrow=True)
+    steps.connect(channel.send, evidence)
+    for job in _EVERYDAY_JOBS:  # loaded once, for every fork
+        steps.named(job)
+    # A failed run-time check aborts. That is routine, so the next server is only a fork away.
+    while server := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
+        channel.send(status)
+        if status != -signal.SIGABRT:
+            return
+        numpy_dtype("bfloat16")  # slow to load, so not again in each of the forks to come
+    while True:
+        job, args, stage = channel.receive()
+        channel.send(Step(stage))  # from here on, a death is the job's doing
+        channel.send(_answer(job, args))
+        del args  # they may hold a model's weights
+
+
+def _answer(job: str, args: tuple) -> tuple[bool, object]:
+    try:
+        return True, steps.named(job)(*args)
+    except WorkbenchError as error:
+        return False, error
+    except Exception as error:
+        return False, WorkbenchError(first_line(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Finishing TOSA: validating it, and finding the least that its consumer must support."""
+
+from torch_mlir import ir
+
+from workbench.common.build import bytecode
+from workbench.common.records import Plan, Step, TosaRequirements
+from workbench.errors import NoLowering, Refusal, WorkbenchError
+from workbench.worker import repairs, steps
+from workbench.worker.ir import mlir
+
+_TYPES = ("int16", "int4", "bf16", "fp8e4m3", "fp8e5m2", "int64")
+_FEATURES = ("fft", "variable", "controlflow", "doubleround", "inexactround", "dynamic", "shape")
+_WIDEST = TosaRequirements("1.1.draft", ("pro_int", "pro_fp"), _TYPES + _FEATURES, "none")
+
+
+def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequirements:
+    """`dtypes` are the source's own. Raises if nothing that TOSA offers will do."""
+    if plan.repairs:
+        repairs.after_tosa(module, "float64" in dtypes)
+    command = *steps.OWN_OPT, f"--pass-pipeline=builtin.module({_validation(_WIDEST)})"
+    with steps.announced(Step("tosa-validate", command), bytecode(module)):
+        try:
+            mlir.run_passes(copy := module.operation.clone(ip=False), _validation(_WIDEST))
+        except WorkbenchError as error:
+            if "float64" in dtypes and any("'f64'" in f.message for f in error.findings):
+                summary = "TOSA has no float64: use float32, or another target"
+                raise Refusal(summary, error.findings[:1]) from None
+            summary = "the result is not valid under any TOSA version or extension"
+            raise NoLowering(summary, error.findings) from None
+    return _least(copy)
+
+
+def _least(module: ir.Module) -> TosaRequirements:
+    needs = _narrowed(module, _WIDEST, extensions=("int64",))  # the usual case, in one step
+    for extension in needs.extensions:
+        fewer = tuple(e for e in needs.extensions if e != extension)
+        needs = _narrowed(module, needs, extensions=fewer)
+    needs = _narrowed(module, needs, version="1.0")
+    needs = _narrowed(module, needs, level="8k")
+    for profile in _WIDEST.profiles:
+        if len(needs.profiles) > 1:
+            needs = _narrowed(module, needs, profiles=(profile,))
+    return needs
+
+
+def _narrowed(module: ir.Module, needs: TosaRequirements, **change: object) -> TosaRequirements:
+    narrower = needs._replace(**change)  # type: ignore[arg-type]
+    try:
+        mlir.run_passes(module, _validation(narrower))
+    except WorkbenchError:
+        return needs
+    return narrower
+
+
+def _validation(needs: TosaRequirements) -> str:
+    options = f"specification_version={needs.version} level={needs.level}"
+    options += f" profiles={','.join(needs.profiles)}"
+    options += f" extensions={','.join(needs.extensions)}" if needs.extensions else ""
+    return f"tosa-attach-target{{{options}}},tosa-validate{{strict-op-spec-alignment}}"
