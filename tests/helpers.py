@@ -51,7 +51,7 @@ def onnx_model(text, opset=17):
 def in_worker(expression):
     """Its value there, where `named` finds any of the worker's own."""
     steps = "__import__('sys').modules['workbench.worker.steps']"
-    code = f"(lambda named: {expression})({steps}.named)"
+    code = f"(lambda named: {expression})({steps}.resolve)"
     return jobs.call("builtins:eval", code, stage="test")
 
 

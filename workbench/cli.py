@@ -29,7 +29,7 @@ _COPIES = {"type": Path, "default": Path("build/notebooks"), "metavar": "DIR"}
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
-        status = options.handler(options)
+        status = options.handler(options) or 0
         sys.stdout.flush()
     except WorkbenchError as error:
         _note(f"error: {error}")
@@ -57,7 +57,12 @@ def _parser() -> argparse.ArgumentParser:
     for add in (emit, run):
         add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
         add("--target", default="linalg", help=f"{', '.join(TARGETS)} (default: linalg)")
-        add("--no-decompose", action="store_true", help="give upstream's own behaviour")
+        add(
+            "--no-decompose",
+            dest="decompose",
+            action="store_false",
+            help="upstream's own behaviour",
+        )
     emit("--filecheck", action="store_true", help="write a lit test, with RUN and CHECK lines")
     emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
     run("--input", **_NPY_FILES, help="one file for each argument")
@@ -71,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--input", **_NPY_FILES, help="one file for each argument (default: generate them)")
         add("--runner", help=f"{', '.join(RUNNERS)}, or several with commas")
         add("--json", action="store_true", help="print JSON")
-    check("--target", help="one or several, with commas (default: each that applies)")
+    check("--target", dest="targets", help="one or several, with commas (default: all that apply)")
     check("--cases", type=int, metavar="N", help="how many of the op's own, or of a model's inputs")
     check("--budget", type=int, metavar="N", help="how many further cases to compile")
     check("--seconds", type=float, help="stop early after this long")
@@ -82,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     bench("--threads", type=int, metavar="N", help="default: 2")
     bench("--dynamic", action="store_true", help="compile for `?` sizes")
     for add in (emit, run, check):
-        add("--no-repairs", action="store_true", help="leave upstream's lowerings as they are")
+        add("--no-repairs", dest="repairs", action="store_false", help="do not repair upstream")
     for add in (emit, run, check, bench):
         add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
 
@@ -105,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _emit(options: argparse.Namespace) -> int:
+def _emit(options: argparse.Namespace) -> None:
     """Lower a file to a target, and print the MLIR."""
     _keep_apart([options.output], [options.file, *options.load])
     program = _program(options)
@@ -118,20 +123,19 @@ def _emit(options: argparse.Namespace) -> int:
         _note(f"note: needs {program.tosa}")
     for message in program.dropped_checks:
         _note(f"note: {program.target} cannot assert, so nothing checks for: {message}")
-    return 0
 
 
 def _lit_test(program: "Program", options: argparse.Namespace) -> str:
     from workbench.authoring.filecheck import lit_test
 
     words = ["--target", options.target, *(f"--load={path.resolve()}" for path in options.load)]
-    words += [f"--no-{part}" for part in ("decompose", "repairs") if getattr(options, f"no_{part}")]
+    words += [f"--no-{part}" for part in ("decompose", "repairs") if not getattr(options, part)]
     command = shlex.join(words).replace("%", "%%").replace("\n", " ")
     imported = program.stages["imported"]
     return lit_test(imported, _emitted(imported, options).mlir, f"workbench emit %s {command}")
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace) -> None:
     """Compile a file, and run it on .npy inputs."""
     from workbench import npy, tensors
 
@@ -148,7 +152,6 @@ def _run(options: argparse.Namespace) -> int:
             npy.write(options.output[position], result)
         else:
             print(f"result {position}: {result.dtype}{list(result.shape)}\n{result}")
-    return 0
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -156,15 +159,8 @@ def _check(options: argparse.Namespace) -> int:
     if options.bug_report:
         files.require_new(options.bug_report)
     subject, inputs = _subject(options)
-    names = ("cases", "budget", "seconds", "seed", "jobs", "timeout")
-    report = workbench.check(
-        subject,
-        *inputs,
-        targets=options.target,
-        runner=options.runner or "jit",
-        repairs=not options.no_repairs,
-        **{name: getattr(options, name) for name in names},
-    )
+    names = "targets", "runner", "repairs", "cases", "budget", "seconds", "seed", "jobs", "timeout"
+    report = workbench.check(subject, *inputs, **_given(options, *names))
     print(report.to_json() if options.json else report)
     if options.bug_report and (report.causes or report.upstream_faults):
         report.bug_report(options.bug_report)
@@ -174,8 +170,7 @@ def _check(options: argparse.Namespace) -> int:
 def _bench(options: argparse.Namespace) -> int:
     """Time an op or an ONNX model beside eager torch, ONNX Runtime and upstream's lowering."""
     subject, inputs = _subject(options)
-    given = {name: getattr(options, name) for name in ("sizes", "threads", "dynamic", "timeout")}
-    given = {name: value for name, value in given.items() if value is not None}
+    given = _given(options, "sizes", "threads", "dynamic", "timeout")
     benchmark = workbench.bench(subject, *inputs, runners=options.runner, **given)
     print(benchmark.to_json() if options.json else benchmark)
     return 0 if benchmark.ok else 1
@@ -189,7 +184,7 @@ def _subject(options: argparse.Namespace) -> tuple[Any, list]:
     inputs = [npy.read(path) for path in options.input]
     if options.subject.lower().endswith(SUFFIXES) or os.path.isfile(options.subject):
         return Path(options.subject), inputs
-    op = schemas.find_op(options.subject, [entry.op for entry in registry.entries()])
+    op = registry.find_op(options.subject)
     if registry.registration(op) is None:
         name = schemas.op_name(op)
         raise WorkbenchError(
@@ -198,36 +193,33 @@ def _subject(options: argparse.Namespace) -> tuple[Any, list]:
     return op, inputs
 
 
-def _new(options: argparse.Namespace) -> int:
+def _new(options: argparse.Namespace) -> None:
     """Write the notebook for a new op."""
     from workbench.authoring.new import new
 
     _load_modules(options)
     print(f"wrote {new(options.op, options.output)}: open it, and write the body")
-    return 0
 
 
-def _share(options: argparse.Namespace) -> int:
+def _share(options: argparse.Namespace) -> None:
     """Write a copy of a notebook that installs the workbench, for Colab."""
     from workbench.authoring.share import share
 
     print(f"wrote {share(options.notebook, options.output, options.source, options.load)}")
-    return 0
 
 
-def _ship(options: argparse.Namespace) -> int:
+def _ship(options: argparse.Namespace) -> None:
     """Run a notebook and, if it passes, write its exported cells to a module."""
     from workbench.authoring import ship
 
     if not options.check:
         module = ship.ship(options.notebook, options.output, options.output_dir, options.load)
         print(f"shipped {module}")
-        return 0
-    if diff := ship.drift(options.notebook, options.output):
+    elif diff := ship.drift(options.notebook, options.output):
         print(diff, end="", flush=True)
         raise WorkbenchError(f"the module differs from {options.notebook}: ship the notebook again")
-    print(f"the module agrees with {options.notebook}")
-    return 0
+    else:
+        print(f"the module agrees with {options.notebook}")
 
 
 def _test(options: argparse.Namespace) -> int:
@@ -259,20 +251,18 @@ def _program(options: argparse.Namespace) -> "Program":
     source = options.file
     if source == STANDARD_STREAM:
         if sys.stdin.isatty():
-            _note("(reading MLIR from tolerance input; Ctrl-D ends it)")
+            _note("(reading MLIR from standard input; Ctrl-D ends it)")
         source = sys.stdin.buffer.read()
     _load_modules(options)
     return _emitted(source, options)
 
 
 def _emitted(source: Any, options: argparse.Namespace) -> "Program":
-    return workbench.emit(
-        source,
-        target=options.target,
-        decompose=not options.no_decompose,
-        timeout=options.timeout,
-        repairs=not options.no_repairs,
-    )
+    return workbench.emit(source, **_given(options, "target", "decompose", "timeout", "repairs"))
+
+
+def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def _load_modules(options: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 """Which function decomposes which op, and the cases and rule by which the op is judged."""
 
+import difflib
 import functools
 import importlib
 import inspect
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+import torch
+
 from workbench.errors import WorkbenchError, first_line
 from workbench.schemas import op_name
 from workbench.targets import checked_targets
-from workbench.torch_private.eager import OpOverload, OpOverloadPacket, is_traceable
+from workbench.torch_private.eager import OpOverload, OpOverloadPacket, is_traceable, op_names
 
 SHIPPED_FOLDER = Path(__file__).with_name("ops")
 _SHIPPED = "workbench.ops."
@@ -115,6 +118,33 @@ def registration(subject: Any) -> tuple[Entry, list[str | None]] | None:
     return _entries[op], keys
 
 
+def find_op(name: str) -> OpOverload | str:
+    """The op that a command line names, such as `aten.median.dim` or `onnx.Loop`."""
+    name = name.strip().removeprefix("torch.ops.").removeprefix("torch.").replace("::", ".")
+    if name.lower().startswith("onnx."):
+        import onnx
+
+        known = [f"onnx.{found.name}" for found in onnx.defs.get_all_schemas()]
+        known += [entry.op for entry in entries() if isinstance(entry.op, str)]
+    else:
+        known = op_names()
+        has_namespace = any(other.startswith(f"{name.partition('.')[0]}.") for other in known)
+        name = op_name(name if has_namespace else f"aten.{name}")
+    if name not in known:
+        raise WorkbenchError(f"there is no op {name}{_advice(name, known)}")
+    if name.startswith("onnx."):
+        return name
+    namespace, packet, overload, *_ = [*name.split("."), "default"]
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
+
+
+def _advice(name: str, known: list[str]) -> str:
+    overloads = sorted(n for n in known if n.startswith(f"{name}.") and "out" not in n)
+    lowered = {n.lower(): n for n in known}
+    similar = [lowered[n] for n in difflib.get_close_matches(name.lower(), lowered, 4, 0.75)]
+    return f": did you mean {', '.join(overloads or similar)}?" if overloads or similar else ""
+
+
 def is_shipped(function: Function) -> bool:
     return any(function is shipped for _, shipped in _shipped.values())
 
@@ -137,7 +167,7 @@ def _checked_op(op: object) -> OpOverload | str:
     )
 
 
-class _Clash(WorkbenchError):
+class Clash(WorkbenchError):
     """Two shipped modules claim one op and target, so only their names would decide."""
 
 
@@ -146,9 +176,9 @@ def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> 
         owner, _ = _shipped.get((op, key), (module, None))
         if owner != module:
             first, second = (f"{name.replace('.', '/')}.py" for name in (owner, module))
-            raise _Clash(
+            raise Clash(
                 f"{first} and {second} both decompose {op_name(op)} for {key or 'any target'}: "
-                "take it out of one notebook and ship that again, or delete one module"
+                "only one may be there. Ship the other to another folder with -o, and --load it"
             )
         _shipped[op, key] = module, function
 
@@ -162,7 +192,7 @@ def _load_shipped() -> None:
     for module in pkgutil.iter_modules([SHIPPED_FOLDER]):
         try:
             importlib.import_module(_SHIPPED + module.name)
-        except _Clash:
+        except Clash:
             raise
         except Exception as error:
             raise WorkbenchError(

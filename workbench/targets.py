@@ -12,7 +12,7 @@ class Target(NamedTuple):
     pipeline: str = ""  # from torch-mlir's backend contract; without one, the target is that
     is_static: bool = False  # it cannot assert, loop, branch, or take a size from data
     repairs: tuple[str, ...] = ()  # in worker/repairs/; one may make ops that a later one mends
-    finish: str = ""  # a function of the worker's that validates what the pipeline gives
+    finish: str = ""  # a function of the worker's that mends and validates the pipeline's output
     to_linalg: tuple[str, ...] = ()  # the jit's first passes
     iree_input: str = ""
     iree_reads_generic_form: bool = True
@@ -112,6 +112,6 @@ def checked_runners(runners: Iterable[str]) -> list[str]:
 
 def _chosen(given: Iterable[str], known: dict, kind: str) -> list[str]:
     names = given.split(",") if isinstance(given, str) else list(given)
-    if not names or any(name not in known for name in names):
+    if not names or any(name not in list(known) for name in names):
         raise WorkbenchError(f"unknown {kind} in {names}: choose from {', '.join(known)}")
     return names

@@ -102,3 +102,11 @@ def test_bad_notebooks_and_options(folder, capsys, content, options, message):
 
 def test_numbers_with_commas_are_a_list():
     assert parameter_value("1000,2000") == [1000, 2000]
+
+
+def test_a_module_that_would_clash_with_a_shipped_one_is_not_written(folder, capsys):
+    (folder / "workbench/ops").mkdir(parents=True)
+    write("#| export\nimport workbench as wb\nwb.decomposition('onnx.NonZero')(abs)")
+    assert main(["ship", "op.ipynb", "-o", "workbench/ops/op.py"]) == 1
+    assert "nonzero.py and workbench/ops/op.py both decompose" in capsys.readouterr().err
+    assert not list((folder / "workbench/ops").iterdir())

@@ -82,6 +82,12 @@ def test_cycles():
         wb.emit(torch.sin, X)
 
 
+def test_a_recursion_that_branches_is_stopped_too():
+    wb.decomposition(aten.tril.default)(lambda x, k=0: x.tril(2 * k + 1) + x.tril(2 * k + 2))
+    with pytest.raises(wb.WorkbenchError, match="cycle"):
+        wb.emit(torch.tril, X[None])
+
+
 def test_recursion_that_ends_is_no_cycle():
     wb.decomposition(aten.sin.default)(
         lambda x: x.flatten().sin().view(x.shape) if x.dim() > 1 else x + 1

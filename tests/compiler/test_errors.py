@@ -85,6 +85,8 @@ def test_nesting_too_deep_for_the_parser():
     ("call", "message"),
     [
         (lambda: wb.emit(torch.neg, T(1), target="llvm"), "unknown target"),
+        (lambda: wb.emit(torch.neg, T(1), target=["linalg"]), "unknown target"),
+        (lambda: wb.emit(torch.neg, T(1)).compile(["jit"]), "unknown runner"),
         (lambda: wb.emit(torch.neg, T(1)).compile("gpu"), "unknown runner"),
         (lambda: wb.emit(torch.neg, T(1), timeout=-1), "positive"),
         (lambda: wb.emit(torch.neg), "tracing raised"),

@@ -78,7 +78,7 @@ _IMPORTS = {
 
 
 def new(name: str, output: Path | None) -> Path:
-    op = schemas.find_op(name, [entry.op for entry in registry.entries()])
+    op = registry.find_op(name)
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", schemas.op_name(op).removeprefix("aten."))
     function = signatures.identifier(re.sub(r"\W+", "_", words).lower().strip("_"))
     folder = Path("notebooks" if Path("notebooks").is_dir() else ".")
@@ -127,19 +127,16 @@ def _example(op: Any) -> str:
     judge = Judge(subject, [], None)
     guesses = [] if isinstance(op, str) else [_guess(op)]
 
-    def is_valid(case: tuple) -> bool:
-        return judge.is_fair(case) and judge.expect(case).has_values
-
     def awkwardness(case: tuple) -> tuple:
         sizes = [x.numel() for x in tensors_in(case)] or [0]
         return min(sizes) < 2, abs(max(sizes) - 8)
 
-    if not (valid := list(filter(is_valid, samples_of(subject) + guesses))):
+    if not (valid := list(filter(judge.has_values, samples_of(subject) + guesses))):
         hint = '("<a model, as ONNX text>", ...)' if isinstance(op, str) else "(...,)"
         return f"{hint}  # no sample was found: put the op's arguments here"
     case = min(valid, key=awkwardness)
     rounded = map_tensors(case, lambda _, x: (x * 8).round() / 8 if x.is_floating_point() else x)
-    lines = map(_quoted, rounded if is_valid(rounded) else case)
+    lines = map(_quoted, rounded if judge.has_values(rounded) else case)
     return "(\n" + "".join(f"    {line},\n" for line in lines) + ")"
 
 

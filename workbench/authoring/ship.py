@@ -2,10 +2,12 @@
 
 import ast
 import difflib
+import functools
 import json
 import re
 import subprocess
 import sys
+import types
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +15,8 @@ from nbformat import NotebookNode
 
 from workbench import files, registry
 from workbench.authoring import notebooks
-from workbench.authoring.headless import run_notebook
+from workbench.authoring.headless import CELL_SECONDS, run_notebook
+from workbench.checking.pool import in_a_fork
 from workbench.errors import WorkbenchError
 
 _EXPORT = re.compile(r"\A\s*#\s?\|\s*export[ \t]*(\n|\Z)")
@@ -30,10 +33,25 @@ def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = 
     notebook = notebooks.read(path)
     module, source = output or default_module(path), module_source(path, notebook)
     _require_ours(module, path)
+    if module.resolve().parent.parts[-2:] == ("workbench", "ops"):
+        trial = functools.partial(_require_no_clash, module.stem, source)
+        in_a_fork(trial, "loading the module", CELL_SECONDS)
     run_notebook(path, notebook, keep_in, load=load)
     _require_ours(module, path)  # the run took a while
     files.write_atomically(module, source.encode())
     return module
+
+
+def _require_no_clash(stem: str, source: str) -> None:
+    """Load it in the place of the module that it replaces, beside the other shipped ones."""
+    module = sys.modules[f"workbench.ops.{stem}"] = types.ModuleType(f"workbench.ops.{stem}")
+    try:
+        exec(source, vars(module))
+        registry.entries()
+    except registry.Clash:
+        raise
+    except Exception:
+        pass  # running the notebook tells of it, with its cell
 
 
 def drift(path: Path, output: Path | None = None) -> str:

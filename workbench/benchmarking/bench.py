@@ -85,9 +85,8 @@ def _cases(
     judge = Judge(subject, [], None)
     cases = subject.own_cases(12, 0) or samples_of(subject)
     for size in sizes:
-        stretched = (_stretched(case, size) for case in cases)
-        fitting = (c for c in stretched if c and judge.is_fair(c) and judge.expect(c).has_values)
-        if (found := next(fitting, None)) is None:
+        stretched = filter(None, (_stretched(case, size) for case in cases))
+        if (found := next(filter(judge.has_values, stretched), None)) is None:
             raise WorkbenchError(f"no case of {subject.name} stretches: pass inputs, or workload=")
         yield size, found
 
@@ -188,7 +187,7 @@ def _race(
 def _burst(timing: Timing, peer: Peer, estimate: float) -> None:
     """A turn's first call finds the caches cold, and the last peer's threads still spinning."""
     count = max(1, min(int(_BURST_SECONDS / (timing.median or estimate or 1)), _LONGEST_BURST))
-    warming = int(estimate < _SLOW_SECONDS)
+    warming = 1 if estimate < _SLOW_SECONDS else 0
     start = time.perf_counter()
     _, seconds = peer(warming + count)
     timing.transfers.append(time.perf_counter() - start - sum(seconds))

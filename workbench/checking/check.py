@@ -60,21 +60,21 @@ def check(
     found = subjects.find(subject, reference, required or lowered_targets(), timeout)
     if missing := [target for target in required if target not in found.tables]:
         raise WorkbenchError(f"this decomposition is not registered for {', '.join(missing)}")
-    chosen = bool(inputs) or type(found) is subjects.Subject
+    user_given = bool(inputs) or type(found) is subjects.Subject
     own = [found.checked(inputs)] if inputs else found.own_cases(cases or DEFAULT_CASES, seed)
     if budget is None:
         budget = DEFAULT_BUDGET if found.is_op and not inputs and not (cases and own) else 0
         budget = cases if cases and not own else budget
-    if not chosen and timeout is None and found.is_op and "WORKBENCH_TIMEOUT" not in os.environ:
+    if not user_given and timeout is None and found.is_op and "WORKBENCH_TIMEOUT" not in os.environ:
         timeout = GENERATED_STEP_SECONDS
     if jobs is None:
-        jobs = 0 if chosen and not budget else min(os.cpu_count() or 1, _MOST_JOBS)
+        jobs = 0 if user_given and not budget else min(os.cpu_count() or 1, _MOST_JOBS)
     routes = _routes(found, runners, dynamic, repairs)
     if jobs:
         _warm_up()
     with contextlib.closing(Pool(Judge(found, required, timeout), jobs)) as pool:
         search = Search(pool, seed, deadline, varied=bool(budget))
-        search.screen(own, budget, chosen)
+        search.screen(own, budget, user_given)
         search.compile(routes)
         causes, upstream = find_causes(pool, search.outcomes, search.limit)
     return Report(found.name, search.outcomes, required, causes, upstream, seed, search.notes)

@@ -41,16 +41,16 @@ class Search:
         self.outcomes: list[Outcome] = []
         self.notes: list[str] = []
 
-    def screen(self, own: list[tuple], budget: int, chosen: bool) -> None:
-        samples = samples_of(self.subject) if budget and not chosen else []
+    def screen(self, own: list[tuple], budget: int, user_given: bool) -> None:
+        samples = samples_of(self.subject) if budget and not user_given else []
         if not own and not samples:
             raise WorkbenchError(
                 f"{self.subject.name} has no cases, and no samples were found: pass its arguments, "
                 "as in wb.check(function, x, 2), or register some with "
                 "@wb.decomposition(op, cases=[(x, 2)])"
             )
-        rejections = self.subject.tests_rejection and not chosen
-        first = self._valid(_screened, [(case, rejections, chosen) for case in own])
+        rejections = self.subject.tests_rejection and not user_given
+        first = self._valid(_screened, [(case, rejections, user_given) for case in own])
         more = self._valid(_screened, [(case, rejections, False) for case in samples])
         seeds = [case for case, features in first + more if features is not None]
         count = budget * self.subject.screened_per_case if seeds else 0
@@ -111,13 +111,13 @@ class Search:
             self.outcomes.append(dataclasses.replace(result, number=number))
 
 
-def _screened(judge: Judge, case: tuple, may_be_rejected: bool, chosen: bool) -> tuple | None:
+def _screened(judge: Judge, case: tuple, may_be_rejected: bool, user_given: bool) -> tuple | None:
     """The case with its features, or None if it would test nothing."""
     jobs.start()
-    if not chosen and not judge.is_fair(case):
+    if not user_given and not judge.is_fair(case):
         return None
     expectation = judge.expect(case)
-    if expectation.rejection and chosen:
+    if expectation.rejection and user_given:
         raise WorkbenchError(
             "the reference rejects these inputs, so there is nothing to compare with "
             f"({expectation.rejection})"

@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     target: Target
     ops: tuple[str, ...]  # those that have a decomposition
     repairs: bool
-    stock: bool  # nothing of ours applies
+    upstream_only: bool  # nothing of ours applies
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Draft(NamedTuple):
 
     code: bytes
     functions: dict[str, tuple[list[str], list[str]]]  # the declared types of inputs and results
-    front: str  # the name of the pipeline that takes it to torch-mlir's backend contract
+    entry: str  # `<entry>-to-torch-backend-pipeline` takes it to torch-mlir's backend contract
     has_onnx: bool  # still to be converted
     wanted: Sequence[tuple[Site, ...]] = ()  # to be traced first, each after those that it is in
     rounds: int = 0  # of that pipeline, so far
@@ -117,7 +117,7 @@ class Build(NamedTuple):
 
     artifact: Any
     checks: list[Finding]  # by the number that a failed one prints
-    flushes: bool  # whether it takes a subnormal for zero
+    flushes_subnormals: bool  # whether it takes a subnormal for zero
 
 
 class Specimen(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 
 MAX_NESTING = 24  # protobuf itself gives up near 32
+FOREVER = 2**63 - 1  # the count of a loop that has none
 NO_CONTAINERS = "sequences and optionals are not supported: use tensors, which a loop may grow"
 BRANCHES = ("result", "in one branch", "in the other")
 TRIP = ("carried value", "before a trip", "after it")
@@ -40,6 +41,12 @@ def onnx_nodes(graph: Any, depth: int = 0) -> Iterator[Any]:
                 if depth == MAX_NESTING:
                     raise too_deep(at_node(node))
                 yield from onnx_nodes(attribute.g, depth + 1)
+
+
+def onnx_inputs(graph: Any) -> list:
+    """Less those that only declare a constant."""
+    constants = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in constants]
 
 
 def at_node(node: Any) -> Finding:

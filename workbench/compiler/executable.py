@@ -42,7 +42,7 @@ class Executable:
         self.number = next(_numbers)
         job = "runners.build", runner, code, target, signature.name, optimize
         try:
-            self.build = jobs.compute(*job, stage=runner, timeout=timeout)
+            self.build = jobs.call_cached(*job, stage=runner, timeout=timeout)
         except WorkbenchError as error:
             dynamic = any(None in value_type.shape for value_type in signature.inputs)
             if not (target.is_static and dynamic) or isinstance(error, errors.Crash):
@@ -61,7 +61,7 @@ class Executable:
         jobs.call(*job, stage=runner, timeout=timeout)
 
     def __call__(self, arrays: list[np.ndarray], repeats: int = 1) -> Timed:
-        if self.build.flushes and any(map(_has_subnormals, arrays)):
+        if self.build.flushes_subnormals and any(map(_has_subnormals, arrays)):
             warnings.warn(errors.SubnormalWarning(_FLUSHES), stacklevel=4)
         job = "runners.run", self.number, arrays, repeats
         try:

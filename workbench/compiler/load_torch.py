@@ -9,6 +9,7 @@ import torch
 from workbench import progress, tensors
 from workbench.common.signature import DTYPES, ValueType
 from workbench.errors import WorkbenchError
+from workbench.torch_private.eager import pytree
 from workbench.tracing import exported
 from workbench.tracing.control.primitives import redirected
 from workbench.tracing.fx_import import import_trace
@@ -45,12 +46,10 @@ def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callabl
         for position, array in enumerate(arrays):
             label = name if tensors.is_array(example) else f"{name}[{position}]"
             parameters.append(_parameter(label, array, choice))
-    leaves, structure = tensors.flatten(list(examples))
 
     def function(*arguments: torch.Tensor) -> Any:
         remaining = iter(arguments)
-        filled = [next(remaining) if tensors.is_array(leaf) else leaf for leaf in leaves]
-        return source(*tensors.unflatten(filled, structure))
+        return source(*pytree.tree_map_only(tensors.is_array, lambda _: next(remaining), examples))
 
     return function, parameters
 

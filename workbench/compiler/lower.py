@@ -12,7 +12,7 @@ from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch, traced_source
 from workbench.errors import WorkbenchError
 from workbench.process import jobs
-from workbench.targets import TARGETS, checked_targets
+from workbench.targets import TARGETS
 
 
 class Module(NamedTuple):
@@ -29,10 +29,9 @@ class Lowering:
     def __init__(
         self, target: str, table: Table | None, timeout: float | None, repairs: bool = True
     ) -> None:
-        checked_targets([target])
         self.table, self.timeout = dict(table or {}), timeout
-        ops, stock = tuple(sorted(map(schemas.op_name, self.table))), table is None
-        self.plan = Plan(TARGETS[target], ops, repairs and not stock, stock)
+        ops, upstream_only = tuple(sorted(map(schemas.op_name, self.table))), table is None
+        self.plan = Plan(TARGETS[target], ops, repairs and not upstream_only, upstream_only)
         self._traces: dict[str, bytes | None] = {}
 
     def modules(self, source: Any, examples: Sequence, dynamic: Any) -> list[Module]:
@@ -69,4 +68,4 @@ class Lowering:
 
     def job(self, name: str, *args: Any, stage: str) -> Any:
         explain = functools.partial(failures.explained, timeout=self.timeout)
-        return jobs.compute(name, *args, stage=stage, timeout=self.timeout, explain=explain)
+        return jobs.call_cached(name, *args, stage=stage, timeout=self.timeout, explain=explain)

@@ -13,7 +13,7 @@ from workbench.compiler.lower import Lowering
 from workbench.drawing.ir import stage_html
 from workbench.errors import Origin, WorkbenchError
 from workbench.process import jobs
-from workbench.targets import JIT, LINALG, checked_runners
+from workbench.targets import JIT, LINALG, checked_runners, checked_targets
 
 
 def emit(
@@ -35,6 +35,7 @@ def emit(
     `repairs=False` keeps our decompositions, but not our repairs of upstream's lowerings.
     `timeout` limits each compiler step, in seconds.
     """
+    checked_targets([target])
     table = registry.functions_for(target) if decompose else None
     return Program(Lowering(target, table, timeout, repairs), source, examples, dynamic)
 
@@ -157,7 +158,8 @@ class Program:
 
     def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
         plan = self._lowering.plan._replace(target=LINALG)
-        return self._lowering.job("lower.onwards", lowered.torch, plan, only_checks, stage="linalg")
+        job = "lower.lower_from_torch", lowered.torch, plan, only_checks
+        return self._lowering.job(*job, stage=LINALG.name)
 
     def _choose(self, wanted: str | None) -> tuple[Lowered, str]:
         found = [(lowered, name) for lowered in self._lowered for name in lowered.functions]
@@ -177,7 +179,7 @@ class Program:
         """What a job makes of each module at a stage."""
         if stage not in self.stages:
             raise WorkbenchError(f"unknown stage {stage!r}: choose from {', '.join(self.stages)}")
-        return [jobs.compute(job, code, *args, stage="printing") for code in self._codes[stage]]
+        return [jobs.call_cached(job, code, *args, stage="printing") for code in self._codes[stage]]
 
     def _text(self, stage: str, **options: Any) -> str:
         parts = self._printed("ir.mlir.to_text", stage, options, len(self._modules) > 1)

@@ -17,7 +17,7 @@ from workbench.checking.report_html import SIGNS, compared
 from workbench.checking.search import samples_of
 from workbench.compiler.program import Program
 from workbench.display import literals
-from workbench.display.steps import named_steps
+from workbench.display.named_values import named_steps
 from workbench.display.widgets import choice, display_widget
 from workbench.drawing import ir
 from workbench.drawing.html import GREY, coloured, image_html, text_html

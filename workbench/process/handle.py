@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,11 @@ class Worker:
         requests, replies = shared_file(), shared_file()
         self.channel = Channel(near_end.detach(), requests, replies, borrow=False)
         # What the latest job printed, and the input of its step. Both outlast the worker.
-        self.log, self.evidence = (tempfile.TemporaryFile("a+b", 0) for _ in range(2))  # noqa: SIM115
+        self.log, self.step_file = (tempfile.TemporaryFile("a+b", 0) for _ in range(2))  # noqa: SIM115
+        weakref.finalize(self, self.step_file.close)
         self.step: Step | None = None  # of the latest job; None until the worker takes that up
-        self.recovers = False  # whether it is ready for another job, although that one killed it
-        descriptors = [far_end.fileno(), replies, requests, self.evidence.fileno()]
+        self.is_ready = False  # for another job, although that one killed its server
+        descriptors = [far_end.fileno(), replies, requests, self.step_file.fileno()]
         search_path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH")]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, search_path))}
         with far_end:
@@ -53,8 +55,8 @@ class Worker:
     def exchange(self, request: tuple, stage: str, seconds: float, gib: float) -> tuple[bool, Any]:
         """Whether the job succeeded, and its result or error. Each of its steps has `seconds`."""
         self.log.truncate(0)
-        self.evidence.truncate(0)
-        self.step, self.recovers = None, False
+        self.step_file.truncate(0)
+        self.step, self.is_ready = None, False
         try:
             self.channel.send(request)
             message = self._next_message(stage, max(seconds, _STARTING_SECONDS), gib)
@@ -66,7 +68,8 @@ class Worker:
                 self.process.wait(5)
             message = self.process.returncode or 0
         if isinstance(message, int):  # the exit status of the process that served
-            self.recovers = message == -signal.SIGABRT and self.process.poll() is None
+            is_forked_again = message == -signal.SIGABRT and self.process.poll() is None
+            self.is_ready = is_forked_again and self.step is not None
             raise Crash.of_status(message)
         return message
 
@@ -88,8 +91,8 @@ class Worker:
         return self.log.read().decode(errors="replace").strip()
 
     def step_input(self) -> bytes:
-        self.evidence.seek(0)
-        return self.evidence.read()
+        self.step_file.seek(0)
+        return self.step_file.read()
 
     def _resident_bytes(self) -> int:
         try:
@@ -111,7 +114,7 @@ class Worker:
         self.release()
 
     def release(self) -> None:
-        ends: list[Any] = [self.channel, self.log, self.evidence, self.process.stdin]
+        ends: list[Any] = [self.channel, self.log, self.process.stdin]  # `step_file` is read later
         for end in ends:
             with contextlib.suppress(OSError):  # closing flushes, and the reader may be gone
                 end.close()

@@ -5,6 +5,7 @@ result travel by pickle, between our own two processes only.
 """
 
 import atexit
+import contextlib
 import hashlib
 import io
 import math
@@ -33,7 +34,7 @@ Explain = Callable[[WorkbenchError, Step, bytes], Exception]
 
 lock = threading.RLock()  # held to keep other threads' jobs out of a series of calls
 _worker: Worker | None = None
-_results: cachetools.LRUCache = cachetools.LRUCache(2**23, lambda result: len(result) + 256)
+_results: cachetools.LRUCache = cachetools.LRUCache(3 * 2**22, lambda result: len(result) + 256)
 
 
 def call(
@@ -46,45 +47,46 @@ def call(
     seconds = time_limit(timeout, _size(args))
     gib = _setting("WORKBENCH_MEMORY_GB", _DEFAULT_GIB)
     with lock:
-        is_new, worker = _worker is None, start()
+        is_new, worker, is_usable = _worker is None, start(), False
         try:
             succeeded, result = worker.exchange((job, args, stage), stage, seconds, gib)
-            if succeeded:
-                return result
             is_usable = True
         except Crash as crash:
-            result, is_usable = crash, worker.recovers and worker.step is not None
+            succeeded, result, is_usable = False, crash, worker.is_ready
             crash.output = worker.last_words()
-        except BaseException:  # after an interrupt too, the worker is in mid-job
-            stop()
-            raise
-        step = worker.step or Step(stage)
-        code = worker.step_input() if step.command else b""
-        if not is_usable:
-            stop()
+        finally:
+            step = worker.step or Step(stage)
+            if not is_usable:  # after an interrupt too, it is in mid-job
+                stop()
+        if succeeded:
+            return result
         if not (worker.step or is_new or isinstance(result, TimedOut)):  # it had died while idle
             return call(job, *args, stage=stage, timeout=timeout, explain=explain)
+        code = worker.step_input() if step.command else b""
     result.stage = result.stage or step.stage
     if step.command:
         result.command = shlex.join([*step.command, _saved(code)])
     raise explain(result, step, code) if explain and step.probe else result
 
 
-def compute(job: str, *args: Any, **options: Any) -> Any:
+def call_cached(job: str, *args: Any, **options: Any) -> Any:
     """As `call`, for a job whose result depends on its arguments alone. It is done only once."""
     time_limit(options.get("timeout"))  # a bad one is an error either way
     if _size(args) > LARGEST_REMEMBERED:
         return call(job, *args, **options)
-    pickler = pickle.Pickler(request := io.BytesIO())
+    return pickle.loads(_pickled_result(job, *args, **options))
+
+
+def _digest(*request: Any, **_: Any) -> bytes:
+    pickler = pickle.Pickler(data := io.BytesIO())
     pickler.fast = True  # equal values give equal bytes, whether or not they are one object
-    pickler.dump((job, args))
-    key = hashlib.sha256(request.getbuffer()).digest()
-    with lock:
-        if (known := _results.get(key)) is None:
-            known = pickle.dumps(call(job, *args, **options))
-            if len(known) < LARGEST_REMEMBERED:
-                _results[key] = known
-    return pickle.loads(known)
+    pickler.dump(request)
+    return hashlib.sha256(data.getbuffer()).digest()
+
+
+@cachetools.cached(_results, _digest, threading.Lock())
+def _pickled_result(job: str, *args: Any, **options: Any) -> bytes:
+    return pickle.dumps(call(job, *args, **options))
 
 
 def _size(args: tuple) -> int:
@@ -94,15 +96,12 @@ def _size(args: tuple) -> int:
 
 def _saved(code: bytes) -> str:
     """The path of a file with a step's input, as text where that is fit to be read."""
-    if code.startswith(files.BYTECODE_MAGIC):
-        try:
-            if len(code) <= _LARGEST_TEXT:
-                text = call("ir.mlir.to_text", code, {"enable_debug_info": True}, stage="saving")
-                return files.save_reproducer(text.encode(), ".mlir")
-        except WorkbenchError:
-            pass  # it does not even print; the bytecode still repeats the failure
-        return files.save_reproducer(code, ".mlirbc")
-    return files.save_reproducer(code, ".mlir")
+    suffix = ".mlirbc" if code.startswith(files.BYTECODE_MAGIC) else ".mlir"
+    if suffix == ".mlirbc" and len(code) <= _LARGEST_TEXT:
+        with contextlib.suppress(WorkbenchError):  # if it does not even print, bytecode must do
+            text = call("ir.mlir.to_text", code, {"enable_debug_info": True}, stage="saving")
+            code, suffix = text.encode(), ".mlir"
+    return files.save_reproducer(code, suffix)
 
 
 def start() -> Worker:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
-from workbench.common.records import Draft, Plan, Site
+from workbench.common.records import Draft, Plan, Site, Step
 from workbench.errors import Finding, Refusal, WorkbenchError
 from workbench.worker import steps
 from workbench.worker.ir import mlir, sites
@@ -38,6 +38,7 @@ def apply(module: ir.Module, plan: Plan, traces: Traces) -> list[Chain]:
     parsed: dict[str, ir.Module] = {}
     if wanted := untraced(module, plan, traces, parsed):
         return wanted
+    steps.announce(Step(STAGE))
     for part in [*parsed.values(), module] if parsed else []:
         sites.splice(part, plan.ops, parsed)
     return []
@@ -50,6 +51,8 @@ def untraced(
     parsed = {} if parsed is None else parsed
     wanted: list[Chain] = []
     for site in sites.find(module, plan.ops).values():
+        if wanted and outer:  # depth first, or a recursion that branches would never get deep
+            break
         if site.obstacle or site.key in parsed:
             continue
         _require_no_cycle(outer, site)

@@ -98,9 +98,9 @@ def draft_of(module: ir.Operation, plan: Plan) -> Draft:
     types.update(str(t) for function in functions for t in mlir.function_type(function).inputs)
     tensors = [t for t in types if t.startswith(("!torch.tensor", "!torch.vtensor"))]
     is_typed = all(map(ValueType.parse, tensors))
-    front = "torch-onnx" if has_onnx else "torchdynamo-export" if is_typed else "torch-function"
+    entry = "torch-onnx" if has_onnx else "torchdynamo-export" if is_typed else "torch-function"
     wanted = decompose.untraced(module, plan, {})
-    return Draft(bytecode(module), mlir.declared_types(module), front, has_onnx, wanted)
+    return Draft(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
 
 
 def _require_shallow(ops: list[ir.Operation]) -> None:

@@ -19,7 +19,7 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
         while True:
             if draft.rounds and (wanted := decompose.apply(module, plan, traces)):
                 return draft._replace(code=bytecode(module), wanted=wanted)
-            steps.run_pipeline(module, "torch", _front(draft, plan), plan.target.pipeline)
+            steps.run_pipeline(module, "torch", _torch_pipeline(draft, plan), plan.target.pipeline)
             draft = draft._replace(rounds=draft.rounds + 1)
             if not _has_sites_left(module, plan, draft.rounds):
                 break
@@ -29,11 +29,11 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
         return _to_target(module, plan, draft.dtypes)
 
 
-def _front(draft: Draft, plan: Plan) -> str:
+def _torch_pipeline(draft: Draft, plan: Plan) -> str:
     ours = ",".join(name for name in plan.ops if not name.startswith("onnx."))
-    pipeline = f"{draft.front}-to-torch-backend-pipeline"
+    pipeline = f"{draft.entry}-to-torch-backend-pipeline"
     pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
-    if draft.front == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
+    if draft.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
         pipeline += ",func.func(torch-reduce-op-variants)"
     return pipeline
 
@@ -53,7 +53,7 @@ def _has_sites_left(module: ir.Module, plan: Plan, rounds: int) -> bool:
     return bool(left)
 
 
-def onwards(code: bytes, plan: Plan, only_checks: bool) -> Lowered:
+def lower_from_torch(code: bytes, plan: Plan, only_checks: bool) -> Lowered:
     """From the `torch` stage of a program that was emitted for another target."""
     with mlir.opened(code) as module:
         if only_checks:
@@ -68,14 +68,14 @@ def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered
     steps.announce(Step(target.name))
     dropped, repaired = _prepare(module, plan)
     steps.run_pipeline(module, target.name, target.pipeline)
-    needs = steps.named(target.finish)(module, plan, dtypes) if target.finish else None
+    needs = steps.resolve(target.finish)(module, plan, dtypes) if target.finish else None
     return Lowered(torch, bytecode(module), functions, repaired, dropped, needs)
 
 
 def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
     """The messages of the checks that the target cannot state, and the repairs that were needed."""
     dropped = []
-    if plan.target.is_static and not plan.stock:
+    if plan.target.is_static and not plan.upstream_only:
         for op in mlir.walk(module, "torch.prim.Loop", "torch.prim.If"):
             summary = f"torch-mlir lowers no loop or branch to {plan.target.name}: use linalg"
             raise Refusal(summary, [Finding(op.name, mlir.origin(op.location))])
@@ -86,7 +86,7 @@ def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
 def passes(decomposed: Draft, torch: bytes, plan: Plan) -> dict[str, list[tuple[str, str]]]:
     """For each stage that a pipeline leads to, the passes that change something on the way."""
     with mlir.opened(decomposed.code) as module:
-        found = {"torch": history.by_pass(module, _front(decomposed, plan))}
+        found = {"torch": history.by_pass(module, _torch_pipeline(decomposed, plan))}
     if plan.target.pipeline:
         with mlir.opened(torch) as module:
             _prepare(module, plan)

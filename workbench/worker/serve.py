@@ -22,11 +22,11 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _, most = resource.getrlimit(resource.RLIMIT_DATA)  # a check may have lowered it for a moment
     resource.setrlimit(resource.RLIMIT_DATA, (most, most))
-    pipe, outgoing, incoming, evidence = map(int, sys.argv[1:])
+    pipe, outgoing, incoming, step_file = map(int, sys.argv[1:])
     channel = Channel(pipe, outgoing, incoming, borrow=True)
-    steps.connect(channel.send, evidence)
+    steps.connect(channel.send, step_file)
     for job in _EVERYDAY_JOBS:  # loaded once, for every fork
-        steps.named(job)
+        steps.resolve(job)
     # A failed run-time check aborts. That is routine, so the next server is only a fork away.
     while server := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
@@ -43,7 +43,7 @@ def main() -> None:
 
 def _answer(job: str, args: tuple) -> tuple[bool, object]:
     try:
-        return True, steps.named(job)(*args)
+        return True, steps.resolve(job)(*args)
     except WorkbenchError as error:
         return False, error
     except Exception as error:

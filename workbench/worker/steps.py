@@ -3,6 +3,7 @@
 import functools
 import os
 import pkgutil
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,23 +21,23 @@ OWN_OPT = (sys.executable, "-m", "workbench.runtime.opt")  # for passes that tor
 _kernel: tuple[Callable[[Step], None], int] | None = None
 
 
-def connect(send: Callable[[Step], None], evidence: int) -> None:
-    """`evidence` is a file from which the kernel reads the input of a step that failed."""
+def connect(send: Callable[[Step], None], step_file: int) -> None:
+    """`step_file` is a file from which the kernel reads the input of a step that failed."""
     global _kernel
-    _kernel = send, evidence
+    _kernel = send, step_file
 
 
 @functools.cache
-def named(name: str) -> Any:
+def resolve(name: str) -> Any:
     """What the kernel, or a record of targets.py, means by a name. `os:getpid` is not ours."""
     return pkgutil.resolve_name(name if ":" in name else f"workbench.worker.{name}")
 
 
 def announce(step: Step, given: bytes = b"") -> None:
     if _kernel:
-        send, evidence = _kernel
-        os.ftruncate(evidence, 0)
-        with open(evidence, "ab", closefd=False) as file:
+        send, step_file = _kernel
+        os.ftruncate(step_file, 0)
+        with open(step_file, "ab", closefd=False) as file:
             file.write(given)
         send(step)
 
@@ -59,5 +60,4 @@ def run_pipeline(module: ir.Module, stage: str, pipeline: str, then: str = "") -
 
 def tool_path(name: str) -> str:
     """The full path where there is one, since the environment need not be activated."""
-    beside_python = Path(sys.executable).with_name(name)
-    return str(beside_python) if beside_python.exists() else name
+    return shutil.which(name, path=Path(sys.executable).parent) or name

@@ -10,12 +10,12 @@ import torch
 from workbench import tensors
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
-from workbench.common.regions import onnx_nodes
+from workbench.common.regions import onnx_inputs, onnx_nodes
 from workbench.compiler.load import onnx_model, parse_onnx
 from workbench.errors import Refusal, WorkbenchError, first_line
 
 
-def holding(source: Any, name: str) -> Any:
+def model_holding(source: Any, name: str) -> Any:
     """The model that `source` is, names or spells in ONNX's text form, if it holds that op."""
     if isinstance(source, str) and "=>" in source:
         try:
@@ -31,11 +31,6 @@ def takes_subgraphs(name: str) -> bool:
     return name in ("onnx.Loop", "onnx.If", "onnx.Scan")
 
 
-def _inputs(model: Any) -> list:
-    constants = {tensor.name for tensor in model.graph.initializer}
-    return [value for value in model.graph.input if value.name not in constants]
-
-
 def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) -> Any:
     """A copy that declares the types of `inputs`, and leaves the sizes of its outputs open.
 
@@ -45,7 +40,7 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
         return model
     model = copy.deepcopy(model)
     retyped = False
-    for value, x in zip(_inputs(model), inputs, strict=True):
+    for value, x in zip(onnx_inputs(model.graph), inputs, strict=True):
         element = onnx.helper.np_dtype_to_tensor_dtype(tensors.to_numpy(x).dtype)
         retyped |= element != value.type.tensor_type.elem_type
         shape = [None if dynamic and size >= 2 else size for size in x.shape]
@@ -63,7 +58,7 @@ def random_inputs(model: Any, draw: Draw, first: bool) -> tuple:
     """Integers are small, since they are mostly counts and indices. The first case is tame."""
     named: dict[str, int] = {}
     inputs = []
-    for value in _inputs(model):
+    for value in onnx_inputs(model.graph):
         declared = value.type.tensor_type
         name = declared.elem_type and onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name
         if not declared.HasField("shape") or getattr(torch, name or "", None) not in draw.dtypes:
@@ -87,7 +82,8 @@ def random_inputs(model: Any, draw: Draw, first: bool) -> tuple:
 
 def call_node(function: Callable, name: str, model: Any, *inputs: torch.Tensor) -> list:
     """The decomposition in eager mode, on a model that is its op and nothing else."""
-    values: dict[str, Any] = dict(zip((v.name for v in _inputs(model)), inputs, strict=True))
+    names = [value.name for value in onnx_inputs(model.graph)]
+    values: dict[str, Any] = dict(zip(names, inputs, strict=True))
     for tensor in model.graph.initializer:
         values[tensor.name] = tensors.to_torch(onnx.numpy_helper.to_array(tensor))
     if len(model.graph.node) != 1:

@@ -20,7 +20,7 @@ from workbench.tensors import tensors_in
 from workbench.torch_private.eager import OnCall
 from workbench.tracing import markers
 
-Step = tuple[str, tuple, int]  # an op, the lines that called it, and which such call it is
+Call = tuple[str, tuple, int]  # an op, the lines that called it, and which such call it is
 
 
 class _Recorder(OnCall):
@@ -28,8 +28,8 @@ class _Recorder(OnCall):
 
     def __init__(self) -> None:
         super().__init__(self._record)
-        self.values: dict[Step, torch.Tensor] = {}
-        self.makers: dict[int, tuple[Step, torch.Tensor]] = {}
+        self.values: dict[Call, torch.Tensor] = {}
+        self.makers: dict[int, tuple[Call, torch.Tensor]] = {}
         self._calls: Counter = Counter()
 
     def _record(self, func: Callable, args: tuple, kwargs: dict) -> Any:
@@ -92,7 +92,7 @@ def _in_compiled(judge: Judge, cause: Cause) -> Cause:
     failure = cause.smallest
     route, inputs, traced_on = failure.route, failure.inputs, failure.traced_on or failure.inputs
     if function := judge.subject.traced_function(route.target):
-        steps: list[Step] = []
+        steps: list[Call] = []
 
         def every_value(*args: Any) -> list:
             with _Recorder() as recorder:

@@ -61,6 +61,9 @@ class Judge:
             return not self.subject.assume or bool(self.subject.assume(*inputs))
         return True
 
+    def has_values(self, inputs: tuple) -> bool:
+        return self.is_fair(inputs) and self.expect(inputs).has_values
+
     def expect_of_made_up(self, inputs: tuple) -> Expectation | None:
         """Within tight limits; None if the case is not fair."""
         with references.limited():
@@ -189,8 +192,8 @@ def _without_specifics(text: str) -> str:
 
 
 def _passed(route: Route, inputs: tuple, traced_on: tuple | None, has_values: bool) -> Outcome:
-    outcome = Outcome(brief(inputs), route.target, route.how, "passed", "", inputs, has_values)
-    return replace(outcome, layer=route.layers[-1], route=route, traced_on=traced_on)
+    case, last = brief(inputs), route.layers[-1]
+    return Outcome(case, route, "passed", "", inputs, has_values, last, traced_on=traced_on)
 
 
 def _changed(outcome: Outcome, status: Status, verdict: Verdict, detail: str) -> Outcome:

@@ -37,7 +37,7 @@ class Route(NamedTuple):
         return list(dict.fromkeys(["trace", "verify", "torch", self.target, self.runner]))
 
 
-def _aside(default: Any) -> Any:
+def _not_shown(default: Any) -> Any:
     return field(default=default, repr=False, compare=False)
 
 
@@ -46,21 +46,22 @@ class Outcome:
     """`verdict` is that of `layer`. The route's layers before it were right."""
 
     case: str
-    target: str
-    how: str
+    route: Route
     status: Status
     detail: str = ""
-    inputs: tuple = _aside(())
-    has_values: bool = _aside(False)  # not just an empty result or an error
+    inputs: tuple = _not_shown(())
+    has_values: bool = _not_shown(False)  # not just an empty result or an error
     layer: str = ""
     verdict: Verdict = "right"
-    origin: Origin = _aside(Origin())
-    route: Route = _aside(Route("", ""))
-    number: int = _aside(0)  # of the case, within its report
-    traced_on: tuple | None = _aside(None)  # what the program was made for, if not `inputs`
-    symptom: str = _aside("")  # the detail less what varies from input to input
-    results: tuple = _aside(())  # actual and expected, if they differ
-    repaired: tuple[str, ...] = _aside(())
+    origin: Origin = _not_shown(Origin())
+    number: int = _not_shown(0)  # of the case, within its report
+    traced_on: tuple | None = _not_shown(None)  # what the program was made for, if not `inputs`
+    symptom: str = _not_shown("")  # the detail less what varies from input to input
+    results: tuple = _not_shown(())  # actual and expected, if they differ
+    repaired: tuple[str, ...] = _not_shown(())
+
+    target = property(lambda self: self.route.target)
+    how = property(lambda self: self.route.how)
 
     def is_like(self, other: "Outcome") -> bool:
         names = "status", "verdict", "layer", "symptom"

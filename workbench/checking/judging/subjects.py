@@ -57,11 +57,10 @@ class Subject:
 
 class _Op(Subject):
     is_op = chooses_shapes = True
-    op: Any
 
     def __init__(self, subject: Any, targets: Sequence[str], reference: Callable) -> None:
         self.entry, keys = registry.registration(subject) or (registry.Entry(subject), [None])
-        op = self.op = self.entry.op
+        op = self.entry.op
         super().__init__(schemas.op_name(op), reference, reference, targets)
         functions = [self.entry.functions.get(None)]
         if not schemas.is_op(subject):
@@ -78,7 +77,7 @@ class _Op(Subject):
         raise NotImplementedError
 
     def traced_function(self, target: str) -> Callable | None:
-        return self.on_case(self.tables[target][self.op])
+        return self.on_case(self.tables[target][self.entry.op])
 
     def own_cases(self, count: int, seed: int) -> list[tuple]:
         return list(map(self.checked, samples.declared(self.entry.cases, count, seed)))
@@ -141,7 +140,7 @@ class OnnxOp(_Op):
 
     def checked(self, case: Any) -> tuple:
         is_whole = isinstance(case, tuple | list) and case
-        model = onnx_models.holding(case[0], self.name) if is_whole else None
+        model = onnx_models.model_holding(case[0], self.name) if is_whole else None
         if model is None:
             raise WorkbenchError(
                 f"each case must be a tuple of a model that holds {self.name}, and its inputs"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from workbench import tensors
-from workbench.common.regions import TRIP, require_alike
+from workbench.common.regions import FOREVER, TRIP, require_alike
 from workbench.errors import WorkbenchError
 from workbench.torch_private import higher_order
 from workbench.tracing import markers
@@ -16,8 +16,6 @@ from workbench.tracing.trace import result_types
 
 T = TypeVar("T")
 Tensors = tuple[Tensor, ...]
-
-FOREVER = 2**63 - 1
 
 
 def branch(condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:

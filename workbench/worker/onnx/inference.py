@@ -14,7 +14,15 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from workbench.common.regions import BRANCHES, NO_CONTAINERS, TRIP, at_node, require_alike, unlike
+from workbench.common.regions import (
+    BRANCHES,
+    NO_CONTAINERS,
+    TRIP,
+    at_node,
+    onnx_inputs,
+    require_alike,
+    unlike,
+)
 from workbench.errors import Refusal, WorkbenchError, first_line
 from workbench.worker.onnx import values
 from workbench.worker.onnx.values import Value, ranked
@@ -35,8 +43,7 @@ Place = tuple  # of a node: its position in each graph around it
 
 
 def with_types(model: onnx.ModelProto) -> onnx.ModelProto:
-    constants = {tensor.name for tensor in model.graph.initializer}
-    declared = [value for value in model.graph.input if value.name not in constants]
+    declared = onnx_inputs(model.graph)
     for value in declared:
         if not value.type.HasField("tensor_type"):
             users = [at_node(node) for node in model.graph.node if value.name in node.input]

@@ -18,7 +18,7 @@ _OLDEST_OPSET = 17  # many of upstream's patterns refuse older ones
 
 
 def read_onnx(serialized: bytes, name: str, plan: Plan) -> list[Draft]:
-    model = _prepared(serialized, name, plan.stock)
+    model = _prepared(serialized, name, plan.upstream_only)
     with mlir.context() as context:
         info = onnx_importer.ModelInfo(model)
         module = info.create_module(context)
@@ -29,7 +29,7 @@ def read_onnx(serialized: bytes, name: str, plan: Plan) -> list[Draft]:
 
 def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]:
     """A model that returns what each node makes, and the op and node of each."""
-    typed = _prepared(serialized, "the model", stock=False)
+    typed = _prepared(serialized, "the model", upstream_only=False)
     infos = {value.name: value for value in typed.graph.value_info}
     made = [(node, infos[v]) for node in typed.graph.node for v in node.output if v in infos]
     del typed.graph.output[:]
@@ -37,11 +37,11 @@ def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]
     return typed, [at_node(node) for node, _ in made]
 
 
-def _prepared(serialized: bytes, name: str, stock: bool) -> onnx.ModelProto:
-    """With `stock`, upstream gets only what ONNX's own inference finds."""
+def _prepared(serialized: bytes, name: str, upstream_only: bool) -> onnx.ModelProto:
+    """With `upstream_only`, upstream gets only what ONNX's own inference finds."""
     try:
         model = _modernised(onnx.load_from_string(serialized))
-        if not stock:
+        if not upstream_only:
             model = with_types(model)
         onnx.checker.check_model(model)
         _require_ranks(model.graph)

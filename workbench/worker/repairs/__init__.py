@@ -15,7 +15,7 @@ from workbench.worker.repairs import arithmetic, in_tosa, loops, shapes
 # A repair looks at one op. It edits it in place, or returns the value that replaces its result.
 Repair = Callable[[ir.Operation], ir.Value | None]
 
-_OF_WRONG_VALUES = {
+MEND_WRONG_VALUES = {
     arithmetic.compare_narrow,
     arithmetic.widen_uint8,
     arithmetic.negate_integer,
@@ -41,9 +41,9 @@ def in_torch(module: ir.Module) -> None:
 def before_lowering(module: ir.Module, target: Target) -> list[str]:
     """Returns the names of the repairs of wrong values that found something to mend."""
     shapes.drop_shape_hints(module)
-    applied = _apply(module, [steps.named(f"repairs.{name}") for name in target.repairs])
+    applied = _apply(module, [steps.resolve(f"repairs.{name}") for name in target.repairs])
     mlir.erase_unused(module)
-    return [repair.__name__ for repair in applied if repair in _OF_WRONG_VALUES]
+    return [repair.__name__ for repair in applied if repair in MEND_WRONG_VALUES]
 
 
 def after_tosa(module: ir.Module, asked_for_float64: bool) -> None:

@@ -9,10 +9,9 @@ from torch_mlir.dialects import linalg
 
 from workbench.common import build
 from workbench.common.build import BOOL, INT, create, integer, terminator_of
+from workbench.common.regions import FOREVER
 from workbench.worker.ir import mlir
 from workbench.worker.repairs.values import constant_of, empty_like, to_builtin, type_of
-
-_FOREVER = 2**63 - 1
 
 
 def local_result(op: ir.Operation) -> None:
@@ -45,7 +44,7 @@ def honoured_form(loop: ir.Operation) -> None:
         return
     zero, trip = integer(0), block.arguments[0]
     initial = _both(_both(initial, _opaque_truth()), _less(zero, count))
-    if constant_of(count) == _FOREVER and not mlir.is_used(trip):
+    if constant_of(count) == FOREVER and not mlir.is_used(trip):
         loop.operands[1] = initial
         return
     counter = block.add_argument(zero.type, loop.location)
@@ -55,7 +54,7 @@ def honoured_form(loop: ir.Operation) -> None:
         going = _both(end.operands[0], _less(following, count))
         ir.Operation.create(end.name, [], [going, *list(end.operands)[1:], following])
     end.erase()
-    operands = [integer(_FOREVER), initial, *carried, zero]
+    operands = [integer(FOREVER), initial, *carried, zero]
     counting = ir.Operation.create(loop.name, [v.type for v in operands[2:]], operands, regions=1)
     block.append_to(counting.regions[0])
     for old, new in zip(loop.results, counting.results, strict=False):

@@ -1,7 +1,7 @@
 """The jobs that build, load and run a function. A runner is a module here, with three members:
 
 `build(module, target, optimize)` gives an artifact; `Function(artifact, signature, threads)` is
-called with arrays and a number of repeats; `flushes(module)` tells if subnormals count as zero.
+called with arrays and a number of repeats; `flushes_subnormals(module)` is true if they count as 0.
 """
 
 from collections.abc import Callable
@@ -18,16 +18,17 @@ _functions: dict[int, Callable[[list[np.ndarray], int], Timed]] = {}
 
 
 def build(runner: str, code: bytes, target: Target, function: str, optimize: bool) -> Build:
-    chosen = steps.named(f"runners.{runner}")
+    chosen = steps.resolve(f"runners.{runner}")
     with mlir.opened(code) as module:
-        checks, flushes = assertions.prepare(module, function), chosen.flushes(module)
+        checks = assertions.prepare(module, function)
+        flushes = chosen.flushes_subnormals(module)
         return Build(chosen.build(module, target, optimize), checks, flushes)
 
 
 def load(number: int, stale: list[int], runner: str, *arguments: object) -> None:
     for old in stale:
         _functions.pop(old, None)
-    _functions[number] = steps.named(f"runners.{runner}").Function(*arguments)
+    _functions[number] = steps.resolve(f"runners.{runner}").Function(*arguments)
 
 
 def run(number: int, arrays: list[np.ndarray], repeats: int) -> Timed | None:

@@ -35,7 +35,7 @@ _MOVES_FLOATS = re.compile(
 )
 
 
-def flushes(module: ir.Module) -> bool:
+def flushes_subnormals(module: ir.Module) -> bool:
     """IREE does wherever it computes on a float. Moving a number leaves it as it is."""
     computing = (op for op in mlir.walk(module) if not _MOVES_FLOATS.fullmatch(op.name))
     return any(re.search(r"f(16|32|64)", str(x.type)) for op in computing for x in op.operands)

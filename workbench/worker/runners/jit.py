@@ -70,7 +70,7 @@ func.func @workbench_to_half(%x: f32) -> f16 attributes {no_inline} {
 """
 
 
-def flushes(module: ir.Module) -> bool:
+def flushes_subnormals(module: ir.Module) -> bool:
     return False
 
 
