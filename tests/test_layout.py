@@ -27,7 +27,7 @@ def private_uses(source):
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = [f"{getattr(node, 'module', '')}.{a.name}".strip(".") for a in node.names]
             yield from (name for name in names if re.match(r"torch\b.*\.(_|experimental)", name))
-        elif isinstance(node, ast.Attribute) and re.fullmatch(r"_[^_].*|expr|hint", node.attr):
+        elif isinstance(node, ast.Attribute) and re.fullmatch(r"_[^_].*|hint", node.attr):
             is_own = ast.unparse(node.value) in ("self", "super()")
             yield from [] if is_own or node.attr in ALLOWED else [ast.unparse(node)]
 

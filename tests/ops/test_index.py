@@ -149,6 +149,8 @@ def test_tosa_requirements():
     assert (plain.tosa.version, plain.tosa.extensions) == ("1.0", ())
     wide = wb.emit(pick, SMALL, T([1]), target="tosa")
     assert (wide.tosa.version, wide.tosa.extensions) == ("1.1.draft", ("int64",))
+    only_passed_on = wb.emit(lambda x, i: (x + 1, i), BOX, T([1]), target="tosa")
+    assert only_passed_on.tosa.extensions == ("int64",)
     with pytest.raises(Refusal, match="no float64"):
         wb.emit(pick, BOX.double(), T([1]), target="tosa")
 

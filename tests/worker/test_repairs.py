@@ -39,8 +39,13 @@ def growing(x):
     return wb.loop(lambda i, v: (True, [torch.cat([v, v])], []), [x], count=2)
 
 
-def rows_until_large(x):
-    return wb.loop(lambda i, v: (v.sum() < 50, [v + v], [v]), [x])
+def with_rows(x):
+    """IREE alone numbers its trips 0, 0, 2."""
+
+    def body(trip, v):
+        return (v + v).sum() < 20, [v + v], [v, trip]
+
+    return wb.loop(body, [x], count=x.sum().long(), condition=x.sum() < 20)
 
 
 def scattered(x):
@@ -88,12 +93,7 @@ CASES = {
     "arithmetic.widen_uint8 tosa": (lambda x: (x.int(), x.float().byte()), U8, {}),
     "arithmetic.compare_narrow linalg": (lambda x: x == 0.1, HALF, {}),
     "arithmetic.compare_narrow tosa": (lambda x: x == 200, I8, {}),
-    "arithmetic.compare_narrow stablehlo": (
-        lambda x: (x == 200, x < 300, x.half() == 3.0001),
-        I8,
-        {},
-    ),
-    "arithmetic.compare_without_64_bits tosa": (lambda x: x > 0.1, T([0.1, 0.2]), {}),
+    "arithmetic.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
     "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
     "in_tosa.late_constant tosa": (lambda x: torch.cat([x, U8]), U8, {}),
     "in_tosa.drop_idle_cast tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
@@ -102,11 +102,15 @@ CASES = {
     "in_tosa.narrow_float64 tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
     "loops.local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
     "loops.honoured_form linalg": (growing, I32, {}),
-    "for_iree.pass_values_by_list linalg": (rows_until_large, T([1.0, 2]), IREE),
+    "for_iree.pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
     "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "for_jit.state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
 }
-TESTED_APART = {"in_tosa.narrow_constant tosa", "for_jit.align_carried_values linalg"}
+TESTED_APART = {
+    "arithmetic.compare_without_64_bits tosa",
+    "in_tosa.narrow_constant tosa",
+    "for_jit.align_carried_values linalg",
+}
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
 
@@ -153,7 +157,7 @@ def test_wrong_without_it(case):
 
 def test_the_jit_copies_a_loops_buffers_unless_they_are_aligned():
     def copies():
-        code = wb.emit(rows_until_large, T([1.0, 2])).compile()._steps[-1].build.artifact[0]
+        code = wb.emit(with_rows, T([1.0, 2])).compile()._steps[-1].build.artifact[0]
         return jobs.call("ir.mlir.to_text", code, {}, stage="test").count("llvm.call @malloc")
 
     aligned = copies()

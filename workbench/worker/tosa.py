@@ -1,8 +1,10 @@
 """Finishing TOSA: validating it, and finding the least that its consumer must support."""
 
+import re
+
 from torch_mlir import ir
 
-from workbench.common.build import bytecode
+from workbench.common.build import bytecode, create
 from workbench.common.records import Plan, Step, TosaRequirements
 from workbench.errors import NoLowering, Refusal, WorkbenchError
 from workbench.worker import repairs, steps
@@ -27,7 +29,18 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
                 raise Refusal(summary, error.findings[:1]) from None
             summary = "the result is not valid under any TOSA version or extension"
             raise NoLowering(summary, error.findings) from None
+    _use_arguments(copy)
     return _least(copy)
+
+
+def _use_arguments(module: ir.Module) -> None:
+    """The validator sees only ops, and so not the type of an argument that none of them reads."""
+    for function in mlir.functions(module).values():
+        block = function.regions[0].blocks[0]
+        for argument in block.arguments:
+            if re.fullmatch(r"tensor<([1-9]\d*x)*(i64|bf16)>", str(argument.type)):
+                with ir.InsertionPoint.at_block_begin(block):
+                    create("tosa.identity", argument.type, argument)
 
 
 def _least(module: ir.Module) -> TosaRequirements:

@@ -1,5 +1,6 @@
 """Repairs, in the torch dialect, of arithmetic and comparisons."""
 
+import ctypes
 import re
 
 import numpy as np
@@ -107,7 +108,8 @@ def _compare_in_own_dtype(op: ir.Operation, dtypes: tuple[str, ...]) -> ir.Value
         return None
     number = constant_of(op.operands[1])
     if "float" in dtype and number is not None:
-        element = ir.FloatAttr.get(ir.Type.parse(type_of(op.operands[0]).element), number)
+        single = ctypes.c_float(number).value  # type: ignore[arg-type]  # torch rounds twice
+        element = ir.FloatAttr.get(ir.Type.parse(type_of(op.operands[0]).element), single)
     elif isinstance(number, int) and -(2**31) <= number < 2**31:
         wrapped = number if dtype == "bool" else int(np.int64(number).astype(dtype))
         dtype, element = "int32", ir.IntegerAttr.get(ir.IntegerType.get_signed(32), wrapped)
