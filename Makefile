@@ -25,7 +25,7 @@ test: setup
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal -rs
 
 test-slow: setup
-	$(BIN)/pytest -m slow --numprocesses=$(JOBS)
+	$(BIN)/pytest -m slow --numprocesses=$(JOBS) --dist=worksteal
 
 test-colab: setup
 	$(BIN)/python scripts/colab.py --python=$(PYTHON313)
