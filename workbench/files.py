@@ -53,11 +53,6 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise WorkbenchError(f"cannot write {path}: {error.strerror}") from None
 
 
-def write_new(path: Path, data: bytes) -> None:
-    require_new(path)
-    write_atomically(path, data)
-
-
 def require_new(path: Path) -> None:
     if os.path.lexists(path):
         raise WorkbenchError(f"{path} exists, so it is left as it is: choose another name")

@@ -62,18 +62,20 @@ def bench(
     installed = [name for name, runner in RUNNERS.items() if runner.is_installed()]
     runners = checked_runners(installed if runners is None else runners)
     timings: list[Timing] = []
-    with _torch_threads(threads), torch.random.fork_rng(devices=[]):
+    judge = Judge(found, [], timeout)
+    with contextlib.ExitStack() as afterwards, torch.random.fork_rng(devices=[]):
+        afterwards.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
         torch.manual_seed(0)
-        for size, case in _cases(found, inputs, workload, sizes):
-            builders = _peers(found, case, runners, dynamic, threads, upstream, timeout)
+        for size, case in _cases(judge, inputs, workload, sizes):
+            builders = _peers(judge, case, runners, dynamic, threads, upstream)
             given_up = {t.peer for t in timings if t.status == "timed out"}
-            timings += _race(Judge(found, [], timeout), size, case, builders, given_up, rounds)
+            timings += _race(judge, size, case, builders, given_up, rounds)
     return Benchmark(found.name, timings, threads, bool(dynamic))
 
 
-def _cases(
-    subject: Any, inputs: tuple, workload: Callable | None, sizes: list[int]
-) -> Iterator[tuple[int, tuple]]:
+def _cases(judge: Judge, inputs: tuple, workload: Any, sizes: list) -> Iterator[tuple[int, tuple]]:
+    subject: Any = judge.subject
     workload = workload or (subject.entry.workload if subject.is_op else None)
     if workload and not inputs:
         yield from ((size, subject.checked(workload(size))) for size in sizes)
@@ -82,7 +84,6 @@ def _cases(
         case = subject.checked(inputs) if inputs else subject.own_cases(1, 0)[0]
         yield max((x.numel() for x in tensors_in(case)), default=0), case
         return
-    judge = Judge(subject, [], None)
     cases = subject.own_cases(12, 0) or samples_of(subject)
     for size in sizes:
         stretched = filter(None, (_stretched(case, size) for case in cases))
@@ -92,25 +93,20 @@ def _cases(
 
 
 def _stretched(case: tuple, size: int) -> tuple | None:
-    first = next(iter(tensors_in(case)), None)
-    if first is None or first.numel() < 2:
+    given = tensors_in(case)
+    if not given or given[0].numel() < 2:
         return None
-    old = max(first.shape)
-    new = max(size * old // first.numel(), 1)
-    if any(list(x.shape).count(old) > 1 for x in tensors_in(case)):
+    old = max(given[0].shape)
+    new = max(size * old // given[0].numel(), 1)
+    if any(x.shape.count(old) > 1 for x in given):
         return None
     return vary.resized(case, lambda place, dim, n: new if n == old else n)
 
 
 def _peers(
-    subject: subjects.Subject,
-    case: tuple,
-    runners: list[str],
-    dynamic: Any,
-    threads: int,
-    upstream: bool,
-    timeout: float,
+    judge: Judge, case: tuple, runners: list[str], dynamic: Any, threads: int, upstream: bool
 ) -> dict[str, Callable[[], Peer]]:
+    subject, timeout = judge.subject, jobs.time_limit(judge.timeout)
     source, dynamic = subject.source(case, dynamic)
     arguments, model = tensors_in(case), onnx_model(source)
 
@@ -203,13 +199,3 @@ def _noting_failure(timing: Timing) -> Iterator[None]:
         timing.fail("timed out" if isinstance(error, TimedOut) else "failed", cause)
     except Exception as error:
         timing.fail("failed", first_line(error))
-
-
-@contextlib.contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

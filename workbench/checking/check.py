@@ -8,19 +8,19 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+
 from workbench.checking.causes import find_causes
-from workbench.checking.judging import subjects
 from workbench.checking.judging.judge import Judge
 from workbench.checking.judging.outcome import Route
+from workbench.checking.judging.subjects import Subject, find
 from workbench.checking.pool import Pool
 from workbench.checking.report import Report
 from workbench.checking.search import Search
-from workbench.common.signature import ValueType
+from workbench.compiler.load_torch import traced_source
 from workbench.errors import WorkbenchError
 from workbench.process.jobs import positive
 from workbench.targets import TARGETS, checked_runners, checked_targets, lowered_targets
-from workbench.tracing.fx_import import import_trace
-from workbench.tracing.trace import Parameter, trace
 
 DEFAULT_CASES, DEFAULT_BUDGET = 12, 24
 GENERATED_STEP_SECONDS = 30.0  # a generated case is small, and there are many
@@ -57,10 +57,10 @@ def check(
             raise WorkbenchError(f"{name} must be a whole number of {least} or more, not {value!r}")
     deadline = time.monotonic() + (math.inf if seconds is None else positive("seconds", seconds))
     required = [] if targets is None else checked_targets(targets)
-    found = subjects.find(subject, reference, required or lowered_targets(), timeout)
+    found = find(subject, reference, required or lowered_targets(), timeout)
     if missing := [target for target in required if target not in found.tables]:
         raise WorkbenchError(f"this decomposition is not registered for {', '.join(missing)}")
-    user_given = bool(inputs) or type(found) is subjects.Subject
+    user_given = bool(inputs) or type(found) is Subject
     own = [found.checked(inputs)] if inputs else found.own_cases(cases or DEFAULT_CASES, seed)
     if budget is None:
         budget = DEFAULT_BUDGET if found.is_op and not inputs and not (cases and own) else 0
@@ -80,9 +80,7 @@ def check(
     return Report(found.name, search.outcomes, required, causes, upstream, seed, search.notes)
 
 
-def _routes(
-    subject: subjects.Subject, runners: list[str], dynamic: Any, repairs: bool
-) -> list[Route]:
+def _routes(subject: Subject, runners: list[str], dynamic: Any, repairs: bool) -> list[Route]:
     routes = []
     for target in subject.tables:
         both = dynamic is None and subject.chooses_shapes and not TARGETS[target].is_static
@@ -94,5 +92,4 @@ def _routes(
 @functools.cache
 def _warm_up() -> None:
     """The first trace in a process takes seconds, which each fork would otherwise spend again."""
-    parameter = Parameter("x", ValueType((None,), "float32"), [2])
-    import_trace(trace(lambda x: [(x + 1)[x > 0].sum()], [parameter], ()), "main")
+    traced_source(lambda x: (x + 1)[x > 0].sum(), [torch.ones(2)], dynamic=True, keep=())

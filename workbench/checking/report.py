@@ -84,7 +84,8 @@ class Report:
             raise WorkbenchError(f"there is no cause {cause}: the check found {len(known)}")
         text = export.bug_report(self.subject, known[cause])
         if path is not None:
-            files.write_new(Path(path), text.encode())
+            files.require_new(Path(path))
+            files.write_atomically(Path(path), text.encode())
         return text
 
     def _unproven(self) -> list[str]:

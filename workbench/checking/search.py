@@ -69,29 +69,32 @@ class Search:
         (found,) = self.pool.map(_exactness, [(seeds[:40],)], "probing", self.limit)
         self.exactness = "close" if isinstance(found, Crash) else found
         routes = [Route(PROTOTYPE, name) for name in self.subject.prototypes]
-        for start in range(0, len(self.cases), 10 * _BATCH):
-            numbers = range(start, min(start + 10 * _BATCH, len(self.cases)))
-            if start and self._should_stop(len(self.cases) - start, "run in eager mode"):
-                break
-            self._try(numbers, routes, "prototype", self.eager_limit)
+        self._try(len(self.cases), 10 * _BATCH, routes, "run in eager mode", self.eager_limit)
 
     def compile(self, routes: Sequence[Route]) -> None:
-        for start in range(0, self.compiled, _BATCH):
-            if start and self._should_stop(self.compiled - start, "compiled"):
-                break
-            numbers = range(start, min(start + _BATCH, self.compiled))
-            label = f"compiling cases {start + 1} to {numbers.stop} of {self.compiled}"
-            self._try(numbers, routes, label, self.limit)
+        self._try(self.compiled, _BATCH, routes, "compiled", self.limit)
 
-    def _should_stop(self, left: int, what: str) -> bool:
+    def _try(self, count: int, batch: int, routes: Sequence[Route], how: str, limit: float) -> None:
+        routes = [route._replace(exactness=self.exactness) for route in routes]
+        for start in range(0, count, batch):
+            if start and (reason := self._reason_to_stop()):
+                self.notes.append(f"{count - start} more case(s) were not {how}, {reason}")
+                return
+            stop = min(start + batch, count)
+            pairs = [(number, route) for number in range(start, stop) for route in routes]
+            tasks = [(route, self.cases[n], self.seed + n, self.varied) for n, route in pairs]
+            label = f"cases {start + 1} to {stop} of {count}, {how}"
+            results = self.pool.map(Judge.attempt_and_rerun, tasks, label, limit)
+            for (number, route), result in zip(pairs, results, strict=True):
+                if isinstance(result, Crash):
+                    result = self.judge.of_crash(route, self.cases[number], result)
+                self.outcomes.append(dataclasses.replace(result, number=number))
+
+    def _reason_to_stop(self) -> str:
         failures = [outcome for outcome in self.outcomes if outcome.status == "failed"]
         if len(failures) >= _ENOUGH_FAILURES or any(f.verdict == "timed out" for f in failures):
-            self.notes.append(f"{left} more case(s) were not {what}, since enough had failed")
-        elif time.monotonic() > self.deadline:
-            self.notes.append(f"{left} more case(s) were not {what}, since time ran out")
-        else:
-            return False
-        return True
+            return "since enough had failed"
+        return "since time ran out" if time.monotonic() > self.deadline else ""
 
     def _valid(self, function: Callable, tasks: list[tuple]) -> list[tuple[tuple, set | None]]:
         """Cases with their features, which are None if the right result is an error."""
@@ -99,16 +102,6 @@ class Search:
         if lost := sum(isinstance(result, Crash) for result in results):
             self.notes.append(f"the reference itself crashed or hung on {lost} case(s), left out")
         return [result for result in results if isinstance(result, tuple)]
-
-    def _try(self, numbers: range, routes: Sequence[Route], label: str, seconds: float) -> None:
-        routes = [route._replace(exactness=self.exactness) for route in routes]
-        pairs = [(number, route) for number in numbers for route in routes]
-        tasks = [(route, self.cases[n], self.seed + n, self.varied) for n, route in pairs]
-        results = self.pool.map(Judge.attempt_and_rerun, tasks, label, seconds)
-        for (number, route), result in zip(pairs, results, strict=True):
-            if isinstance(result, Crash):
-                result = self.judge.of_crash(route, self.cases[number], result)
-            self.outcomes.append(dataclasses.replace(result, number=number))
 
 
 def _screened(judge: Judge, case: tuple, may_be_rejected: bool, user_given: bool) -> tuple | None:

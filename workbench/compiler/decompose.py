@@ -63,7 +63,7 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     traced = trace(call, parameters, table)
-    if target.is_static and traced.data_dependent and not traced.has_regions:
+    if target.is_static and traced.takes_a_size_from_data:
         raise Refusal(
             f"it needs a size that depends on data, which {target.name} cannot express: "
             'use target="linalg", or fix the size in advance with torch.nonzero_static'

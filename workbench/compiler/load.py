@@ -13,8 +13,8 @@ from workbench.errors import WorkbenchError, first_line
 from workbench.process import jobs
 
 STAGE = "load"
-ONNX_SUFFIXES = (".onnx", ".onnxtxt")
-SUFFIXES = (*ONNX_SUFFIXES, ".mlir", ".mlirbc")
+_ONNX_SUFFIXES = (".onnx", ".onnxtxt")
+SUFFIXES = (*_ONNX_SUFFIXES, ".mlir", ".mlirbc")
 
 
 def as_path(source: object) -> Path | None:
@@ -62,7 +62,7 @@ def onnx_model(source: Any) -> Any:
     path = as_path(source)
     if path is None:
         return _self_contained(source) if is_model(source) else None
-    if path.suffix.lower() not in ONNX_SUFFIXES:
+    if path.suffix.lower() not in _ONNX_SUFFIXES:
         return None
     import onnx  # slow, and most sources do without
 
@@ -74,31 +74,23 @@ def onnx_model(source: Any) -> Any:
             model = onnx.load_from_string(data)
     except Exception as error:
         cause = error.summary if isinstance(error, WorkbenchError) else first_line(error)
-        raise WorkbenchError(
-            f"{path} is truncated or is not an ONNX model, or nests more than {MAX_NESTING} "
-            f"deep ({cause})",
-            stage=STAGE,
-        ) from None
+        kinds = f"truncated or is not an ONNX model, or nests more than {MAX_NESTING} deep"
+        raise WorkbenchError(f"{path} is {kinds} ({cause})", stage=STAGE) from None
     try:  # this refuses a location that leads out of the folder, by a link too
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except Exception as error:
-        raise WorkbenchError(
-            f"{path} has external data that cannot be read from its own folder: put the data "
-            f"beside it ({first_line(error)})",
-            stage=STAGE,
-        ) from None
+        summary = f"{path} has external data that cannot be read from its own folder"
+        remedy = f"put the data beside it ({first_line(error)})"
+        raise WorkbenchError(f"{summary}: {remedy}", stage=STAGE) from None
     return _self_contained(model)
 
 
 def _self_contained(model: Any) -> Any:
-
     nodes = [node for part in [model.graph, *model.functions] for node in onnx_nodes(part)]
     attributes = [attribute for node in nodes for attribute in node.attribute]
     graphs = [model.graph, *(attribute.g for attribute in attributes)]
     for tensor in [*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)]:
         if tensor.data_location == tensor.EXTERNAL:
-            raise WorkbenchError(
-                f"the data of {tensor.name!r} is in another file: pass the model's path instead",
-                stage=STAGE,
-            )
+            summary = f"the data of {tensor.name!r} is in another file: pass the model's path"
+            raise WorkbenchError(summary, stage=STAGE)
     return model

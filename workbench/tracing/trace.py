@@ -40,19 +40,14 @@ class Trace(NamedTuple):
     kept: Collection
 
     @property
-    def data_dependent(self) -> bool:
-        """Whether a number is read out of a tensor, as a size that depends on data must be."""
-        return any(node.target is ITEM for node in self.graph.nodes)
-
-    @property
-    def has_regions(self) -> bool:
+    def takes_a_size_from_data(self) -> bool:
+        """Whether it reads a number out of a tensor. A loop does too, but for its own sake."""
         marks = self.graph.find_nodes(op="call_function", target=markers.MARK)
-        return any(node.args[0] in markers.OPENING for node in marks)
+        has_regions = any(node.args[0] in markers.OPENING for node in marks)
+        return not has_regions and any(node.target is ITEM for node in self.graph.nodes)
 
 
-def trace(
-    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection
-) -> Trace:
+def trace(function: Callable, parameters: Sequence[Parameter], keep: Collection) -> Trace:
     """`function` takes the parameters and returns a flat list. The ops in `keep` stay whole."""
 
     def knowing_constants(*args: Any) -> list:
@@ -78,16 +73,14 @@ def result_types(function: Callable[..., list], examples: Sequence) -> list[Valu
     return [t for node in output.args[0] if (t := type_of(node.meta["val"]))]
 
 
-def _settled(
-    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection
-) -> Trace:
+def _settled(function: Callable, parameters: Sequence[Parameter], keep: Collection) -> Trace:
     """Trace until the loops have nothing more to learn. Without loops that is once."""
     facts: dict = {}
     for _ in range(_MOST_ATTEMPTS):
         attempt = markers.Attempt(Sizes(), facts)
         token = markers.current.set(attempt)
         try:
-            traced = _trace(function, parameters, keep, attempt.sizes)
+            traced = _trace(function, parameters, keep)
         except WorkbenchError:
             if not attempt.stale:
                 raise
@@ -98,9 +91,8 @@ def _settled(
     raise WorkbenchError("a loop's body gives other types each time that it is traced")
 
 
-def _trace(
-    function: Callable[..., list], parameters: Sequence[Parameter], keep: Collection, sizes: Sizes
-) -> Trace:
+def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection) -> Trace:
+    sizes = markers.active().sizes
     symbols: dict[sympy.Symbol, tuple[int, int | None]] = {}
 
     def fakes() -> list:

@@ -1,1 +1,1 @@
-"""Where inputs come from: samples, variations, and simpler forms of one that fails."""
+"""Where inputs come from: an op's own cases, outside samples, and variations of both."""

@@ -27,10 +27,6 @@ def model_holding(source: Any, name: str) -> Any:
     return model if name in ops else None
 
 
-def takes_subgraphs(name: str) -> bool:
-    return name in ("onnx.Loop", "onnx.If", "onnx.Scan")
-
-
 def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) -> Any:
     """A copy that declares the types of `inputs`, and leaves the sizes of its outputs open.
 

@@ -77,14 +77,15 @@ def blame(judge: Judge, failure: Outcome) -> Cause:
 def _in_prototype(judge: Judge, cause: Cause) -> Cause:
     """With no intermediate value to compare with, all that is sure is what made the result."""
     failure = cause.smallest
-    recorder, returned = _recorded(judge.subject.prototypes[failure.route.runner], failure.inputs)
+    prototype = judge.subject.prototypes[failure.route.runner]
+    recorder, returned = _recorded(prototype, failure.inputs)
     pairs = zip(tensors.leaves(returned), *failure.results, strict=False)
     wrong = [value for value, got, wanted in pairs if difference([got], [wanted], [])]
     for value in [*wrong, *tensors.leaves(returned)]:
         if id(value) in recorder.makers:
             op, lines, _ = recorder.makers[id(value)][0]
             return Cause(failure, 1, op, Origin(lines), f"the result is made by {op}")
-    return dataclasses.replace(cause, origin=judge.subject.definition(failure.route.runner))
+    return dataclasses.replace(cause, origin=Origin(frames.definition(prototype)))
 
 
 def _in_compiled(judge: Judge, cause: Cause) -> Cause:

@@ -16,7 +16,7 @@ from workbench.checking.cases.draw import Draw
 from workbench.checking.judging import references
 from workbench.checking.judging.compare import Rule, Tolerance, as_tensors, brief, difference
 from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Outcome, Route, Status, Verdict
-from workbench.checking.judging.programs import Programs
+from workbench.checking.judging.programs import Programs, fits
 from workbench.checking.judging.subjects import Subject
 from workbench.errors import Finding, InvalidArgument, Origin, Refusal, TimedOut, WorkbenchError
 from workbench.targets import TARGETS
@@ -55,7 +55,7 @@ class Judge:
 
     def is_fair(self, inputs: tuple) -> bool:
         """Whether the source takes them, and its result is specified."""
-        if not self.programs.could_take(inputs):
+        if not fits(inputs, self.programs.declared):
             return False
         with contextlib.suppress(RuntimeError, IndexError):
             return not self.subject.assume or bool(self.subject.assume(*inputs))

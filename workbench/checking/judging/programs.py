@@ -53,9 +53,6 @@ class Programs:
         options = {"large_resource_limit": 10_000}
         return jobs.call("ir.mlir.to_text", draft.code, options, stage="printing")
 
-    def could_take(self, inputs: tuple) -> bool:
-        return fits(inputs, self._declared)
-
     @property
     def _fixed_source(self) -> Any:
         """The source, if it declares its own types and is not traced anew for each case."""
@@ -63,7 +60,7 @@ class Programs:
         return None if callable(source) else source
 
     @functools.cached_property
-    def _declared(self) -> tuple[ValueType, ...]:
+    def declared(self) -> tuple[ValueType, ...]:
         if self._fixed_source:
             with contextlib.suppress(WorkbenchError, ValueError):  # the attempts tell of it
                 (draft,) = Lowering("torch", {}, self.timeout).load(self._fixed_source)

@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from workbench import tensors
-from workbench.checking.cases import simpler
 from workbench.checking.judging.judge import Judge
 from workbench.checking.judging.outcome import Outcome
 from workbench.checking.judging.programs import fits
+from workbench.tensors import map_tensors, tensors_in
 
 MOST_ATTEMPTS = 400
 MOST_SECONDS = 20.0
@@ -34,7 +35,7 @@ def shrink(judge: Judge, failure: Outcome) -> Outcome:
                 traced_on = _program_for(judge, failure, inputs)
                 yield judge.attempt(failure.route, inputs, traced_on, expectation)
 
-    for simplify in (simpler.smaller, simpler.plainer):
+    for simplify in (_smaller, _plainer):
         while found := next(filter(failure.is_like, outcomes(simplify(failure.inputs))), None):
             failure = found
     return failure
@@ -50,3 +51,64 @@ def _program_for(judge: Judge, failure: Outcome, inputs: tuple) -> tuple | None:
     )
     declared = judge.programs.build(failure.route, failure.traced_on).signature.inputs
     return failure.traced_on if given == traced and fits(inputs, declared) else None
+
+
+def _smaller(case: tuple) -> Iterator[tuple]:
+    found = tensors_in(case)
+    for size in sorted({n for x in found for n in x.shape if n > 1}, reverse=True):
+        owners = [(i, d) for i, x in enumerate(found) for d, n in enumerate(x.shape) if n == size]
+        half = size // 2
+        parts = [(0, 1), (0, half), (half, size - half), (0, size - 1), (1, size - 1)]
+        for dims in [owners, *([owner] for owner in owners if len(owners) > 1)]:
+            for start, length in dict.fromkeys(parts):
+                yield _narrowed(case, dims, start, length)
+    for places in [range(len(found)), *([i] for i in range(len(found)) if len(found) > 1)]:
+        for dim in (0, -1):
+            chosen = [i for i in places if found[i].dim() > 1 and found[i].shape[dim] == 1]
+            if chosen:
+                yield map_tensors(case, lambda i, x: x.squeeze(dim) if i in chosen else x)  # noqa: B023
+    if case and not tensors.is_array(case[-1]):
+        yield case[:-1]  # an optional argument, if the reference does without it
+    leaves, structure = tensors.flatten(case)
+    for position, leaf in enumerate(leaves):
+        if type(leaf) is int:
+            for nearer in [n for n in dict.fromkeys([0, 1, int(leaf / 2)]) if abs(n) < abs(leaf)]:
+                changed = [*leaves[:position], nearer, *leaves[position + 1 :]]
+                yield tensors.unflatten(changed, structure)
+
+
+def _narrowed(case: tuple, dims: list[tuple[int, int]], start: int, length: int) -> tuple:
+    def change(place: int, x: Tensor) -> Tensor:
+        for dim in (dim for owner, dim in dims if owner == place):
+            x = x.narrow(dim, start, length)
+        return x.clone()
+
+    return map_tensors(case, change)
+
+
+def _plainer(case: tuple) -> Iterator[tuple]:
+    """Zeros for ever smaller parts of a tensor, and then rounder numbers for what is left."""
+    for place, x in enumerate(tensors_in(case)):
+        for plain in _plainer_values(x.flatten()):
+            yield map_tensors(case, lambda i, y: plain.reshape(y.shape) if i == place else y)  # noqa: B023
+
+
+def _plainer_values(flat: Tensor) -> Iterator[Tensor]:
+    width = flat.numel()
+    while width and flat.numel() // width <= 16:
+        for start in range(0, flat.numel(), width):
+            if (part := flat[start : start + width]).any():
+                yield flat.slice_scatter(torch.zeros_like(part), 0, start, start + width)
+        width //= 2
+    for position, value in enumerate(flat[:16].tolist()):
+        for rounder in _rounder(value):
+            yield flat.index_put((torch.tensor(position),), torch.tensor(rounder).to(flat.dtype))
+
+
+def _rounder(value: float) -> list[float]:
+    """Each is earlier in one fixed order than `value`, so shrinking ends."""
+    ladder: list[float] = [0, 1, -1, 2, -2, 128, 2**24 + 1, 2**32 + 1, 2**53 + 1]
+    if value in ladder:
+        ladder = ladder[: ladder.index(value)]
+    fitting = [n for n in ladder[1:] if (n >= 0 or value < 0) and (n == 1 or abs(n) < abs(value))]
+    return [] if isinstance(value, bool | complex) else fitting

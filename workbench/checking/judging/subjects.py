@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench import frames, registry, schemas, tensors
+from workbench import registry, schemas, tensors
 from workbench.checking.cases import onnx_models, samples
 from workbench.checking.cases.draw import Draw
 from workbench.checking.judging import conventions, references
 from workbench.compiler.load import onnx_model
-from workbench.errors import Origin, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.torch_private import eager
 
 
@@ -40,9 +40,6 @@ class Subject:
     def traced_function(self, target: str) -> Callable | None:
         """The Python whose intermediate values stand for those of the compiled code."""
         return self._source if callable(self._source) else None
-
-    def definition(self, name: str) -> Origin:
-        return Origin(frames.definition(self.prototypes[name]))
 
     def checked(self, case: Any) -> tuple:
         arrays = np.ndarray, np.generic
@@ -126,7 +123,7 @@ class OnnxOp(_Op):
 
         super().__init__(subject, targets, reference)
         self.compare, self.assume = self.entry.compare, self.entry.assume
-        if onnx_models.takes_subgraphs(self.name):
+        if self.name in ("onnx.Loop", "onnx.If", "onnx.Scan"):
             self.prototypes, self.chooses_shapes = {}, False
 
     def on_case(self, function: Callable) -> Callable:
@@ -174,7 +171,7 @@ def find(
         if reference:
             raise WorkbenchError("an op's reference is the op itself: leave out reference=")
         return of_op(subject, targets, timeout)
-    if schemas.is_op(subject) and not reference and re.fullmatch(r"onnx\.\w+", str(subject)):
+    if not reference and isinstance(subject, str) and re.fullmatch(r"onnx\.\w+", subject):
         raise WorkbenchError(f"{subject} has no decomposition: write one, as `workbench new` shows")
     function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
     if callable(function):
