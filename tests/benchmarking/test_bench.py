@@ -5,6 +5,7 @@ import json
 from helpers import T, aten
 
 import workbench as wb
+from workbench.benchmarking.benchmark import Benchmark, Timing
 from workbench.cli import main
 
 X = T([1.0, 2.0])
@@ -25,3 +26,8 @@ def test_the_bench_command_shows_a_peer_that_fails(capsys):
     assert rows["upstream, iree"]["status"] == "failed" and rows["upstream, iree"]["median"] is None
     ours = rows["ours, iree"]
     assert ours["quartiles"][0] <= ours["median"] <= ours["quartiles"][1] and ours["transfer"] > 0
+
+
+def test_a_small_ratio_keeps_two_digits():
+    timings = [Timing(peer, 1, "x", seconds=[s]) for peer, s in [("a", 1.0), ("b", 0.00304)]]
+    assert repr(Benchmark("op", timings, 1, False)).split()[-1] == "0.0030"

@@ -1,7 +1,9 @@
+import math
+
 import onnx
 import pytest
 import torch
-from helpers import NONZERO_MLIR, T, aten
+from helpers import NONZERO_MLIR, T, aten, onnx_model
 
 import workbench as wb
 from workbench.ops.kthvalue import kthvalue_by_cast
@@ -135,3 +137,47 @@ def test_mlir_needs_a_reference():
 def test_a_check_that_would_compare_nothing_is_an_error(call, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         call()
+
+
+def cannot_be_lowered(x):
+    return x + 0 * torch.digamma(torch.ones_like(x))
+
+
+ONES = torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("op", "function", "inputs"),
+    [
+        (aten.relu_.default, lambda x: cannot_be_lowered(x).relu(), [ONES]),
+        (aten.add.Tensor, lambda x, y, alpha=1: cannot_be_lowered(x) + y, [ONES, 2]),
+        (aten.mul.Tensor, lambda x, y: cannot_be_lowered(x) * y, [ONES, 2]),
+        (aten.abs.out, lambda x, *, out: cannot_be_lowered(x).abs(), [ONES, ONES]),
+        (aten.empty_strided.default, lambda size, stride, **_: torch.ones(0).digamma(), [[0], [1]]),
+        (
+            "onnx.Neg",
+            lambda x: NotImplemented,
+            [onnx_model("g (float[2] x) => (float[2] y) {y = Neg(x)}"), ONES],
+        ),
+    ],
+)
+def test_a_decomposition_that_never_ran_is_not_ok(op, function, inputs):
+    report = wb.check(wb.decomposition(op)(function), *inputs, targets=["linalg"], dynamic=False)
+    assert not report.ok and "was not applied" in repr(report)
+    assert not [outcome for outcome in report.passed if outcome.target == "linalg"]
+
+
+def test_a_subnormal_excuses_only_what_it_explains():
+    x, options = T([1e-40, 1.0]), {"targets": ["linalg"], "runner": "iree", "repairs": False}
+    large = T([16777217], dtype=torch.int32)
+    (failure,) = wb.check(lambda x, i: (x * 2, -i), x, large, **options).failures
+    assert "of result 1" in failure.detail
+    assert wb.check(lambda x, i: (x > 0, -i), x, large, **options).failures
+    report = wb.check(lambda x, i: (x > 0, i + 1), x, large, **options)
+    assert not report.ok and not report.failures and "subnormal" in report.refusals[0].detail
+
+
+def test_a_subnormal_that_is_picked_for_a_zero_is_no_failure():
+    x = T([[2e-40, 1e-40, -1e-40, 0.0, -0.0, 1.0, math.nan]])
+    report = wb.check(aten.kthvalue.default, x, 4, targets=["tosa"], runner="iree")
+    assert not report.failures and "subnormal" in report.refusals[0].detail

@@ -93,7 +93,8 @@ class Benchmark:
         if timing.status != "ok":
             return f"  {timing.peer:<15}{timing.status:>10}: {timing.detail[:70]}"
         spread = " to ".join(map(_milliseconds, timing.quartiles))
-        ratio = f"{ratio:.2f}" if (ratio := self.ratio(timing)) else ""
+        found = self.ratio(timing)
+        ratio = "" if not found else f"{found:.2f}" if found >= 0.1 else f"{found:#.2g}"
         median, transfer = _milliseconds(timing.median), _milliseconds(timing.transfer)
         return f"  {timing.peer:<15}{median:>10}{spread:>20}{ratio:>8}{transfer:>13}"
 

@@ -32,6 +32,7 @@ class Lowering:
         self.table, self.timeout = dict(table or {}), timeout
         ops, upstream_only = tuple(sorted(map(schemas.op_name, self.table))), table is None
         self.plan = Plan(TARGETS[target], ops, repairs and not upstream_only, upstream_only)
+        self.applied: set[str] = set()  # the ops that a trace has replaced
         self._traces: dict[str, bytes | None] = {}
 
     def modules(self, source: Any, examples: Sequence, dynamic: Any) -> list[Module]:
@@ -60,8 +61,10 @@ class Lowering:
         """Give a job its draft again for as long as it wants traces."""
         while True:
             for chain in draft.wanted:
-                if chain[-1].key not in self._traces:
-                    self._traces[chain[-1].key] = replacement(chain, self.table, self.plan.target)
+                if (key := chain[-1].key) not in self._traces:
+                    self._traces[key] = replacement(chain, self.table, self.plan.target)
+                if self._traces[key]:
+                    self.applied.add(chain[-1].name)
             draft = self.job(job, draft._replace(wanted=()), self.plan, self._traces, stage=stage)
             if not (isinstance(draft, Draft) and draft.wanted):
                 return draft

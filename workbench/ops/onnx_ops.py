@@ -21,7 +21,11 @@ def onnx_expm1(x: Tensor) -> Tensor:
     return torch.expm1(x)
 
 
-@wb.decomposition("onnx.Squeeze")
+SQUEEZING = """<ir_version: 9, opset_import: ["" : 17]>
+squeezing (float[3, 1] x) => (float[3] y) { y = Squeeze(x) }"""
+
+
+@wb.decomposition("onnx.Squeeze", cases=[(SQUEEZING, torch.tensor([[1.0], [2.0], [3.0]]))])
 def onnx_squeeze(x: Tensor, axes_operand: Tensor | None = None, *, axes: Any = None) -> Any:
     return x.squeeze() if axes_operand is None and axes is None else NotImplemented
 

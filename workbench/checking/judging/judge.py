@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -99,13 +99,24 @@ class Judge:
             detail = difference(actual, expectation.results, expectation.rules, tolerance)
         if not detail:
             return outcome
-        if flushed := [str(w.message) for w in warned if w.category is errors.SubnormalWarning]:
-            return _changed(outcome, "refused", "not expressible", f"{flushed[0]}\n{detail}")
+        flushing = [str(w.message) for w in warned if w.category is errors.SubnormalWarning]
+        if flushing and self._is_right_but_for_subnormals(inputs, actual, expectation):
+            return _changed(outcome, "refused", "not expressible", f"{flushing[0]}\n{detail}")
         results = actual, expectation.results
         got, wanted = ([*map(tensors.type_of, side)] for side in results)
         symptom = "values" if got == wanted else _without_specifics(detail)
         outcome = replace(outcome, symptom=symptom, results=results)
         return _changed(outcome, "failed", "wrong", detail)
+
+    def _is_right_but_for_subnormals(self, inputs: tuple, actual: list, exact: Expectation) -> bool:
+        """Each result must be the reference's, or the reference's with zero for each subnormal."""
+        flushed = self.expect(_flushed(inputs))
+        if not len(actual) == len(flushed.results) == len(exact.results):
+            return False
+        if not difference(_flushed(actual), _flushed(flushed.results), flushed.rules):
+            return True
+        both = zip(actual, exact.results, flushed.results, strict=True)
+        return not any(difference([a], [e], []) and difference([a], [f], []) for a, e, f in both)
 
     def of_crash(self, route: Route, inputs: tuple, crash: Exception) -> Outcome:
         """Of the process that made the attempt."""
@@ -175,6 +186,15 @@ class Judge:
             shared = {n: draw.choice([0, 1, n, n, n + 1, n + 3]) for n in sizes}
             other = resized(shared.__getitem__ if attempt % 2 else lambda n: n + draw.integer(0, 2))
             yield vary.revalued(other, draw)
+
+
+def _flushed(values: Any) -> Any:
+    def flush(_: int, x: torch.Tensor) -> torch.Tensor:
+        if not x.is_floating_point() or x.dtype == torch.float16:  # which is widened first
+            return x
+        return torch.where(x.abs() < torch.finfo(x.dtype).tiny, x * 0, x)
+
+    return tensors.map_tensors(values, flush)
 
 
 def _is_assumption(finding: Finding) -> bool:

@@ -11,9 +11,14 @@ from workbench.common.signature import Signature, ValueType
 from workbench.compiler.executable import CompiledFunction
 from workbench.compiler.lower import Lowering
 from workbench.compiler.program import Program
-from workbench.errors import WorkbenchError
+from workbench.errors import Refusal, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import map_tensors, tensors_in
+
+_NOT_APPLIED = (
+    "the decomposition was not applied, so nothing was proven: on these arguments the op becomes "
+    "another one when it is imported, is folded away, or is left to upstream"
+)
 
 
 class Programs:
@@ -33,7 +38,10 @@ class Programs:
         source, dynamic = self.subject.source(inputs, route.dynamic)
         if instead:
             source, dynamic = instead, callable(instead) and route.dynamic
-        return Program(self._lowering(route), source, inputs, dynamic)
+        program = Program(lowering := self._lowering(route), source, inputs, dynamic)
+        if self.subject.is_op and not instead and self.subject.name not in lowering.applied:
+            raise Refusal(_NOT_APPLIED, stage="decompose")
+        return program
 
     def _lowering(self, route: Route) -> Lowering:
         table = self.subject.tables[route.target]
