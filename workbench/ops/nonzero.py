@@ -5,6 +5,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -136,7 +137,12 @@ def nonzero(x: Tensor) -> Tensor:
     return nonzero_by_elements(x) if is_short(x) else nonzero_by_blocks(x)
 
 
-@wb.decomposition("onnx.NonZero")
+def not_of_a_scalar(model: Any, *inputs: Tensor) -> bool:
+    """There ONNX Runtime gives `[1,n]`, and the specification, which we follow, `[0,n]`."""
+    return len(model.graph.node) > 1 or all(x.dim() for x in inputs)
+
+
+@wb.decomposition("onnx.NonZero", assume=not_of_a_scalar)
 def onnx_nonzero(x: Tensor) -> Tensor:
     return torch.nonzero(x).transpose(0, 1)
 

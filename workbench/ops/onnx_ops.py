@@ -30,9 +30,17 @@ def onnx_squeeze(x: Tensor, axes_operand: Tensor | None = None, *, axes: Any = N
     return x.squeeze() if axes_operand is None and axes is None else NotImplemented
 
 
-@wb.decomposition("onnx.DepthToSpace")
+def has_whole_blocks(model: Any, *inputs: Tensor) -> bool:
+    """Other depths are invalid, though ONNX Runtime lets them pass if the tensor is empty."""
+    (node, *others), x = model.graph.node, inputs[0]
+    sizes = [attribute.i for attribute in node.attribute if attribute.name == "blocksize"]
+    return bool(others) or x.shape[1] % sizes[0] ** 2 == 0
+
+
+@wb.decomposition("onnx.DepthToSpace", assume=has_whole_blocks)
 def onnx_depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, c, h, w), b = x.shape, blocksize
+    torch._check(c % (b * b) == 0, lambda: f"the depth must be a multiple of {b * b}")
     if mode == "DCR":
         x = x.reshape(n, b, b, c // (b * b), h, w).permute(0, 3, 4, 1, 5, 2)
     else:
