@@ -8,8 +8,9 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import T, compiled, onnx_model, worker_process
+from helpers import COUNTING, TARGETS, T, compiled, onnx_model, worker_process
 
+import workbench as wb
 from workbench.errors import Crash
 from workbench.process import jobs
 
@@ -77,3 +78,22 @@ def test_no_array_is_pickled_through_the_pipe(monkeypatch):
 def test_starting_the_worker_does_not_count_against_a_jobs_limit():
     jobs.stop()
     assert jobs.call("builtins:abs", -1, stage="test", timeout=0.1) == 1
+
+
+def test_no_job_reads_memory_that_it_has_freed(monkeypatch):
+    """glibc then overwrites what is freed, so such a read crashes every time and not by chance."""
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165")
+    monkeypatch.setattr(jobs, "call_cached", jobs.call)
+    jobs.stop()
+    try:
+        x = T([[0, 3], [4, 0]])
+        for target in TARGETS:
+            program = wb.emit(lambda x: x.nonzero_static(size=3), x, target=target)
+            assert any(origin.lines for _, origin in program.origins("torch"))
+            assert len(program.passes) > len(program.stages)
+            assert program.compile()(x).tolist() == [[0, 1], [1, 0], [-1, -1]]
+        assert wb.emit(onnx_model(COUNTING)).regions()[0].inside
+        with pytest.raises(wb.WorkbenchError, match="digamma"):
+            wb.emit(lambda x: x.digamma() + 1, torch.ones(2))
+    finally:
+        jobs.stop()

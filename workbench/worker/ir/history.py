@@ -44,7 +44,8 @@ def origins(code: bytes) -> list[tuple[str, Origin]]:
         text = elided(module)
         lines = text.split("\n")
         found = [Origin()] * len(lines)
-        for op, reread in zip(mlir.walk(module), mlir.walk(mlir.parse(text)), strict=True):
+        parsed = mlir.parse(text)
+        for op, reread in zip(mlir.walk(module), mlir.walk(parsed), strict=True):
             place = mlir.origin(reread.location).lines
             if not place or op.name in ("builtin.module", "func.func"):
                 continue

@@ -112,7 +112,10 @@ def origin(location: ir.Location) -> Origin:
 def walk(
     root: ir.Module | ir.Operation, *names: str, order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER
 ) -> list[ir.Operation]:
-    """The ops under `root` in source order, regions included; with `names`, only those."""
+    """The ops under `root` in source order, regions included; with `names`, only those.
+
+    They do not keep their module alive, so the caller must hold it for as long as it uses them.
+    """
     found = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
