@@ -1,7 +1,9 @@
 """IR for reading: after each pass, with the source of each line, and as a tree of regions."""
 
+import itertools
+import os
 import re
-from collections.abc import Iterator
+import tempfile
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
@@ -10,6 +12,8 @@ from workbench.common.records import ELIDED, Region
 from workbench.errors import Origin
 from workbench.worker.ir import mlir
 
+_DUMP = re.compile(r"^// -----// IR Dump After [^:]*: ([\w-]+).*\n", re.MULTILINE)
+
 
 def elided(module: ir.Module) -> str:
     return module.operation.get_asm(**ELIDED)
@@ -17,25 +21,19 @@ def elided(module: ir.Module) -> str:
 
 def by_pass(module: ir.Module, pipeline: str) -> list[tuple[str, str]]:
     """Each pass of `pipeline` that changes the module, with the elided text after it."""
-    spelt_out = str(PassManager.parse(f"builtin.module({pipeline})"))
-    steps = [("", elided(module))]
-    for name, one_pass in _passes(spelt_out.removeprefix("builtin.module(")[:-1]):
-        mlir.run_passes(module, one_pass)
-        if (text := elided(module)) != steps[-1][1]:
-            steps.append((name, text))
-    return steps[1:]
-
-
-def _passes(pipeline: str) -> Iterator[tuple[str, str]]:
-    depth, start = 0, 0
-    for position, character in enumerate(f"{pipeline},"):
-        depth += (character in "({") - (character in ")}")
-        if character == "," and depth == 0:
-            part, start = pipeline[start:position].strip(), position + 1
-            if nested := re.fullmatch(r"([\w.]+)\((.*)\)", part, re.DOTALL):
-                yield from ((name, f"{nested[1]}({text})") for name, text in _passes(nested[2]))
-            else:
-                yield part.partition("{")[0], re.sub(r"[\w-]+=(\{\})?(?=[ }])", "", part)
+    manager = PassManager.parse(f"builtin.module({pipeline})")
+    manager.enable_ir_printing(print_module_scope=True, print_after_change=True, **ELIDED)
+    with tempfile.TemporaryFile() as dumps, open(os.dup(2), "wb") as log:
+        os.dup2(dumps.fileno(), 2)  # MLIR prints them to standard error
+        try:
+            manager.run(module.operation)
+        finally:
+            os.dup2(log.fileno(), 2)
+        dumps.seek(0)
+        _, *parts = _DUMP.split(dumps.read().decode())
+    texts = (text.rstrip() + "\n" for text in parts[1::2])
+    steps = [("", ""), *zip(parts[::2], texts, strict=True)]
+    return [step for before, step in itertools.pairwise(steps) if step[1] != before[1]]
 
 
 def origins(code: bytes) -> list[tuple[str, Origin]]:
