@@ -28,11 +28,16 @@ _COPIES = {"type": Path, "default": Path("build/notebooks"), "metavar": "DIR"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    bug_report = getattr(options, "bug_report", None)
     try:
+        if bug_report:
+            files.require_new(bug_report)
         status = options.handler(options) or 0
         sys.stdout.flush()
     except WorkbenchError as error:
         _note(f"error: {error}")
+        if bug_report and error.reporter:
+            _write_bug_report(error, bug_report)
         return 2 if options.handler is _check else 1  # there 1 means that the check found a fault
     except KeyboardInterrupt:
         return 130
@@ -40,6 +45,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status
+
+
+def _write_bug_report(failure: Any, path: Path) -> None:
+    try:
+        failure.bug_report(path)
+        _note(f"wrote {path}")
+    except WorkbenchError as error:
+        _note(f"error: {error}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -82,12 +95,14 @@ def _parser() -> argparse.ArgumentParser:
     check("--seconds", type=float, help="stop early after this long")
     check("--seed", type=int, default=0)
     check("--jobs", type=int, metavar="N", help="processes (default: one for each core)")
-    check("--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault")
+    check("--rtol", type=float, help="relative tolerance (default: a few units in the last place)")
+    check("--atol", type=float, help="absolute tolerance (default: measured for each value)")
     bench("--sizes", type=int, nargs="+", metavar="N", help="of the op's workload")
     bench("--threads", type=int, metavar="N", help="default: 2")
     bench("--dynamic", action="store_true", help="compile for `?` sizes")
     for add in (emit, run, check):
         add("--no-repairs", dest="repairs", action="store_false", help="do not repair upstream")
+        add("--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault")
     for add in (emit, run, check, bench):
         add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
 
@@ -155,15 +170,20 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _check(options: argparse.Namespace) -> int:
-    """Check an op's decomposition, or an ONNX model, against its reference."""
-    if options.bug_report:
-        files.require_new(options.bug_report)
+    """Check an op's decomposition or an ONNX model against its reference, or that MLIR runs."""
+    from workbench.checking.judging.subjects import unknown
+    from workbench.compiler.load import ONNX_SUFFIXES
+
     subject, inputs = _subject(options)
     names = "targets", "runner", "repairs", "cases", "budget", "seconds", "seed", "jobs", "timeout"
-    report = workbench.check(subject, *inputs, **_given(options, *names))
+    given = _given(options, *names, "rtol", "atol")
+    if isinstance(subject, Path) and subject.suffix.lower() not in ONNX_SUFFIXES:
+        files.read_bytes(subject)  # a file that is missing is no fault found
+        given["reference"] = unknown
+    report = workbench.check(subject, *inputs, **given)
     print(report.to_json() if options.json else report)
-    if options.bug_report and (report.causes or report.upstream_faults):
-        report.bug_report(options.bug_report)
+    if options.bug_report and (report.causes or report.upstream_faults or report.unjudged):
+        _write_bug_report(report, options.bug_report)
     return 0 if report.ok else 1 if report.failures else 3
 
 
@@ -209,12 +229,13 @@ def _share(options: argparse.Namespace) -> None:
 
 
 def _ship(options: argparse.Namespace) -> None:
-    """Run a notebook and, if it passes, write its exported cells to a module."""
+    """Run a notebook and, if its checks are ok, write its exported cells to a module."""
     from workbench.authoring import ship
 
     if not options.check:
-        module = ship.ship(options.notebook, options.output, options.output_dir, options.load)
-        print(f"shipped {module}")
+        print(
+            *ship.ship(options.notebook, options.output, options.output_dir, options.load), sep="\n"
+        )
     elif diff := ship.drift(options.notebook, options.output):
         print(diff, end="", flush=True)
         raise WorkbenchError(f"the module differs from {options.notebook}: ship the notebook again")

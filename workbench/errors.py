@@ -4,13 +4,18 @@ import linecache
 import os
 import re
 import signal
+import sys
+import sysconfig
 import textwrap
-from collections.abc import Iterable
-from typing import NamedTuple
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 # ipykernel compiles each cell under a made-up file name that means nothing to a reader.
 _CELL_FILE = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
 _HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+_NOT_OWN = (f"{_HOME}workbench{os.sep}", "<frozen ", *_LIBRARIES)
 _LONGEST_QUOTE = 160
 
 Lines = tuple[tuple[str, int], ...]  # each a file and a number
@@ -28,10 +33,22 @@ class Origin(NamedTuple):
     def describe(self) -> str:
         parts = [f"in {name}" for name in self.names]
         for file, number in self.lines:
-            place = "cell, line " if _CELL_FILE.search(file) else f"{_shortened(file)}:"
+            place = f"{_cell(file)}, line " if _CELL_FILE.search(file) else f"{_shortened(file)}:"
             code = linecache.getline(file, number).strip()[:_LONGEST_QUOTE]
             parts.append(f"at {place}{number}: {code}" if code else f"at {place}{number}")
         return "\n".join(parts)
+
+
+def notebook_shell() -> Any:
+    """IPython's shell if this is a notebook's kernel, and else None."""
+    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    return shell if hasattr(shell, "kernel") else None
+
+
+def _cell(file: str) -> str:
+    """By the number in its margin."""
+    name = (shell := notebook_shell()) and shell.compile.format_code_name(file)
+    return f"cell {name[1].removeprefix('In').strip()}" if name else "cell"
 
 
 def _shortened(file: str) -> str:
@@ -55,6 +72,8 @@ class WorkbenchError(Exception):
     fault, and `command` a shell command that repeats the failure on a saved file.
     """
 
+    reporter: Callable[["WorkbenchError", Any], str] | None = None  # set where the IR is known
+
     def __init__(
         self,
         summary: str,
@@ -76,6 +95,25 @@ class WorkbenchError(Exception):
             parts.append(f"To repeat it:\n  {self.command}")
         return "\n".join(parts)
 
+    def bug_report(self, path: str | os.PathLike | None = None) -> str:
+        """Markdown with the IR, your code, the input and the command. `path` must be new."""
+        if self.reporter is None:
+            raise WorkbenchError("this error is not about any IR, so there is nothing to report")
+        return self.reporter(self, path)
+
+    def __reduce__(self) -> tuple:
+        return type(self), self.args, vars(self) | {"reporter": None}
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the message, and then the user's own lines."""
+        errors = [error for error in (self.__cause__, self) if error]
+        places = [p for e in errors for p in reversed(traceback.extract_tb(e.__traceback__))]
+        own = [(p.filename, p.lineno or 0) for p in places if not p.filename.startswith(_NOT_OWN)]
+        return [self._message(), *Origin(tuple(dict.fromkeys(own))).describe().splitlines()]
+
+    def _message(self) -> str:
+        return f"{type(self).__name__}: {self}"
+
 
 class Refusal(WorkbenchError):
     """A known limit: the target or runner cannot express this program."""
@@ -85,12 +123,24 @@ class NoLowering(WorkbenchError):
     """Some ops cannot be lowered to the target."""
 
 
+class NoReference(WorkbenchError):
+    """Neither eager torch nor ONNX Runtime can run the op, so it cannot be checked on its own."""
+
+
 class InvalidIR(WorkbenchError):
     """The IR does not verify, or a decomposition's results do not have the op's types."""
 
 
 class CheckFailed(WorkbenchError, AssertionError):
-    """From `report.assert_ok()`."""
+    """From `report.assert_ok()`. A notebook shows the report, and then only its headline."""
+
+    report: Any = None
+
+    def _message(self) -> str:
+        if not (self.report is not None and notebook_shell()):
+            return super()._message()
+        sys.modules["IPython.display"].display(self.report)
+        return f"CheckFailed: {self.report.headline()}"
 
 
 class InvalidArgument(WorkbenchError):

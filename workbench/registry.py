@@ -4,6 +4,7 @@ import difflib
 import functools
 import importlib
 import inspect
+import os
 import pkgutil
 import re
 from collections.abc import Callable, Iterable
@@ -189,7 +190,12 @@ def _load_shipped() -> None:
 
     An import waits for another thread's import of that module, so none returns before all are in.
     """
+    # In its own notebook a module is left out, since its cases and rules would outlive an edit.
+    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
+    is_beside = notebook.resolve().parent.parent / "workbench" / "ops" == SHIPPED_FOLDER.resolve()
     for module in pkgutil.iter_modules([SHIPPED_FOLDER]):
+        if is_beside and notebook.name == f"{module.name}.ipynb":
+            continue
         try:
             importlib.import_module(_SHIPPED + module.name)
         except Clash:

@@ -18,6 +18,7 @@ class Target(NamedTuple):
     iree_reads_generic_form: bool = True
 
 
+TORCH = Target("torch")
 LINALG = Target(
     "linalg",
     "torch-backend-to-linalg-on-tensors-backend-pipeline",
@@ -70,7 +71,7 @@ STABLEHLO = Target(
     iree_input="stablehlo",
     iree_reads_generic_form=False,
 )
-TARGETS = {target.name: target for target in (Target("torch"), LINALG, TOSA, STABLEHLO)}
+TARGETS = {target.name: target for target in (TORCH, LINALG, TOSA, STABLEHLO)}
 
 
 class Runner(NamedTuple):

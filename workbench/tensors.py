@@ -77,6 +77,11 @@ def to_torch(value: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def as_tensors(returned: Any) -> list[torch.Tensor]:
+    """Whatever a function returns, flat."""
+    return [to_torch(leaf) for leaf in leaves(returned) if leaf is not None]
+
+
 def _known(dtype: str) -> np.dtype:
     if dtype not in DTYPES.values():
         raise WorkbenchError(f"dtype {dtype} is not supported: use {', '.join(DTYPES.values())}")

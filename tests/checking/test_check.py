@@ -25,7 +25,8 @@ def test_the_ops_own_cases_judge_a_replacement(fault, message):
     report = wb.check(wrong, targets=["linalg"], cases=1)
     assert not report.ok and not report
     assert [failure.target for failure in report.failures] == ["prototype", "linalg", "linalg"]
-    assert message in report.failures[0].detail and message in repr(report)
+    assert message in report.failures[0].detail
+    assert report.causes[0].smallest.detail.splitlines()[0] in repr(report)
     assert wb.check(
         nonzero, targets=["linalg"], cases=1
     ).ok  # the function given is the one checked

@@ -105,6 +105,7 @@ CASES = {
     "for_iree.pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
     "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "for_jit.state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
+    "for_jit.call_the_c_library linalg": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),
 }
 TESTED_APART = {
     "arithmetic.compare_without_64_bits tosa",

@@ -13,7 +13,7 @@ import nbformat
 import papermill
 from nbformat import NotebookNode
 
-from workbench import files
+from workbench import files, progress
 from workbench.authoring import notebooks
 from workbench.errors import WorkbenchError, first_line
 
@@ -28,11 +28,17 @@ def run_notebook(
     keep_in: Path,
     parameters: Mapping[str, Any] | None = None,
     load: Sequence[Path] = (),
+    around: tuple[str, str] | None = None,
 ) -> NotebookNode:
-    """The notebook with fresh outputs. Pass or fail, the executed copy is kept in `keep_in`."""
+    """The notebook with fresh outputs. Pass or fail, the executed copy is kept in `keep_in`.
+
+    `around` is code to run before all else, and after it.
+    """
     kept = _place_for_copy(path, keep_in)
     prepared = copy.deepcopy(notebook)
     prepared.cells = [*map(_loading_cell, load), *prepared.cells]
+    if around:
+        prepared.cells = [_added_cell(around[0]), *prepared.cells, _added_cell(around[1])]
     _require_parameters(path, notebook, parameters or {})
     failure = None
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # we report failures ourselves
@@ -47,7 +53,7 @@ def run_notebook(
                 language="python",
                 cwd=path.resolve().parent,
                 execution_timeout=CELL_SECONDS,
-                progress_bar={"desc": path.name, "leave": False},
+                progress_bar=progress.bar_options(path.name, "{desc}: {n} of {total} cells"),
             )
         except Exception as error:  # a cell's error, a dead kernel or a timeout
             failure = error
@@ -93,6 +99,10 @@ def _place_for_copy(path: Path, folder: Path) -> Path:
 
 def _loading_cell(path: Path) -> NotebookNode:
     code = f"__import__('workbench.authoring.modules', fromlist='*').load({str(path.resolve())!r})"
+    return _added_cell(code)
+
+
+def _added_cell(code: str) -> NotebookNode:
     return nbformat.v4.new_code_cell(code, metadata={"tags": ["injected-load"]})
 
 

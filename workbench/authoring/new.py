@@ -9,10 +9,10 @@ import torch
 
 from workbench import files, registry, schemas
 from workbench.authoring import notebooks, signatures
-from workbench.checking import export
 from workbench.checking.judging import subjects
 from workbench.checking.judging.judge import Judge
 from workbench.checking.search import samples_of
+from workbench.compiler.as_code import as_python, as_text
 from workbench.compiler.load import is_model
 from workbench.tensors import map_tensors, tensors_in
 from workbench.torch_private import eager
@@ -142,8 +142,8 @@ def _example(op: Any) -> str:
 
 def _quoted(value: Any) -> str:
     if not is_model(value):
-        return export.as_python(value)
-    return "\n    ".join(repr(f"{line}\n") for line in export.as_text(value).split("\n"))
+        return as_python(value)
+    return "\n    ".join(repr(f"{line}\n") for line in as_text(value).split("\n"))
 
 
 def _guess(op: Any) -> tuple:

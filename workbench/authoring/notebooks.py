@@ -1,6 +1,8 @@
 """Reading a notebook, and saving one as it is committed."""
 
 import copy
+import re
+import symtable
 from pathlib import Path
 
 import nbformat
@@ -11,6 +13,7 @@ from workbench.drawing.html import STORE_INSTEAD, WIDGET_VIEW
 from workbench.errors import WorkbenchError, first_line
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+EXPORT = re.compile(r"\A\s*#\s?\|\s*export[ \t]*(\n|\Z)")
 
 
 def find(places: list[Path]) -> list[Path]:
@@ -40,6 +43,15 @@ def tags(cell: NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])
 
 
+def bound_names(source: str) -> set[str]:
+    """What a cell assigns, defines or imports."""
+    try:
+        symbols = symtable.symtable(source, "cell", "exec").get_symbols()
+    except SyntaxError:
+        return set()
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+
+
 def write(path: Path, notebook: NotebookNode) -> None:
     files.write_atomically(path, (nbformat.writes(notebook) + "\n").encode())
 
@@ -61,7 +73,7 @@ def _lasting(outputs: list[NotebookNode]) -> list[NotebookNode]:
     for output in outputs:
         data = output.get("data", {})
         is_bare_widget = data.pop(WIDGET_VIEW, None) and "text/html" not in data
-        if output.get("name") == "stderr" or is_bare_widget:
+        if output.get("name") == "stderr" or is_bare_widget or output.get("data") == {}:
             continue
         if stand_in := output.get("metadata", {}).get(STORE_INSTEAD):
             output.data, output.metadata = {"text/plain": stand_in}, {}

@@ -2,24 +2,25 @@
 
 import ast
 import difflib
-import functools
 import json
+import pickle
 import re
 import subprocess
 import sys
-import types
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from nbformat import NotebookNode
 
-from workbench import files, registry
+from workbench import files, progress, registry
 from workbench.authoring import notebooks
-from workbench.authoring.headless import CELL_SECONDS, run_notebook
-from workbench.checking.pool import in_a_fork
+from workbench.authoring.headless import run_notebook
+from workbench.authoring.trial import Candidate, trial
 from workbench.errors import WorkbenchError
 
-_EXPORT = re.compile(r"\A\s*#\s?\|\s*export[ \t]*(\n|\Z)")
+_HIDING = "__import__('sys').modules[{0!r}] = __import__('types').ModuleType({0!r})\n"
+_WATCHING = "_witness = __import__('workbench.authoring.witness', fromlist='*').Witness()"
 _RUFF_SETTINGS = [
     "--isolated",
     "--no-cache",
@@ -28,30 +29,32 @@ _RUFF_SETTINGS = [
 ]
 
 
-def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = ()) -> Path:
-    """Run the notebook and, only if it passes, write its module."""
+def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = ()) -> list[str]:
+    """Write the notebook's module if it is what was checked, and passed. Returns lines to print."""
     notebook = notebooks.read(path)
     module, source = output or default_module(path), module_source(path, notebook)
     _require_ours(module, path)
-    if module.resolve().parent.parts[-2:] == ("workbench", "ops"):
-        trial = functools.partial(_require_no_clash, module.stem, source)
-        in_a_fork(trial, "loading the module", CELL_SECONDS)
-    run_notebook(path, notebook, keep_in, load=load)
+    is_in_package = module.resolve().parent.parts[-2:] == ("workbench", "ops")
+    name = f"workbench.ops.{module.stem}" if is_in_package else None
+    # The module that is to be replaced takes no part, or its cases and rules would.
+    load = [other.resolve() for other in load if other.resolve() != module.resolve()]
+    with tempfile.TemporaryDirectory() as scratch:
+        record = Path(scratch, "testimonies")
+        before = f"{_HIDING.format(name) if name else ''}{_WATCHING}"
+        run_notebook(
+            path, notebook, keep_in, {}, load, (before, f"_witness.testify({str(record)!r})")
+        )
+        testimonies = pickle.loads(record.read_bytes())
+    if objections := [testimony.objection for testimony in testimonies if testimony.objection]:
+        raise WorkbenchError(f"{path} is not shipped, since {objections[0]}")
+    try:
+        with progress.ticking(f"{path.name}: trying the module on its own"):
+            notes = trial(Candidate(source, module.absolute(), name, load, testimonies))
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{path} is not shipped: {error}") from None
     _require_ours(module, path)  # the run took a while
     files.write_atomically(module, source.encode())
-    return module
-
-
-def _require_no_clash(stem: str, source: str) -> None:
-    """Load it in the place of the module that it replaces, beside the other shipped ones."""
-    module = sys.modules[f"workbench.ops.{stem}"] = types.ModuleType(f"workbench.ops.{stem}")
-    try:
-        exec(source, vars(module))
-        registry.entries()
-    except registry.Clash:
-        raise
-    except Exception:
-        pass  # running the notebook tells of it, with its cell
+    return [*notes, f"shipped {module}"]
 
 
 def drift(path: Path, output: Path | None = None) -> str:
@@ -77,9 +80,9 @@ def default_module(path: Path) -> Path:
 
 def exported_cells(notebook: NotebookNode) -> dict[int, str]:
     return {
-        number: _EXPORT.sub("", cell.source)
+        number: notebooks.EXPORT.sub("", cell.source)
         for number, cell in enumerate(notebook.cells, 1)
-        if cell.cell_type == "code" and _EXPORT.match(cell.source)
+        if cell.cell_type == "code" and notebooks.EXPORT.match(cell.source)
     }
 
 

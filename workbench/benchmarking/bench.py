@@ -13,8 +13,8 @@ import torch
 from workbench import progress, tensors
 from workbench.benchmarking.benchmark import EAGER, ONNX_RUNTIME, Benchmark, Timing
 from workbench.checking.cases import vary
-from workbench.checking.judging import references, subjects
-from workbench.checking.judging.compare import Tolerance, as_tensors, brief, difference
+from workbench.checking.judging import subjects
+from workbench.checking.judging.compare import brief
 from workbench.checking.judging.judge import Judge
 from workbench.checking.pool import in_a_fork
 from workbench.checking.search import samples_of
@@ -24,7 +24,7 @@ from workbench.compiler.program import Program
 from workbench.errors import TimedOut, WorkbenchError, first_line
 from workbench.process import jobs
 from workbench.targets import LINALG, RUNNERS, checked_runners
-from workbench.tensors import map_tensors, tensors_in
+from workbench.tensors import as_tensors, map_tensors, tensors_in
 
 DEFAULT_SIZES = (2**12, 2**16, 2**20)
 DEFAULT_SECONDS = 20.0
@@ -155,7 +155,6 @@ def _race(
     expectation = judge.expect(case)
     if expectation.rejection:
         raise WorkbenchError(f"the reference rejects these inputs ({expectation.rejection})")
-    tolerance = Tolerance("close", lambda: references.in_float64(judge.subject.reference, case))
     timings = {name: Timing(name, size, brief(case)) for name in builders}
     running: dict[str, tuple[Peer, float]] = {}
     with progress.counted(f"timing at size {size}", len(builders) + rounds) as advance:
@@ -165,8 +164,7 @@ def _race(
                 continue
             with _noting_failure(timings[name]):
                 result, (first,) = (peer := build())(1)
-                actual, (expected, rules, _) = as_tensors(result), expectation
-                if detail := difference(actual, expected, rules, tolerance):
+                if detail := expectation.difference(as_tensors(result)):
                     timings[name].fail("wrong", detail)
                 else:
                     running[name] = (peer, first)

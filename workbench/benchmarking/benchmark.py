@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from workbench.checking import export
+from workbench.compiler.bug_report import versions
 from workbench.drawing.html import GREY, STORE_INSTEAD, folded, image_html, text_html
 from workbench.drawing.pictures import as_png
 from workbench.targets import RUNNERS
@@ -78,7 +78,7 @@ class Benchmark:
             for t in self.timings
         ]
         head = {name: getattr(self, name) for name in ("subject", "threads", "dynamic")}
-        data = {"version": JSON_VERSION, **head, "timings": rows, "versions": export.versions()}
+        data = {"version": JSON_VERSION, **head, "timings": rows, "versions": versions()}
         return json.dumps(data, indent=1)
 
     def __repr__(self) -> str:

@@ -54,7 +54,8 @@ def _causes(pool: Pool, failures: list[Outcome], seconds: float) -> list[Cause]:
     for position, (first, group) in enumerate(zip(firsts, groups.values(), strict=True)):
         cause = found[position] if position < len(found) else None
         cause = cause if isinstance(cause, Cause) else Cause(first, origin=first.origin)
-        place = cause.origin.lines[:1] or cause.origin.names or (first.layer, first.symptom)
+        place: tuple = cause.origin.lines[:1] or cause.origin.names or (first.layer, first.symptom)
+        place = (place, first.symptom) if cause.values else place
         earlier = merged.get(place, dataclasses.replace(cause, count=0))
         merged[place] = dataclasses.replace(earlier, count=earlier.count + len(group))
     return list(merged.values())

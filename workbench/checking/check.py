@@ -11,8 +11,10 @@ from typing import Any
 import torch
 
 from workbench.checking.causes import find_causes
+from workbench.checking.judging.blame import blame
+from workbench.checking.judging.compare import Tolerance
 from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import Route
+from workbench.checking.judging.outcome import UNJUDGED, Route
 from workbench.checking.judging.subjects import Subject, find
 from workbench.checking.pool import Pool
 from workbench.checking.report import Report
@@ -25,6 +27,8 @@ from workbench.targets import TARGETS, checked_runners, checked_targets, lowered
 DEFAULT_CASES, DEFAULT_BUDGET = 12, 24
 GENERATED_STEP_SECONDS = 30.0  # a generated case is small, and there are many
 _MOST_JOBS = 8
+
+observers: list[Callable[[Judge, Report], None]] = []  # told of each check that ends
 
 
 def check(
@@ -41,6 +45,8 @@ def check(
     seconds: float | None = None,
     repairs: bool = True,
     jobs: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> Report:
     """Compare by shape, dtype and value with eager torch, or with ONNX Runtime for a model.
 
@@ -49,12 +55,16 @@ def check(
     more: PyTorch's or ONNX's samples, and variations. `seconds` stops a check early.
 
     By default every target is tried with static shapes, and an op on linalg with `?` shapes too.
-    `repairs=False` lowers without the workbench's repairs of upstream's faults.
+    `repairs=False` lowers without the workbench's repairs of upstream's faults. `rtol` and `atol`
+    take the place of the tolerance for floats that is otherwise measured.
     """
     runners = checked_runners(runner)
     for name, value, least in [("cases", cases, 1), ("budget", budget, 0), ("jobs", jobs, 0)]:
         if value is not None and (not isinstance(value, int) or value < least):
             raise WorkbenchError(f"{name} must be a whole number of {least} or more, not {value!r}")
+    for name, bound in [("rtol", rtol), ("atol", atol)]:
+        if bound is not None and not (isinstance(bound, int | float) and 0 <= bound < math.inf):
+            raise WorkbenchError(f"{name} must be a finite number of 0 or more, not {bound!r}")
     deadline = time.monotonic() + (math.inf if seconds is None else positive("seconds", seconds))
     required = [] if targets is None else checked_targets(targets)
     found = find(subject, reference, required or lowered_targets(), timeout)
@@ -69,21 +79,29 @@ def check(
         timeout = GENERATED_STEP_SECONDS
     if jobs is None:
         jobs = 0 if user_given and not budget else min(os.cpu_count() or 1, _MOST_JOBS)
-    routes = _routes(found, runners, dynamic, repairs)
     if jobs:
         _warm_up()
-    with contextlib.closing(Pool(Judge(found, required, timeout), jobs)) as pool:
+    judge = Judge(found, required, timeout, Tolerance(rtol=rtol, atol=atol))
+    with contextlib.closing(Pool(judge, jobs)) as pool:
         search = Search(pool, seed, deadline, varied=bool(budget))
         search.screen(own, budget, user_given)
-        search.compile(routes)
+        search.run_eagerly()
+        search.compile(routes_of(found, search.cases, runners, dynamic, repairs))
         causes, upstream = find_causes(pool, search.outcomes, search.limit)
-    return Report(found.name, search.outcomes, required, causes, upstream, seed, search.notes)
+    unjudged = [blame(judge, o) for o in search.outcomes[:1] if o.detail.startswith(UNJUDGED)]
+    results = search.outcomes, required, causes, upstream, seed, search.notes
+    report = Report(found.name, *results, found.others, unjudged)
+    for observer in observers:
+        observer(judge, report)
+    return report
 
 
-def _routes(subject: Subject, runners: list[str], dynamic: Any, repairs: bool) -> list[Route]:
-    routes = []
+def routes_of(
+    subject: Subject, cases: list[tuple], runners: list[str], dynamic: Any, repairs: bool
+) -> list[Route]:
+    routes, is_free = [], any(map(subject.chooses_shapes, cases))
     for target in subject.tables:
-        both = dynamic is None and subject.chooses_shapes and not TARGETS[target].is_static
+        both = dynamic is None and is_free and not TARGETS[target].is_static
         for shapes in (False, True) if both else (dynamic or False,):
             routes += [Route(target, runner, shapes, repairs) for runner in runners]
     return routes

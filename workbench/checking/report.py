@@ -3,15 +3,14 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
-from pathlib import Path
 
-from workbench import files
 from workbench.checking import export
 from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
 from workbench.checking.report_html import cause_html, matrix_html
+from workbench.compiler.bug_report import quoted, versions
 from workbench.drawing.html import GREEN, GREY, RED, coloured, folded
 from workbench.errors import CheckFailed, WorkbenchError
 
@@ -29,6 +28,8 @@ class Report:
     upstream_faults: Sequence[Cause] = ()  # wrong results that only the workbench's repairs prevent
     seed: int = 0
     notes: Sequence[str] = ()
+    others: Mapping[str, str] = field(default_factory=dict)  # by target, the variant that ran there
+    unjudged: Sequence[Cause] = ()  # of MLIR without a reference, which may yet be reported
 
     @property
     def passed(self) -> list[Outcome]:
@@ -44,15 +45,25 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed, compiled code gave results, and no named target only refused."""
-        ran = any(o.target != PROTOTYPE and o.detail != REJECTED for o in self.passed)
-        return ran and not self.failures and not self._unproven()
+        """Nothing failed, the subject's compiled code gave results, and no named target refused."""
+        own = [o for o in self.outcomes if o.target != PROTOTYPE and o.target not in self.others]
+        right = [o for o in own if o.status == "passed" and o.detail != REJECTED]
+        # An empty result proves nothing of a function that refuses the cases with values.
+        ran = any(o.has_values for o in right) or (right and not any(o.has_values for o in own))
+        return bool(ran) and not self.failures and not self._unproven()
 
     def assert_ok(self) -> "Report":
         """Raise, with the counterexamples in the message, unless the report is ok."""
-        if not self.ok:
-            raise CheckFailed(repr(self))
-        return self
+        if self.ok:
+            return self
+        error = CheckFailed(repr(self))
+        error.report, error.reporter = self, lambda _, path: self.bug_report(path)
+        raise error
+
+    def headline(self) -> str:
+        """Why it is not ok, in one line."""
+        why = str(self.causes[0]) if self.causes else self.remarks()[-1]
+        return f"{self.subject}: NOT ok: {why.splitlines()[0]}"
 
     def layers(self) -> dict[str, dict[str, int]]:
         """How often each layer had each verdict. What fails at one layer reaches no later one."""
@@ -73,20 +84,18 @@ class Report:
             "upstream_faults": list(map(export.cause_data, self.upstream_faults)),
             "notes": list(self.notes),
             "outcomes": list(map(export.outcome_data, self.outcomes)),
-            "versions": export.versions(),
+            "versions": versions(),
         }
         return json.dumps(data, indent=1, allow_nan=False)
 
     def bug_report(self, path: str | os.PathLike | None = None, *, cause: int = 0) -> str:
         """Markdown for one cause, with its IR, input, command and versions. `path` must be new."""
-        known = [*self.causes, *self.upstream_faults]
+        known = [*self.causes, *self.upstream_faults, *self.unjudged]
         if cause not in range(len(known)):
             raise WorkbenchError(f"there is no cause {cause}: the check found {len(known)}")
-        text = export.bug_report(self.subject, known[cause])
-        if path is not None:
-            files.require_new(Path(path))
-            files.write_atomically(Path(path), text.encode())
-        return text
+        failure = known[cause].smallest
+        title = f"{quoted(self.subject)}: {failure.verdict} at the layer `{failure.layer}`"
+        return known[cause].repro.markdown(title, str(known[cause]), path)
 
     def _unproven(self) -> list[str]:
         proven = {outcome.target for outcome in self.passed if outcome.has_values}
@@ -102,6 +111,7 @@ class Report:
     def remarks(self) -> list[str]:
         """Why the report may prove less than its counts suggest."""
         lines = list(self.notes)
+        lines += [f"on {target} the variant {name} ran" for target, name in self.others.items()]
         if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
             lines.append(f"in {len(rejected)} case(s) the right result was an error")
         reasons = Counter((o.target, o.detail.splitlines()[0]) for o in self.refusals)

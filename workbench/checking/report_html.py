@@ -23,7 +23,11 @@ _GROUP = f"{_CELL};border-left:1px solid #8888"
 
 def cause_html(cause: Cause, drawn: bool) -> str:
     failure = cause.smallest
-    panels = [*pictures.numbered("input", tensors_in(failure.inputs)), *compared(failure)]
+    steps = [(name, value) for name, value in cause.values if not name.startswith("result")]
+    panels = [
+        *(steps or pictures.numbered("input", tensors_in(failure.inputs))),
+        *compared(failure),
+    ]
     png = drawn and panels and pictures.picture(panels)
     return html.text_html(str(cause)) + (html.image_html(png, "the failure") if png else "")
 
@@ -38,23 +42,27 @@ def compared(failure: Outcome) -> list:
 def matrix_html(outcomes: Sequence[Outcome]) -> str:
     """Failures come first. Cases that were only run in eager mode, and passed, are only counted."""
     routes = {(o.target, o.how): o.route.layers for o in outcomes}
-    rows: dict[int, dict[tuple, Outcome]] = {}
+    # A program that fails on further values is listed under those, not under its first ones.
+    rows: dict[tuple, dict[tuple, Outcome]] = {}
     for outcome in outcomes:
-        rows.setdefault(outcome.number, {})[outcome.target, outcome.how] = outcome
-    failed = {outcome.number for outcome in outcomes if outcome.status == "failed"}
-    listed = [n for n, row in rows.items() if n in failed or any(t != PROTOTYPE for t, _ in row)]
-    listed = sorted(listed, key=lambda number: number not in failed)[:_MOST_ROWS]
+        rows.setdefault((outcome.number, outcome.case), {})[outcome.target, outcome.how] = outcome
+    failed = {(o.number, o.case) for o in outcomes if o.status == "failed"}
+    worthy = [n for n, row in rows.items() if n in failed or any(t != PROTOTYPE for t, _ in row)]
+    listed = sorted(worthy, key=lambda number: number not in failed)[:_MOST_ROWS]
     head = _header(routes)
     lines = [_row(rows[number], routes) for number in listed]
     totals = "".join(
         f'<td colspan="{len(layers)}" style="{_GROUP}">{_tally(outcomes, route)}</td>'
         for route, layers in routes.items()
     )
-    last = f"<tr><th>all {len(rows)} case(s)</th>{totals}</tr>"
+    last = f"<tr><th>all {len({number for number, _ in rows})} case(s)</th>{totals}</tr>"
     first = _table(head, [*lines[:_FIRST_ROWS], last])
     legend = "&emsp;".join(f"{coloured(*sign)} {verdict}" for verdict, sign in SIGNS.items())
     rest = lines[_FIRST_ROWS:]
-    more = html.folded(f"{len(rest)} more cases", _table(head, rest)) if rest else ""
+    others = (
+        f"and {len(worthy) - len(listed)} more in report.outcomes" if worthy[_MOST_ROWS:] else ""
+    )
+    more = html.folded(f"{len(rest)} more cases", _table(head, rest) + others) if rest else ""
     return f'{first}<div style="font-size:12px">{legend}</div>{more}'
 
 

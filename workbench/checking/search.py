@@ -11,11 +11,13 @@ from workbench.checking.judging import references, subjects
 from workbench.checking.judging.judge import Expectation, Judge
 from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
 from workbench.checking.pool import Pool, in_a_fork
-from workbench.errors import Crash, WorkbenchError
+from workbench.errors import Crash, NoReference, WorkbenchError
 from workbench.process import jobs
+from workbench.tensors import tensors_in
 
 EAGER_SECONDS = 10.0
 _BATCH, _ENOUGH_FAILURES = 12, 6
+_FURTHER_OWN = 4  # for each unit of the budget, how many more of an op's own cases are screened
 
 _samples: dict[str, list[tuple]] = {}
 
@@ -42,7 +44,11 @@ class Search:
         self.notes: list[str] = []
 
     def screen(self, own: list[tuple], budget: int, user_given: bool) -> None:
-        samples = samples_of(self.subject) if budget and not user_given else []
+        samples = []
+        if budget and not user_given:
+            task = len(own), _FURTHER_OWN * budget, self.seed
+            (further,) = self.pool.map(_further_own, [task], "cases", self.eager_limit)
+            samples = samples_of(self.subject) + ([] if isinstance(further, Crash) else further)
         if not own and not samples:
             raise WorkbenchError(
                 f"{self.subject.name} has no cases, and no samples were found: pass its arguments, "
@@ -58,7 +64,7 @@ class Search:
         tasks = [(seeds[n * step % len(seeds)], self.seed * count + n) for n in range(count)]
         more += self._valid(_screened_variation, tasks)
         if not first + more:
-            raise WorkbenchError(
+            raise (WorkbenchError if self.subject.tests_rejection else NoReference)(
                 f"the reference rejects every case of {self.subject.name}, so there is nothing to "
                 "compare with: pass inputs that it takes"
             )
@@ -68,6 +74,8 @@ class Search:
         self.compiled = len(first) + len(picks)
         (found,) = self.pool.map(_exactness, [(seeds[:40],)], "probing", self.limit)
         self.exactness = "close" if isinstance(found, Crash) else found
+
+    def run_eagerly(self) -> None:
         routes = [Route(PROTOTYPE, name) for name in self.subject.prototypes]
         self._try(len(self.cases), 10 * _BATCH, routes, "run in eager mode", self.eager_limit)
 
@@ -102,6 +110,15 @@ class Search:
         if lost := sum(isinstance(result, Crash) for result in results):
             self.notes.append(f"the reference itself crashed or hung on {lost} case(s), left out")
         return [result for result in results if isinstance(result, tuple)]
+
+
+def _further_own(judge: Judge, skipped: int, count: int, seed: int) -> list[tuple]:
+    try:
+        with references.limited():
+            cases = judge.subject.own_cases(skipped + count, seed)[skipped:]
+    except Exception:  # they may grow without end
+        return []
+    return [case for case in cases if all(x.numel() <= LARGEST for x in tensors_in(case))]
 
 
 def _screened(judge: Judge, case: tuple, may_be_rejected: bool, user_given: bool) -> tuple | None:

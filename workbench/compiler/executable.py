@@ -5,7 +5,7 @@ import itertools
 import re
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +104,10 @@ def _origin(location: str) -> Origin:
 class CompiledFunction:
     """Takes tensors or arrays; returns a tensor, or a tuple of several."""
 
-    def __init__(self, steps: Sequence[Executable], repairs: Sequence[str]) -> None:
+    def __init__(
+        self, steps: Sequence[Executable], repairs: Sequence[str], reporting: Callable
+    ) -> None:
+        self._reporting = reporting
         self.signature, self.repairs, self._steps = steps[-1].recipe.signature, repairs, steps
 
     def __call__(self, *inputs: Any) -> Any:
@@ -115,9 +118,10 @@ class CompiledFunction:
         # A dict stays whole, and so is refused: its order need not be the example's.
         leaves = tensors.leaves(inputs, is_leaf=lambda value: isinstance(value, Mapping))
         arrays = [tensors.to_numpy(leaf) for leaf in leaves if leaf is not None]
-        self.signature.check(arrays)
-        for step in self._steps:
-            results, seconds = step(arrays, repeats)
+        with self._reporting(tuple(arrays)):
+            self.signature.check(arrays)
+            for step in self._steps:
+                results, seconds = step(arrays, repeats)
         values = tuple(map(tensors.to_torch, results))
         return values[0] if len(values) == 1 else values, seconds
 

@@ -13,8 +13,8 @@ from workbench.errors import WorkbenchError, first_line
 from workbench.process import jobs
 
 STAGE = "load"
-_ONNX_SUFFIXES = (".onnx", ".onnxtxt")
-SUFFIXES = (*_ONNX_SUFFIXES, ".mlir", ".mlirbc")
+ONNX_SUFFIXES = (".onnx", ".onnxtxt")
+SUFFIXES = (*ONNX_SUFFIXES, ".mlir", ".mlirbc")
 
 
 def as_path(source: object) -> Path | None:
@@ -62,7 +62,7 @@ def onnx_model(source: Any) -> Any:
     path = as_path(source)
     if path is None:
         return _self_contained(source) if is_model(source) else None
-    if path.suffix.lower() not in _ONNX_SUFFIXES:
+    if path.suffix.lower() not in ONNX_SUFFIXES:
         return None
     import onnx  # slow, and most sources do without
 

@@ -1,7 +1,7 @@
 """Taking a source through the worker's jobs, load, decompose and lower, and tracing for them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from workbench import schemas
@@ -12,7 +12,7 @@ from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch, traced_source
 from workbench.errors import WorkbenchError
 from workbench.process import jobs
-from workbench.targets import TARGETS
+from workbench.targets import TARGETS, TORCH
 
 
 class Module(NamedTuple):
@@ -33,6 +33,11 @@ class Lowering:
         ops, upstream_only = tuple(sorted(map(schemas.op_name, self.table))), table is None
         self.plan = Plan(TARGETS[target], ops, repairs and not upstream_only, upstream_only)
         self.applied: set[str] = set()  # the ops that a trace has replaced
+        # How far the latest source came, for a bug report.
+        self.tried: set[str] = set()
+        self.pasted = ""
+        self.imported: Draft | None = None
+        self.decomposed: Draft | None = None
         self._traces: dict[str, bytes | None] = {}
 
     def modules(self, source: Any, examples: Sequence, dynamic: Any) -> list[Module]:
@@ -42,6 +47,20 @@ class Lowering:
             found.append(Module(imported, decomposed, self._tracing_for("lower.lower", decomposed)))
         return found
 
+    def stages(self, source: Any, examples: Sequence, dynamic: Any) -> Iterator[tuple[str, bytes]]:
+        """Of a source of one module, each as soon as it exists."""
+        (draft,) = self.load(source, examples, dynamic)
+        yield "imported", draft.code
+        yield "decomposed", (draft := self.decompose(draft)).code
+        try:
+            lowered = self._tracing_for("lower.lower", draft)
+        except WorkbenchError:
+            in_torch = Lowering(TORCH.name, self.table, self.timeout, self.plan.repairs)
+            yield TORCH.name, in_torch._tracing_for("lower.lower", draft).code
+            raise
+        yield TORCH.name, lowered.torch
+        yield self.plan.target.name, lowered.code
+
     def load(self, source: Any, examples: Sequence = (), dynamic: Any = False) -> list[Draft]:
         if dynamic and not callable(source):
             raise WorkbenchError(
@@ -49,18 +68,25 @@ class Lowering:
                 "model and MLIR declare their own shapes: make the dimension dynamic there"
             )
         if is_torch(source):
-            code = traced_source(source, examples, dynamic, self.table)
-            return self.job("load.read_traced", code, self.plan, stage="load")
-        return self.job(*reading(source), self.plan, stage="load")
+            job: tuple = "load.read_traced", traced_source(source, examples, dynamic, self.table)
+        else:
+            job = reading(source)
+            self.pasted = job[1] if isinstance(job[1], str) else ""
+        drafts = self.job(*job, self.plan, stage="load")
+        self.imported = drafts[0]
+        return drafts
 
     def decompose(self, draft: Draft) -> Draft:
-        is_needed = draft.wanted or draft.has_onnx
-        return self._tracing_for("decompose.decompose", draft, "decompose") if is_needed else draft
+        if draft.wanted or draft.has_onnx:
+            draft = self._tracing_for("decompose.decompose", draft, "decompose")
+        self.decomposed = draft
+        return draft
 
     def _tracing_for(self, job: str, draft: Draft, stage: str = "torch") -> Any:
         """Give a job its draft again for as long as it wants traces."""
         while True:
             for chain in draft.wanted:
+                self.tried.add(chain[-1].name)
                 if (key := chain[-1].key) not in self._traces:
                     self._traces[key] = replacement(chain, self.table, self.plan.target)
                 if self._traces[key]:

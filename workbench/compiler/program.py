@@ -8,6 +8,7 @@ from typing import Any
 from workbench import registry
 from workbench.common.records import ELIDED, Lowered, Region, TosaRequirements
 from workbench.common.signature import Signature
+from workbench.compiler.bug_report import Attempt
 from workbench.compiler.executable import CompiledFunction, Recipe, executable
 from workbench.compiler.lower import Lowering
 from workbench.drawing.ir import stage_html
@@ -68,7 +69,11 @@ class Program:
     """One or more functions, lowered to `target`."""
 
     def __init__(self, lowering: Lowering, source: Any, examples: Sequence, dynamic: Any) -> None:
-        self._lowering, self._modules = lowering, lowering.modules(source, examples, dynamic)
+        self._lowering, self._attempt = lowering, Attempt(lowering, source, (*examples,), dynamic)
+        with self._attempt.reporting():
+            self._modules = lowering.modules(source, examples, dynamic)
+        self._attempt.source, self._attempt.examples = None, ()  # the IR stands for them now
+        self.decomposed = frozenset(lowering.applied)  # the names of the ops that were replaced
         self._lowered = [module.lowered for module in self._modules]
         self.target = lowering.plan.target.name
         self._codes = {
@@ -146,15 +151,18 @@ class Program:
             raise WorkbenchError(f"threads must be a whole number from 1 to 64, not {threads!r}")
         timeout = self._lowering.timeout if timeout is None else timeout
         lowered, name = self._choose(function)
-        signature, steps = Signature.parse(name, *lowered.functions[name]), []
-        if lowered.dropped_checks:  # they run first, on their own
-            checks = self._in_linalg(lowered, only_checks=True).code
-            silent = signature._replace(results=())
-            steps.append(executable(Recipe(JIT.name, checks, LINALG, silent, timeout)))
-        if not (target := self._lowering.plan.target).pipeline:
-            target, lowered = LINALG, self._in_linalg(lowered, only_checks=False)
-        recipe = Recipe(runner, lowered.code, target, signature, timeout, optimize, threads or 0)
-        return CompiledFunction([*steps, executable(recipe)], lowered.repairs)
+        reporting = functools.partial(self._attempt.reporting, runner, function=function)
+        with reporting():
+            signature, steps = Signature.parse(name, *lowered.functions[name]), []
+            if lowered.dropped_checks:  # they run first, on their own
+                checks = self._in_linalg(lowered, only_checks=True).code
+                silent = signature._replace(results=())
+                steps.append(executable(Recipe(JIT.name, checks, LINALG, silent, timeout)))
+            if not (target := self._lowering.plan.target).pipeline:
+                target, lowered = LINALG, self._in_linalg(lowered, only_checks=False)
+            options = timeout, optimize, threads or 0
+            steps.append(executable(Recipe(runner, lowered.code, target, signature, *options)))
+        return CompiledFunction(steps, lowered.repairs, reporting)
 
     def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
         plan = self._lowering.plan._replace(target=LINALG)

@@ -1,6 +1,7 @@
-"""`wb.explore`: controls for trying any registered op, or for stepping through a program."""
+"""`wb.explore`: controls for trying any registered op."""
 
 import contextlib
+from collections.abc import Callable
 from html import escape
 from typing import Any
 
@@ -9,32 +10,36 @@ import torch
 
 from workbench import registry
 from workbench.checking.cases.draw import Draw
-from workbench.checking.judging import subjects
+from workbench.checking.judging import references, subjects
 from workbench.checking.judging.compare import brief
-from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
+from workbench.checking.judging.judge import Expectation, Judge
+from workbench.checking.judging.named_values import named_steps
+from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Outcome, Route
 from workbench.checking.report_html import SIGNS, compared
 from workbench.checking.search import samples_of
+from workbench.compiler.as_code import MOST_ELEMENTS
 from workbench.compiler.program import Program
 from workbench.display import literals
-from workbench.display.named_values import named_steps
-from workbench.display.widgets import choice, display_widget
+from workbench.display.fields import Fields, in_dtype
+from workbench.display.stepper import step_through
+from workbench.display.widgets import choice, display_widget, offer
 from workbench.drawing import ir
-from workbench.drawing.html import GREY, coloured, image_html, text_html
+from workbench.drawing.html import GREY, ORANGE, coloured, folded, image_html, shortened, text_html
 from workbench.drawing.pictures import numbered, picture
 from workbench.errors import WorkbenchError, first_line
 from workbench.targets import RUNNERS, lowered_targets
-from workbench.tensors import map_tensors, tensors_in
+from workbench.tensors import as_tensors, dtype_name, tensors_in
 
 _CASES, _LARGEST_CASE = 12, 120
 _SECONDS = 30.0
-_AS_GIVEN = "as given"
+_AS_GIVEN, _LAST = "as given", "last"
+_MISTYPED = "Expected a value of type"  # torch, of an argument that does not fit the schema
 
 
 def explore(subject: Any, *inputs: Any) -> None:
     """Try a decomposition or its op on its cases or `inputs`; or step through a program."""
     if isinstance(subject, Program):
-        return _step_through(subject)
+        return step_through(subject)
     if registry.registration(subject) is None:
         raise WorkbenchError("explore takes a registered decomposition, its op, or a program")
     explorer = Explorer(subject, inputs)
@@ -45,7 +50,7 @@ class Explorer:
     def __init__(self, subject: Any, inputs: tuple) -> None:
         self.subject = subject
         found = self._judge().subject
-        self.name, self.arguments = found.name, found.arguments
+        self.name = found.name
         given = [found.checked(inputs)] if inputs else []
         cases = found.own_cases(_CASES, 0) or ([] if given else samples_of(found))
         small = [c for c in cases if sum(x.numel() for x in tensors_in(c)) <= _LARGEST_CASE]
@@ -54,23 +59,28 @@ class Explorer:
             raise WorkbenchError(
                 f"{self.name} has no cases: pass arguments, as in wb.explore(function, x, 2)"
             )
-        labels = [(f"{n + 1}. {brief(case)}"[:80], n) for n, case in enumerate(self.cases)]
+        labels = [
+            (shortened(f"{n + 1}. {brief(case)}", 80), n) for n, case in enumerate(self.cases)
+        ]
         self.case = choice("case", labels, "42em")
-        self.dtype = choice("dtype", [_AS_GIVEN, *map(literals.spelt, Draw.dtypes)])
-        self.shapes = choice("shapes", ["static", "dynamic"])
-        self.target = choice("target", list(found.tables))
-        self.runner = choice("runner", list(RUNNERS))
-        self.stage = choice("stage", ["target", "imported", "decomposed", "torch"])
-        self.fields = ipywidgets.VBox()
-        self.verdict, self.steps, self.ir = (ipywidgets.HTML() for _ in range(3))
-        options = [self.dtype, self.shapes, self.target, self.runner, self.stage]
+        names = "dtype", "shapes", "target", "runner", "stage"
+        options = [choice(name, []) for name in names]
+        self.dtype, self.shapes, self.target, self.runner, self.stage = options
+        offer(self.target, list(found.tables))
+        offer(self.runner, [name for name, runner in RUNNERS.items() if runner.is_installed()])
+        self.arguments = ipywidgets.VBox()
+        views = [ipywidgets.HTML(layout={"min_width": "0"}) for _ in range(4)]
+        self.verdict, self.steps, self.values, self.ir = views
         row = ipywidgets.HBox(options, layout={"flex_flow": "row wrap"})
-        views = self.verdict, self.steps, self.ir
-        self.widget = ipywidgets.VBox([self.case, self.fields, row, *views])
+        self.widget = ipywidgets.VBox([self.case, self.arguments, row, *views])
+        self.stages: dict[str, Callable[[], str]] = {}
+        self._is_busy = False  # while it sets its own controls
         self.case.observe(self._choose_case, "value")
         for control in options:
-            control.observe(self._update, "value")
+            control.observe(self._show_stage if control is self.stage else self._update, "value")
         self._choose_case()
+
+    texts = property(lambda self: self.fields.texts)
 
     def static_view(self) -> str:
         note = coloured("In a running notebook, controls here change the input and route.", GREY)
@@ -82,89 +92,99 @@ class Explorer:
         return Judge(found, list(found.tables), _SECONDS)
 
     def _choose_case(self, _: object = None) -> None:
-        case = self.cases[self.case.value]
-        self.values = [*case, *(argument.default_value for argument in self.arguments[len(case) :])]
-        self.texts = {}
-        for position, value in enumerate(self.values):
-            if (text := literals.spelt(value)) is not None:
-                name = self.arguments[position].name if self.arguments else f"input {position - 1}"
-                self.texts[position] = field = ipywidgets.Text(
-                    text, description=name, continuous_update=False, layout={"width": "42em"}
-                )
-                field.style.description_width = f"{max(4.5, 0.6 * len(name))}em"
-                field.observe(self._update, "value")
-        self.fields.children = tuple(self.texts.values())
+        judge, case = self._judge(), self.cases[self.case.value]
+        self.fields = Fields(judge.subject, case, self._update)
+        self.arguments.children = tuple(self.fields.texts.values())
+        self._is_busy = True
+        try:
+            offer(self.dtype, [_AS_GIVEN, *_dtypes(judge, case)])
+            is_free = judge.subject.chooses_shapes(case)
+            offer(self.shapes, ["static", "dynamic"] if is_free else ["static"])
+        finally:
+            self._is_busy = False
         self._update()
 
-    def _inputs(self) -> tuple:
-        inputs = tuple(
-            literals.parsed(self.texts[position].value) if position in self.texts else value
-            for position, value in enumerate(self.values)
-        )
-        if self.dtype.value == _AS_GIVEN:
-            return inputs
-        dtype = getattr(torch, self.dtype.value)
-        # Integers after the first tensor are mostly indices, which keep their dtype.
-        return map_tensors(
-            inputs, lambda i, x: x.to(dtype) if not i or x.is_floating_point() else x
-        )
-
     def _update(self, _: object = None) -> None:
-        self.verdict.value = text_html("working ...", GREY)
+        if self._is_busy:
+            return
+        self.verdict.value, self.stages = text_html("working ...", GREY), {}
+        self.steps.value = self.values.value = self.ir.value = ""
         try:
-            self.verdict.value, self.steps.value, self.ir.value = self._views()
-        except Exception as error:
+            self.verdict.value = self._tried()
+        except (Exception, KeyboardInterrupt) as error:
             message = str(error) if isinstance(error, WorkbenchError) else first_line(error)
-            self.verdict.value, self.steps.value, self.ir.value = text_html(message), "", ""
+            self.verdict.value = text_html(message)
+        offer(self.stage, [_LAST, *self.stages])
+        self._show_stage()
 
-    def _views(self) -> tuple[str, str, str]:
-        judge, inputs = self._judge(), self._inputs()
+    def _tried(self) -> str:
+        judge, inputs = self._judge(), self.fields.case()
+        if self.dtype.value != _AS_GIVEN:
+            inputs = in_dtype(inputs, getattr(torch, self.dtype.value))
+        expectation = judge.expect(inputs)
+        if _MISTYPED in expectation.rejection:
+            raise WorkbenchError(expectation.rejection[expectation.rejection.index(_MISTYPED) :])
         route = Route(self.target.value, self.runner.value, self.shapes.value == "dynamic")
-        function = judge.subject.traced_function(route.target)
-        outcome = judge.attempt(route, inputs)
-        outcomes = [
-            judge.attempt(Route(PROTOTYPE, name), inputs) for name in judge.subject.prototypes
-        ]
-        panels = numbered("input", tensors_in(inputs))
-        panels += numbered("result", judge.expect(inputs).results)
-        listing = ""
+        routes = [*(Route(PROTOTYPE, name) for name in judge.subject.prototypes), route]
+        outcomes = [judge.attempt(route, inputs, None, expectation) for route in routes]
+        panels = self._panels(judge, outcomes[-1], expectation)
+        self.steps.value = image_html(picture(panels), "the steps") if panels else ""
+        self.values.value = _in_full(panels)
+        self.stages = judge.programs.stages(route, inputs)
+        remark = "" if judge.is_fair(inputs) else "The op's result is unspecified for these inputs."
+        return _verdicts(outcomes, expectation) + (remark and text_html(remark, ORANGE))
+
+    def _panels(self, judge: Judge, compiled: Outcome, expectation: Expectation) -> list:
+        inputs = compiled.inputs
+        function: Any = judge.subject.function_for(compiled.target)
+        panels = self.fields.named(inputs) + numbered("expected", expectation.results)
         with contextlib.suppress(Exception):  # the verdict tells of it
-            panels = named_steps(function, *inputs) if function else panels
-        with contextlib.suppress(WorkbenchError):
-            stage = self.stage.value.replace("target", route.target)
-            listing = ir.stage_html(stage, judge.programs.emit(route, inputs).elided(stage), True)
-        drawn = image_html(picture(panels + compared(outcome)), "the steps")
-        return _verdicts([*outcomes, outcome]), drawn, listing
+            panels = references.call(lambda *args: named_steps(function, *args), inputs)
+        if compiled.status != "passed" or compiled.detail:
+            return panels + compared(compiled)
+        results = judge.programs.run(judge.programs.build(compiled.route, inputs), inputs)
+        return panels + numbered("compiled", as_tensors(results))
+
+    def _show_stage(self, _: object = None) -> None:
+        if self.stages and self.stage.value:
+            stage = self.stage.value if self.stage.value in self.stages else [*self.stages][-1]
+            self.ir.value = ir.stage_html(stage, self.stages[stage](), is_open=True)
 
 
-def _verdicts(outcomes: list[Outcome]) -> str:
-    lines = []
+def _dtypes(judge: Judge, case: tuple) -> list[str]:
+    """Those that change the case, and that the reference takes if it takes the case."""
+    is_rejected = bool(judge.expect(case).rejection)
+    retyped = {dtype: in_dtype(case, dtype) for dtype in Draw.dtypes if tensors_in(case)}
+    if len({brief(other) for other in retyped.values()}) < 2:
+        return []
+    taken = (d for d, other in retyped.items() if is_rejected or not judge.expect(other).rejection)
+    return list(map(dtype_name, taken))
+
+
+def _verdicts(outcomes: list[Outcome], expectation: Expectation) -> str:
+    """An error where the reference raises one passes a check. Here it is mostly a slip."""
+    signs, details = [], {}
+    if expectation.rejection:
+        details[f"The reference raises {expectation.rejection}"] = ORANGE
     for outcome in outcomes:
         sign, colour = SIGNS[outcome.verdict]
+        words = f"{sign} {outcome.verdict}"
+        if outcome.detail == REJECTED:
+            words, colour = "raises too", ORANGE
         title = f"{escape(outcome.target)} ({escape(outcome.how)})"
-        lines.append(f"<b>{coloured(f'{sign} {outcome.verdict}', colour)}</b> {title}&emsp;")
-    details = dict.fromkeys((o.detail, SIGNS[o.verdict][1]) for o in outcomes if o.detail)
-    return f"<div>{''.join(lines)}</div>{''.join(text_html(*pair) for pair in details)}"
-
-
-def _step_through(program: Program) -> None:
-    steps = program.passes
-    step = ipywidgets.IntSlider(1, 0, len(steps) - 1, description="step", readout=False)
-    step.layout.width = "30em"
-    whole = ipywidgets.Checkbox(description="whole text, not the diff", indent=False)
-    view = ipywidgets.HTML()
-
-    def update(_: object = None) -> None:
-        name, text = steps[step.value]
-        before = steps[max(step.value - 1, 0)][1]
-        as_diff = step.value and not whole.value
-        body = ir.diff_html(ir.diff(before, text)) if as_diff else ir.highlighted(text.rstrip())
-        view.value = (
-            f"<b>{step.value + 1} of {len(steps)}: {escape(name)}</b> {ir.summary(text, 5)}{body}"
+        signs.append(
+            f'<span style="margin-right:1.5em"><b>{coloured(words, colour)}</b> {title}</span>'
         )
+        details[outcome.raised or outcome.detail] = colour
+    notes = (text_html(words, colour) for words, colour in details.items() if words)
+    return f'<div style="display:flex;flex-wrap:wrap">{"".join(signs)}</div>{"".join(notes)}'
 
-    for control in (step, whole):
-        control.observe(update, "value")
-    update()
-    widget = ipywidgets.VBox([ipywidgets.HBox([step, whole]), view])
-    display_widget(widget, ir.steps_html(steps), "the passes")
+
+def _in_full(panels: list) -> str:
+    """A picture rounds its numbers, and cuts a long dimension."""
+    named = [(name, value[0] if isinstance(value, tuple) else value) for name, value in panels]
+    lines = [
+        f"{name} = {literals.spelt(x) if x.numel() <= MOST_ELEMENTS else brief(x)}"
+        for name, x in named
+    ]
+    return folded("the values in full", text_html("\n".join(lines), GREY)) if lines else ""

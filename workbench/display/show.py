@@ -5,8 +5,8 @@ from typing import Any
 
 from IPython.display import display
 
+from workbench.checking.judging.named_values import named_steps
 from workbench.compiler.program import Program
-from workbench.display.named_values import named_steps
 from workbench.drawing import ir
 from workbench.drawing.pictures import picture, side_by_side
 from workbench.drawing.regions import regions_picture

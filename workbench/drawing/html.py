@@ -9,6 +9,7 @@ GREY, RED, GREEN = "#858585", "#e5484d", "#2a9147"
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 STORE_INSTEAD = "workbench_store_instead"  # in the metadata of an output that differs on each run
+_SMALL = "line-height:1.35;font-size:12px;overflow-wrap:anywhere"
 
 
 def shortened(text: str, longest: int) -> str:
@@ -28,7 +29,7 @@ def folded(summary: str, body: str, is_open: bool = False) -> str:
 
 def text_html(text: str, colour: str = RED) -> str:
     style = f"white-space:pre-wrap;border-left:3px solid {colour};margin:0.4em 0;padding-left:0.6em"
-    return f'<pre style="{style};line-height:1.35;font-size:12px">{escape(text)}</pre>'
+    return f'<pre style="{style};{_SMALL}">{escape(text)}</pre>'
 
 
 def image_html(png: bytes, description: str) -> str:

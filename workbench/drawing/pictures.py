@@ -4,7 +4,7 @@ import functools
 import io
 import itertools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,8 @@ def as_png(figure: Figure) -> bytes:
     return png.getvalue()
 
 
-def numbered(name: str, values: Iterable) -> list[tuple[str, Any]]:
-    return [(f"{name} {n}", value) for n, value in enumerate(values)]
+def numbered(name: str, values: Sequence) -> list[tuple[str, Any]]:
+    return [(f"{name} {n}" if len(values) > 1 else name, x) for n, x in enumerate(values)]
 
 
 def side_by_side(actual: Any, expected: Any, suffix: str = "") -> list[tuple[str, Any]]:

@@ -142,6 +142,7 @@ def index_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield small, [t([0]), t([3])]
     yield small, [t([2**32])]
     yield small, [t(-1)]
+    yield t([7]), [t([1])]
     yield small, [None, t([], dtype=torch.int64)]
     yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 2)]
     yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 3)]

@@ -112,6 +112,8 @@ def kthvalue_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield torch.tensor([5, 6, 7]), 4
     yield torch.tensor([5, 6, 7]), 0
     yield torch.tensor(-3, dtype=torch.int8), 1
+    yield torch.tensor([torch.finfo().max, math.inf]), 1
+    yield torch.tensor([True, False]), 1
     for dtype in itertools.cycle(dtype for dtype in draw.dtypes if dtype != torch.bool):
         x = draw.tensor(draw.shape(draw.integer(1, 4)), dtype)
         dim = draw.integer(-x.dim(), x.dim() - 1)

@@ -3,6 +3,7 @@
 
 """Small ONNX ops that upstream lacks, or gets wrong."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -37,7 +38,17 @@ def has_whole_blocks(model: Any, *inputs: Tensor) -> bool:
     return bool(others) or x.shape[1] % sizes[0] ** 2 == 0
 
 
-@wb.decomposition("onnx.DepthToSpace", assume=has_whole_blocks)
+BY_THREES = """<ir_version: 9, opset_import: ["" : 17]>
+by_threes (float[1, 18, 1, 2] x) => (float[1, 2, 3, 6] y) {{ y = DepthToSpace<{}>(x) }}"""
+
+
+def depth_to_space_cases(draw: wb.Draw) -> Iterator[tuple]:
+    """ONNX's own tests have only blocks of 2, where b × b is b + b."""
+    for attributes in ["blocksize = 3", 'blocksize = 3, mode = "CRD"']:
+        yield BY_THREES.format(attributes), torch.arange(36.0).reshape(1, 18, 1, 2)
+
+
+@wb.decomposition("onnx.DepthToSpace", cases=depth_to_space_cases, assume=has_whole_blocks)
 def onnx_depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, c, h, w), b = x.shape, blocksize
     torch._check(c % (b * b) == 0, lambda: f"the depth must be a multiple of {b * b}")

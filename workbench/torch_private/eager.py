@@ -6,11 +6,10 @@ from typing import Any, TypeGuard
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
-from torch.testing._comparison import default_tolerances
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-__all__ = ["OpOverload", "OpOverloadPacket", "default_tolerances", "pytree"]
+__all__ = ["OpOverload", "OpOverloadPacket", "pytree"]
 
 aten = torch.ops.aten
 ITEM, ASSERT_NUMBER = aten._local_scalar_dense.default, aten._assert_scalar.default

@@ -16,6 +16,7 @@ DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's att
 _OPSET = "torch.onnx_meta.opset_version"
 _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
+_UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '(torch\.[\w.]+)' (?:is unk|found)")
 _UNNAMED_BUFFER = "-"
 
 
@@ -30,7 +31,7 @@ def read_text(text: str, name: str, plan: Plan) -> list[Draft]:
                     Finding(f.message, Origin(tuple((name, n) for _, n in f.origin.lines)))
                     for f in error.findings
                 ]
-                raise WorkbenchError(f"{name} is not valid MLIR", findings) from None
+                raise WorkbenchError(_why_not_valid(name, findings), findings) from None
             for op in mlir.walk(module):
                 place = op.location
                 if isinstance(place, ir.FileLineColLoc) and place.filename == _UNNAMED_BUFFER:
@@ -38,6 +39,14 @@ def read_text(text: str, name: str, plan: Plan) -> list[Draft]:
             drafts += _drafts(module, plan)
         line += piece.count("\n")
     return _not_empty(drafts, name)
+
+
+def _why_not_valid(name: str, findings: list[Finding]) -> str:
+    for finding in findings:
+        if unknown := _UNKNOWN_OP.search(finding.message):
+            remedy = f'write it as torch.operator "{unknown[1]}"(...)'
+            return f"the dialect has no op {unknown[1]}, so {name} is not valid MLIR: {remedy}"
+    return f"{name} is not valid MLIR"
 
 
 def read_bytecode(code: bytes, name: str, plan: Plan) -> list[Draft]:

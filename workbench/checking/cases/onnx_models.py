@@ -1,18 +1,21 @@
-"""ONNX models as cases: fitting one to its inputs, inputs to it, and running its node eagerly."""
+"""ONNX models as cases: fitting one to its inputs, and inputs to it."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
+from onnx import numpy_helper
 
 from workbench import tensors
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
 from workbench.common.regions import onnx_inputs, onnx_nodes
+from workbench.common.signature import numpy_dtype
 from workbench.compiler.load import onnx_model, parse_onnx
-from workbench.errors import Refusal, WorkbenchError, first_line
+from workbench.errors import WorkbenchError, first_line
 
 
 def model_holding(source: Any, name: str) -> Any:
@@ -27,25 +30,55 @@ def model_holding(source: Any, name: str) -> Any:
     return model if name in ops else None
 
 
+def has_subgraphs(model: Any) -> bool:
+    return any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute)
+
+
+def element_type(dtype: torch.dtype) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(numpy_dtype(tensors.dtype_name(dtype)))
+
+
+def retyped(model: Any, old: Sequence[torch.dtype], new: torch.dtype) -> Any:
+    """A copy that has `new` wherever it declares, holds or casts to one of `old`."""
+    model, element, elements = copy.deepcopy(model), element_type(new), [*map(element_type, old)]
+    nodes = [node for part in [model.graph, *model.functions] for node in onnx_nodes(part)]
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    for attribute in attributes:
+        if attribute.name in ("value_float", "value_floats"):
+            value = np.array(onnx.helper.get_attribute_value(attribute), np.float32)
+            attribute.CopyFrom(onnx.helper.make_attribute("value", numpy_helper.from_array(value)))
+        elif attribute.name in ("to", "dtype") and attribute.i in elements:
+            attribute.i = element
+    graphs = [model.graph, *(attribute.g for attribute in attributes)]
+    for tensor in [*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)]:
+        if tensor.data_type in elements:
+            array = numpy_helper.to_array(tensor).astype(numpy_dtype(tensors.dtype_name(new)))
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    for value in (value for g in graphs for value in [*g.input, *g.output, *g.value_info]):
+        if value.type.tensor_type.elem_type in elements:
+            value.type.tensor_type.elem_type = element
+    return model
+
+
 def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) -> Any:
     """A copy that declares the types of `inputs`, and leaves the sizes of its outputs open.
 
     A model with subgraphs stays as it is, since they declare types too.
     """
-    if any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute):
+    if has_subgraphs(model):
         return model
     model = copy.deepcopy(model)
-    retyped = False
+    is_retyped = False
     for value, x in zip(onnx_inputs(model.graph), inputs, strict=True):
-        element = onnx.helper.np_dtype_to_tensor_dtype(tensors.to_numpy(x).dtype)
-        retyped |= element != value.type.tensor_type.elem_type
+        element = element_type(x.dtype)
+        is_retyped |= element != value.type.tensor_type.elem_type
         shape = [None if dynamic and size >= 2 else size for size in x.shape]
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
     del model.graph.value_info[:]
     for value in model.graph.output:
         for dimension in value.type.tensor_type.shape.dim:
             dimension.Clear()
-        if retyped:
+        if is_retyped:
             value.ClearField("type")
     return model
 
@@ -76,23 +109,6 @@ def random_inputs(model: Any, draw: Draw, first: bool) -> tuple:
     return tuple(inputs)
 
 
-def call_node(function: Callable, name: str, model: Any, *inputs: torch.Tensor) -> list:
-    """The decomposition in eager mode, on a model that is its op and nothing else."""
-    names = [value.name for value in onnx_inputs(model.graph)]
-    values: dict[str, Any] = dict(zip(names, inputs, strict=True))
-    for tensor in model.graph.initializer:
-        values[tensor.name] = tensors.to_torch(onnx.numpy_helper.to_array(tensor))
-    if len(model.graph.node) != 1:
-        raise Refusal(f"only a model of {name} alone can be run in eager mode")
-    (node,) = model.graph.node
-    attributes = {a.name: attribute_value(a) for a in node.attribute}
-    returned = function(*(values.get(operand) for operand in node.input), **attributes)
-    if returned is NotImplemented:
-        raise Refusal("the function leaves this node to upstream")
-    values.update(zip(node.output, tensors.leaves(returned), strict=False))
-    return [values.get(output.name) for output in model.graph.output]
-
-
 def attribute_value(attribute: onnx.AttributeProto) -> Any:
     return _python_value(onnx.helper.get_attribute_value(attribute))
 
@@ -101,5 +117,5 @@ def _python_value(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_python_value, value))
     if isinstance(value, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(value).tolist()
+        return numpy_helper.to_array(value).tolist()
     return value.decode() if isinstance(value, bytes) else value

@@ -3,6 +3,7 @@
 Nothing here knows what an op accepts. The reference is asked afterwards.
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,19 +14,23 @@ from torch import Tensor
 from workbench import tensors
 from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
+from workbench.compiler.load import is_model
 from workbench.tensors import map_tensors, tensors_in
 
 _SIZES = (0, 1, 1, 2, 3, 4, 5, 8, 17, 33, 70, 300, 1100)
+_INDEX_TYPES = (torch.int32, torch.int64)
 _ODD_FLOATS = (math.nan, -math.nan, math.inf, -math.inf, -0.0, 0.0)
 _LARGE_INTEGERS = (200, 2**15 - 1, 2**24 + 1, 2**31 - 1, 2**32, 2**32 + 1, 2**53 + 1, 2**63 - 1)
 
 
 def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> tuple[tuple, bool]:
     """A changed case, and whether it is a fair test of rejection if the reference rejects it."""
-    plain: list[Callable] = [_dtype, _dtype, revalued, _size, _size, _rank, _strided]
+    plain: list[Callable] = [_dtype, _dtype, revalued, _size, _size, _rank, _strided, _single]
     changes = [*plain, _empty, _index]
     if arguments:
         changes += [lambda case, draw: _option(case, draw, arguments)] * 3
+    if case and is_model(case[0]):
+        changes += [_attribute] * 3
     chosen = [draw.choice(changes) for _ in range(draw.integer(1, 3))]
     probing = len(chosen) == 1 and chosen[0] not in plain
     for change in chosen if probing else [*draw.choice([[], [revalued], [_dtype]]), *chosen]:
@@ -34,16 +39,20 @@ def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> t
 
 
 def awkward(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """In one of several styles: ordinary, full of ties, negative, or with the dtype's oddities."""
+    """In one of several styles: ordinary, tied, negative, wide, or with the dtype's oddities."""
     if dtype == torch.bool:
         return draw.tensor(shape, dtype)
-    style = draw.choice(["ordinary", "ties", "negative", "odd", "odd"])
+    style = draw.choice(["ordinary", "ties", "negative", "wide", "odd", "odd"])
     values = draw.integers(shape, -2, 2) if style == "ties" else draw.integers(shape, -99, 99)
     odd: Sequence[float] = _ODD_FLOATS
     if not dtype.is_floating_point:
         info = torch.iinfo(dtype)
         large = [sign * n for n in _LARGE_INTEGERS for sign in (1, -1)]
         odd = [info.min, info.max, 0, *(n for n in large if info.min <= n <= info.max)]
+    elif style == "wide":  # large and small, some of them next to each other
+        steps = 1 + torch.finfo(dtype).eps * draw.integers(shape, 0, 3).double()
+        exponents = draw.integers([4], -14, 14)[draw.integers(shape, 0, 3)]
+        values = values.sign() * steps * 2.0**exponents
     elif style != "ties":
         # Only positive ones, since large terms that cancel make any order of adding look wrong.
         odd = [*odd, 100.0, torch.finfo(dtype).max ** 0.8, torch.finfo(dtype).tiny ** 0.8]
@@ -68,7 +77,7 @@ def revalued(case: tuple, draw: Draw) -> tuple:
     spare = draw.integer(0, 3) > 0
 
     def change(place: int, x: Tensor) -> Tensor:
-        is_index = x.dtype in (torch.int32, torch.int64) and (place or not x.dim())
+        is_index = x.dtype in _INDEX_TYPES and (place or not x.dim())
         return x if spare and is_index else _refilled(x, draw, x.dtype)
 
     return map_tensors(case, change)
@@ -126,6 +135,12 @@ def _empty(case: tuple, draw: Draw) -> tuple:
     return _size(case, draw, 0)
 
 
+def _single(case: tuple, draw: Draw) -> tuple:
+    """One element in each tensor. An index can then only be 0."""
+    case = resized(revalued(case, draw), lambda place, dim, size: min(size, 1))
+    return map_tensors(case, lambda i, x: x * 0 if i and x.dtype in _INDEX_TYPES else x)
+
+
 def _rank(case: tuple, draw: Draw) -> tuple:
     how, only = draw.choice(["none", "less", "more"]), draw.choice([None, None, 0, 1])
 
@@ -160,7 +175,7 @@ def _index(case: tuple, draw: Draw) -> tuple:
     chosen = draw.integer(0, max(len(tensors_in(case)) - 1, 0))
 
     def change(place: int, x: Tensor) -> Tensor:
-        if place == chosen and x.numel() and x.dtype in (torch.int32, torch.int64):
+        if place == chosen and x.numel() and x.dtype in _INDEX_TYPES:
             x = x.clone(memory_format=torch.contiguous_format)
             x.view(-1)[draw.integer(0, x.numel() - 1)] = _near_a_size(case, draw)
         return x
@@ -182,6 +197,19 @@ def _option(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> tup
         kind = kind.removeprefix("Optional[").replace("SymInt", "int").rstrip("]")
         values[position] = _other_value(kind, value, case, draw)
     return tuple(values[: max(len(case), position + 1)])
+
+
+def _attribute(case: tuple, draw: Draw) -> tuple:
+    """One attribute of an ONNX node is left to its default, or has another number."""
+    model = copy.deepcopy(case[0])
+    found = [(node, attribute) for node in model.graph.node for attribute in node.attribute]
+    if found:
+        node, attribute = draw.choice(found)
+        if attribute.HasField("i") and draw.integer(0, 2):
+            attribute.i = 0 if attribute.i == 1 else attribute.i + 1  # 1 may stand for true
+        else:
+            node.attribute.remove(attribute)
+    return model, *case[1:]
 
 
 def _other_value(kind: str, value: Any, case: tuple, draw: Draw) -> Any:

@@ -2,21 +2,24 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from workbench import frames, tensors
+from workbench import frames
 from workbench.checking.judging import references
-from workbench.checking.judging.compare import as_tensors, brief, difference
+from workbench.checking.judging.compare import of_one
 from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.named_values import named_steps
 from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome
+from workbench.checking.judging.rounding import Rounding
 from workbench.compiler.load import onnx_model
-from workbench.errors import Origin, WorkbenchError
+from workbench.errors import Origin
 from workbench.process import jobs
-from workbench.tensors import tensors_in
+from workbench.tensors import as_tensors, tensors_in
 from workbench.torch_private.eager import OnCall
 from workbench.tracing import markers
 
@@ -29,7 +32,6 @@ class _Recorder(OnCall):
     def __init__(self) -> None:
         super().__init__(self._record)
         self.values: dict[Call, torch.Tensor] = {}
-        self.makers: dict[int, tuple[Call, torch.Tensor]] = {}
         self._calls: Counter = Counter()
 
     def _record(self, func: Callable, args: tuple, kwargs: dict) -> Any:
@@ -41,7 +43,7 @@ class _Recorder(OnCall):
             if lines := frames.current_lines():
                 self._calls[name, lines] += 1
                 step = (name, lines, self._calls[name, lines])
-                self.values[step], self.makers[id(value)] = value.clone(), (step, value)
+                self.values[step] = value.clone()
         return returned
 
 
@@ -51,14 +53,15 @@ def _op_name(func: Callable) -> str:
     return f"aten.{name}" if hasattr(torch.ops.aten, name) else name
 
 
-def _recorded(function: Callable, inputs: tuple) -> tuple[_Recorder, Any]:
+def _recorded(function: Callable, inputs: tuple) -> dict[Call, torch.Tensor]:
     recorder = _Recorder()
 
     def call_traced_function(*args: Any) -> Any:  # `frames` looks no further out than this name
         with recorder:
             return function(*args)
 
-    return recorder, references.call(call_traced_function, inputs)
+    references.call(call_traced_function, inputs)
+    return recorder.values
 
 
 def blame(judge: Judge, failure: Outcome) -> Cause:
@@ -67,56 +70,54 @@ def blame(judge: Judge, failure: Outcome) -> Cause:
         if failure.verdict == "wrong":
             locate = _in_prototype if failure.target == PROTOTYPE else _in_compiled
             cause = locate(judge, cause)
-    if failure.target != PROTOTYPE:
-        with contextlib.suppress(WorkbenchError):
-            ir = judge.programs.torch_ir(failure.route, failure.traced_on or failure.inputs)
-            return dataclasses.replace(cause, ir=ir)
-    return cause
+    repro = judge.programs.repro(failure.route, failure.inputs, failure.traced_on or failure.inputs)
+    return dataclasses.replace(cause, repro=repro)
 
 
 def _in_prototype(judge: Judge, cause: Cause) -> Cause:
-    """With no intermediate value to compare with, all that is sure is what made the result."""
+    """There is no intermediate value to compare with, so the reader gets them all."""
     failure = cause.smallest
     prototype = judge.subject.prototypes[failure.route.runner]
-    recorder, returned = _recorded(prototype, failure.inputs)
-    pairs = zip(tensors.leaves(returned), *failure.results, strict=False)
-    wrong = [value for value, got, wanted in pairs if difference([got], [wanted], [])]
-    for value in [*wrong, *tensors.leaves(returned)]:
-        if id(value) in recorder.makers:
-            op, lines, _ = recorder.makers[id(value)][0]
-            return Cause(failure, 1, op, Origin(lines), f"the result is made by {op}")
-    return dataclasses.replace(cause, origin=Origin(frames.definition(prototype)))
+    defined = frames.definition(prototype)
+    ran = dict.fromkeys(lines[0] for _, lines, _ in _recorded(prototype, failure.inputs))
+    values = references.call(functools.partial(named_steps, prototype), failure.inputs)
+    words = f"{Origin(defined).describe()}\nwhich made these values; one is the first to be wrong:"
+    return Cause(failure, 1, "", Origin((*defined, *ran)), words.strip(), values)
 
 
 def _in_compiled(judge: Judge, cause: Cause) -> Cause:
     """Compile a program that returns every intermediate value, and find the first that differs."""
     failure = cause.smallest
     route, inputs, traced_on = failure.route, failure.inputs, failure.traced_on or failure.inputs
-    if function := judge.subject.traced_function(route.target):
+    if judge.subject.is_traced_whole(inputs):
+        function: Any = judge.subject.function_for(route.target)
+        in_eager_mode = _recorded(function, inputs)
         steps: list[Call] = []
 
         def every_value(*args: Any) -> list:
             with _Recorder() as recorder:
                 function(*args)
-            steps[:] = recorder.values
-            return list(recorder.values.values())
+            steps[:] = [step for step in recorder.values if step in in_eager_mode]
+            return [recorder.values[step] for step in steps]
+
+        def reference(*args: Any) -> list:
+            return list(map(_recorded(function, args).get, steps))
 
         program = judge.programs.emit(route, traced_on, every_value)
-        eager = _recorded(function, inputs)[0].values
-        expected = [eager.get(step) for step in steps]
+        in_float64 = references.in_float64(reference)
         places = [(op, Origin(lines)) for op, lines, _ in steps]
     elif model := onnx_model(judge.subject.source(traced_on, route.dynamic)[0]):
         job = "onnx.read.with_every_value", model.SerializeToString()
-        model, nodes = jobs.call(*job, stage="load", timeout=judge.timeout)
-        program = judge.programs.emit(route, traced_on, model)
-        expected = references.onnx_runtime(model, judge.timeout)(*tensors_in(inputs))
-        places = nodes
+        model, places = jobs.call(*job, stage="load", timeout=judge.timeout)
+        program, inputs = judge.programs.emit(route, traced_on, model), (*tensors_in(inputs),)
+        reference = references.onnx_runtime(model, judge.timeout)
+        in_float64 = references.onnx_in_float64(model, judge.timeout)
     else:
         return cause
     actual = as_tensors(program.compile(route.runner)(*tensors_in(inputs)))
-    for (op, origin), got, wanted in zip(places, actual, expected, strict=True):
-        if wanted is not None and difference([got], as_tensors(wanted), []):
-            words = f"the first value that differs is that of {op}: "
-            words += f"{brief(got)}, not {brief(wanted)}"
-            return Cause(failure, 1, op, origin, words)
+    expected = as_tensors(reference(*inputs))
+    tolerance = judge.tolerance._replace(measured=Rounding(reference, in_float64, inputs, expected))
+    for n, ((op, origin), got, wanted) in enumerate(zip(places, actual, expected, strict=True)):
+        if words := of_one(got, wanted, tolerance, n, op):
+            return Cause(failure, 1, op, origin, f"the first value that differs: {words}")
     return cause

@@ -1,91 +1,130 @@
 """Whether results agree with the reference: in number, shape and dtype, and then in value."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from workbench import tensors
+from workbench.checking.judging import rounding
+from workbench.checking.judging.references import Rule
 from workbench.errors import WorkbenchError, first_line
-from workbench.torch_private.eager import default_tolerances
-
-
-class Rule(NamedTuple):
-    """An op's own comparison, for the results at `positions`, which that op gave for `args`."""
-
-    compare: Callable[..., Any]
-    positions: Sequence[int]
-    args: Sequence
-    kwargs: dict[str, Any]
 
 
 class Tolerance(NamedTuple):
-    """How near floats must be: "close" for their dtype, "equal", or with the same "bits"."""
+    """How near floats must be: "close", "equal", or with the same "bits".
+
+    A user's `rtol` or `atol` takes the place of that part of "close".
+    """
 
     exactness: str = "close"
-    precise: Callable[[], list[torch.Tensor]] = list  # the reference's results in float64
-
-
-def as_tensors(returned: Any) -> list[torch.Tensor]:
-    return [tensors.to_torch(leaf) for leaf in tensors.leaves(returned) if leaf is not None]
+    measured: rounding.Rounding | None = None
+    rtol: float | None = None
+    atol: float | None = None
 
 
 def difference(
-    actual: list[torch.Tensor],
-    expected: list[torch.Tensor],
-    rules: Sequence[Rule],
-    tolerance: Tolerance = Tolerance(),  # noqa: B008
+    actual: list[Tensor], expected: list[Tensor], rules: Sequence[Rule], tolerance: Tolerance
 ) -> str:
     """In words; empty if there is none."""
     if len(actual) != len(expected):
         return f"{len(actual)} result(s), expected {len(expected)}"
     for position, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-            types = tensors.type_of(got), tensors.type_of(wanted)
-            return f"result {position} is {types[0]}, expected {types[1]}"
+        if words := _of_types(got, wanted, f"result {position}"):
+            return words
     ruled = {position for rule in rules for position in rule.positions}
+    found = [_broken(rule, actual, expected) for rule in rules]
+    unruled = sorted(set(range(len(actual))) - ruled)
+    found += [of_one(actual[n], expected[n], tolerance, n) for n in unruled]
+    words = next(filter(None, found), "")
+    return words and f"{words}\ngot      {brief(actual)}\nexpected {brief(expected)}"
+
+
+def of_one(got: Tensor, wanted: Tensor, tolerance: Tolerance, position: int, name: str = "") -> str:
+    """As `difference`, for the result at `position` alone."""
+    name = name or f"result {position}"
+    if words := _of_types(got, wanted, name):
+        return words
+    right = _same(got, wanted)
+    is_float = wanted.is_floating_point() or wanted.is_complex()
+    is_given = (tolerance.rtol, tolerance.atol) != (None, None)
+    if not is_float or (tolerance.exactness != "close" and not is_given):
+        if tolerance.exactness == "bits" and wanted.is_floating_point():
+            right &= (got.signbit() == wanted.signbit()) | wanted.isnan()
+        return _first_wrong(got, wanted, right, f"{name} are not equal", torch.zeros(()))
+    for allowed, centre in [] if right.all() else _allowances(wanted, tolerance, position):
+        is_near = rounding.distance(got, centre) <= allowed
+        right |= is_near & got.isfinite() & centre.isfinite()
+        if right.all():
+            return ""
+    return "" if right.all() else _first_wrong(got, wanted, right, f"{name} are not close", allowed)
+
+
+def _allowances(wanted: Tensor, tolerance: Tolerance, position: int) -> Iterator[tuple]:
+    """Ever more costly ones, each with the values from which it counts."""
+    _, measured, rtol, atol = tolerance
+    info, elements = torch.finfo(wanted.dtype), measured.elements if measured else 0
+    rtol = rounding.relative(wanted.dtype, elements) if rtol is None else rtol
+    # A result below the normal range may be flushed to zero, but for float16, which is widened.
+    underflow = info.tiny * (info.eps if wanted.dtype == torch.float16 else 1)
+
+    def around(values: Tensor) -> Tensor:
+        size = rounding.distance(values, torch.zeros_like(values))
+        return rtol * size + (underflow if atol is None else atol)
+
+    yield around(wanted), wanted
+    if measured and atol is None:
+        if (exact := measured.exact[position]) is not None:
+            yield around(exact), exact
+        yield from ((around(wanted) + more, wanted) for more in measured.allowances(position))
+
+
+def _of_types(got: Tensor, wanted: Tensor, name: str) -> str:
+    types = tensors.type_of(got), tensors.type_of(wanted)
+    return f"{name} is {types[0]}, expected {types[1]}" if types[0] != types[1] else ""
+
+
+def _same(got: Tensor, wanted: Tensor) -> Tensor:
+    return (got == wanted) | (got.isnan() & wanted.isnan())
+
+
+def _first_wrong(got: Tensor, wanted: Tensor, right: Tensor, fault: str, allowed: Tensor) -> str:
+    if right.all():
+        return ""
+    at = tuple((~right).nonzero()[0].tolist())
+    return (
+        f"{int((~right).sum())} of {right.numel()} values of {fault}: at {list(at)}, "
+        f"{_number(got[at])} for {_number(wanted[at])}, "
+        f"where the tolerance is {float(allowed.expand(right.shape)[at]):.2g}"
+    )
+
+
+def _number(x: Tensor) -> str:
+    """With the fewest digits that tell it from its neighbours."""
+    return str(tensors.to_numpy(x)[()])
+
+
+def _broken(rule: Rule, actual: list[Tensor], expected: list[Tensor]) -> str:
+    pair = [[results[p] for p in rule.positions] for results in (actual, expected)]
+    unpacked = [side[0] if len(side) == 1 else tuple(side) for side in pair]
     try:
-        for rule in rules:
-            pair = [[results[p] for p in rule.positions] for results in (actual, expected)]
-            unpacked = [side[0] if len(side) == 1 else tuple(side) for side in pair]
-            verdict = rule.compare(*unpacked, *rule.args, **rule.kwargs)
-            if verdict is not None and not verdict:
-                raise AssertionError
-        for position in sorted(set(range(len(actual))) - ruled):
-            _compare_values(actual[position], expected[position], tolerance, position)
+        verdict = rule.compare(*unpacked, *rule.args, **rule.kwargs)
+        if verdict is None or verdict:
+            return ""
+        reason = ""
     except AssertionError as error:
-        reason = " ".join(str(error).split()) or "the op's rule rejects the result"
-        return f"{reason}\ngot      {brief(actual)}\nexpected {brief(expected)}"
+        reason = " ".join(str(error).split())
     except Exception as error:
         raise WorkbenchError(
             f"the op's compare function failed ({first_line(error)}): it must take "
             "(actual, expected, *args), and assert"
         ) from error
-    return ""
-
-
-def _compare_values(
-    got: torch.Tensor, wanted: torch.Tensor, tolerance: Tolerance, position: int
-) -> None:
-    is_float = wanted.is_floating_point() or wanted.is_complex()
-    is_rounded = is_float and tolerance.exactness == "close"
-    rtol, atol = default_tolerances(wanted) if is_rounded else (0, 0)
-    right = torch.isclose(got, wanted, rtol, atol, equal_nan=True) if is_float else got == wanted
-    if tolerance.exactness == "bits" and wanted.is_floating_point():
-        right &= (got.signbit() == wanted.signbit()) | wanted.isnan()
-    if rtol and not right.all() and wanted.is_floating_point():
-        # The reference rounds too. It is enough to be about as near as it is to the true value.
-        for true in tolerance.precise()[position : position + 1]:
-            if true.shape == wanted.shape and (finite := (wanted - true).isfinite()).any():
-                allowed = atol + rtol * true.abs() + 2 * (wanted - true).abs()
-                right |= finite & ((got - true).abs() <= allowed)
-    if not right.all():
-        first = tuple((~right).nonzero()[0].tolist())
-        raise AssertionError(
-            f"{int((~right).sum())} of {right.numel()} values of result {position} are not "
-            f"{'close' if rtol else 'equal'}: at {list(first)}, {got[first].item()} for "
-            f"{wanted[first].item()}"
-        )
+    lines = [f"by the op's own rule: {reason or 'the result is rejected'}"]
+    for n in rule.positions:
+        words = of_one(actual[n], expected[n], Tolerance("bits"), n).partition(", where")[0]
+        lines += [f"{words}, where that rule is the tolerance"] if words else []
+    return "\n".join(lines)
 
 
 def brief(values: Any) -> str:

@@ -1,7 +1,6 @@
 """One case on one route, and the verdict on it."""
 
 import contextlib
-import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,13 +13,23 @@ from workbench import errors, frames, tensors
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
 from workbench.checking.judging import references
-from workbench.checking.judging.compare import Rule, Tolerance, as_tensors, brief, difference
-from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Outcome, Route, Status, Verdict
+from workbench.checking.judging.compare import Tolerance, brief, difference, of_one
+from workbench.checking.judging.outcome import (
+    PROTOTYPE,
+    REJECTED,
+    UNJUDGED,
+    Outcome,
+    Route,
+    Status,
+    Verdict,
+)
 from workbench.checking.judging.programs import Programs, fits
-from workbench.checking.judging.subjects import Subject
+from workbench.checking.judging.references import Rule
+from workbench.checking.judging.rounding import Rounding
+from workbench.checking.judging.subjects import Subject, unknown
 from workbench.errors import Finding, InvalidArgument, Origin, Refusal, TimedOut, WorkbenchError
 from workbench.targets import TARGETS
-from workbench.tensors import tensors_in
+from workbench.tensors import as_tensors, tensors_in
 
 _OTHER_VALUES, _OTHER_SIZES = 6, 8  # further runs of a program, which cost little once it is built
 _PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
@@ -32,26 +41,39 @@ class Expectation(NamedTuple):
 
     results: list[torch.Tensor]
     rules: list[Rule]
+    tolerance: Tolerance
     rejection: str = ""
 
     @property
     def has_values(self) -> bool:
         return any(result.numel() for result in self.results)
 
+    def difference(self, actual: list[torch.Tensor], exactness: str = "close") -> str:
+        tolerance = self.tolerance._replace(exactness=exactness)
+        return difference(actual, self.results, self.rules, tolerance)
+
 
 class Judge:
-    def __init__(self, subject: Subject, required: Sequence[str], timeout: float | None) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        required: Sequence[str],
+        timeout: float | None,
+        tolerance: Tolerance | None = None,
+    ) -> None:
         self.subject, self.required, self.timeout = subject, required, timeout
+        self.tolerance = tolerance or Tolerance()
         self.programs = Programs(subject, timeout)
 
     def expect(self, inputs: tuple) -> Expectation:
         try:
             results, rules = references.eager(self.subject.reference, inputs)
         except Exception as error:
-            return Expectation([], [], errors.first_line(error))
+            return Expectation([], [], self.tolerance, errors.first_line(error))
         if self.subject.compare:
             rules = [Rule(self.subject.compare, range(len(results)), inputs, {})]
-        return Expectation(results, rules)
+        measured = Rounding(self.subject.reference, self.subject.in_float64, inputs, results)
+        return Expectation(results, rules, self.tolerance._replace(measured=measured))
 
     def is_fair(self, inputs: tuple) -> bool:
         """Whether the source takes them, and its result is specified."""
@@ -87,16 +109,19 @@ class Judge:
                     actual = as_tensors(references.call(prototype, inputs, pure=self.subject.is_op))
                 else:
                     function = self.programs.build(route, traced_on or inputs)
+                    repaired, applied = tuple(function.repairs), self.programs.applied
+                    outcome = replace(outcome, repaired=repaired, applied=applied)
+                    if self.subject.reference is unknown and not inputs:
+                        return _changed(outcome, "refused", "not expressible", UNJUDGED)
                     actual = as_tensors(self.programs.run(function, inputs))
-                    outcome = replace(outcome, repaired=tuple(function.repairs))
         except Exception as error:
             return self._of_error(outcome, error, bool(expectation.rejection))
+        if self.subject.reference is unknown:
+            return _changed(outcome, "refused", "not expressible", f"{UNJUDGED}: {brief(actual)}")
         if expectation.rejection:
             detail = f"gave a result where the reference raises {expectation.rejection}"
         else:
-            precise = functools.partial(references.in_float64, self.subject.reference, inputs)
-            tolerance = Tolerance(route.exactness, precise)
-            detail = difference(actual, expectation.results, expectation.rules, tolerance)
+            detail = expectation.difference(actual, route.exactness)
         if not detail:
             return outcome
         flushing = [str(w.message) for w in warned if w.category is errors.SubnormalWarning]
@@ -113,10 +138,12 @@ class Judge:
         flushed = self.expect(_flushed(inputs))
         if not len(actual) == len(flushed.results) == len(exact.results):
             return False
-        if not difference(_flushed(actual), _flushed(flushed.results), flushed.rules):
+        if not flushed._replace(results=_flushed(flushed.results)).difference(_flushed(actual)):
             return True
-        both = zip(actual, exact.results, flushed.results, strict=True)
-        return not any(difference([a], [e], []) and difference([a], [f], []) for a, e, f in both)
+        return not any(
+            all(of_one(got, side.results[n], side.tolerance, n) for side in (exact, flushed))
+            for n, got in enumerate(actual)
+        )
 
     def of_crash(self, route: Route, inputs: tuple, crash: Exception) -> Outcome:
         """Of the process that made the attempt."""
@@ -130,7 +157,8 @@ class Judge:
             where = Finding("raised", Origin(frames.raised_at(error)))
             error = kind(errors.first_line(error), [where])
         if raised_well and is_expected and not isinstance(error, Refusal | TimedOut):
-            return replace(outcome, detail=REJECTED)
+            error.command = None
+            return replace(outcome, detail=REJECTED, raised=str(error))
         finding = min(error.findings, key=lambda f: not f.origin.lines, default=Finding(""))
         status: Status = "failed"
         verdict: Verdict = "timed out" if isinstance(error, TimedOut) else "crashed"

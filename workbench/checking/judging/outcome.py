@@ -1,13 +1,17 @@
 """What became of one case, on one route; and a cause that several failures share."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from workbench.checking.judging.compare import brief
+from workbench.compiler.bug_report import Repro
 from workbench.errors import Origin
 
 PROTOTYPE = "prototype"
 REJECTED = "raised an error, as the reference does"
+UNJUDGED = "it compiles, but there is no reference to judge its results by"
 
 Status = Literal["passed", "failed", "refused"]
 Verdict = Literal["right", "wrong", "crashed", "timed out", "not expressible"]
@@ -59,6 +63,8 @@ class Outcome:
     symptom: str = _not_shown("")  # the detail less what varies from input to input
     results: tuple = _not_shown(())  # actual and expected, if they differ
     repaired: tuple[str, ...] = _not_shown(())
+    applied: frozenset[str] = _not_shown(frozenset())  # the decomposed ops of the code that ran
+    raised: str = _not_shown("")  # the error's own words, where it was right to raise one
 
     target = property(lambda self: self.route.target)
     how = property(lambda self: self.route.how)
@@ -79,20 +85,29 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Cause:
-    """`smallest` is the failure on the least input found; `op` and `origin` are where it arises."""
+    """`smallest` is the failure on the least input found; `op` and `origin` are where it arises.
+
+    Of a prototype that is wrong, no one line can be blamed. `origin` then has its `def` and each
+    line that computed something, and `values` what it named.
+    """
 
     smallest: Outcome
     count: int = 1
     op: str = ""
     origin: Origin = field(default=Origin())
     explanation: str = ""
-    ir: str = field(default="", repr=False)
+    values: Sequence[tuple[str, Any]] = field(default=(), repr=False)
+    repro: Repro = field(default=Repro(), repr=False)
+
+    ir = property(lambda self: self.repro.ir)
 
     def __str__(self) -> str:
         failure = self.smallest
         where = "in eager mode" if failure.target == PROTOTYPE else f"on {failure.target}"
         lines = [f"input: {failure.case}", failure.detail, self.explanation]
-        if not self.origin.lines or self.origin.describe().splitlines()[-1] not in failure.detail:
+        if self.values:
+            lines += [f"  {name} = {brief(value)}" for name, value in self.values]
+        elif not self.origin.lines or self.origin.describe().splitlines()[-1] not in failure.detail:
             lines.append(self.origin.describe())
         return (
             f"{failure.verdict} {where} ({failure.how}), at the layer `{failure.layer}`, "

@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from workbench import tensors
-from workbench.checking.judging.outcome import Route
+from workbench.checking.judging.outcome import PROTOTYPE, Route
 from workbench.checking.judging.subjects import Subject
+from workbench.common.records import ELIDED
 from workbench.common.signature import Signature, ValueType
+from workbench.compiler.bug_report import Attempt, Repro
 from workbench.compiler.executable import CompiledFunction
 from workbench.compiler.lower import Lowering
 from workbench.compiler.program import Program
@@ -25,12 +28,14 @@ class Programs:
     def __init__(self, subject: Subject, timeout: float | None) -> None:
         self.subject, self.timeout = subject, timeout
         self._latest: tuple[str, CompiledFunction] | None = None
+        self.applied: frozenset[str] = frozenset()  # the decomposed ops of that one
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
         key = repr((route, map_tensors(inputs, lambda _, x: tensors.type_of(x))))
         if not self._latest or self._latest[0] != key:
-            self._latest = key, self.emit(route, inputs).compile(route.runner)
+            program = self.emit(route, inputs)
+            self._latest, self.applied = (key, program.compile(route.runner)), program.decomposed
         return self._latest[1]
 
     def emit(self, route: Route, inputs: tuple, instead: Any = None) -> Program:
@@ -38,8 +43,8 @@ class Programs:
         source, dynamic = self.subject.source(inputs, route.dynamic)
         if instead:
             source, dynamic = instead, callable(instead) and route.dynamic
-        program = Program(lowering := self._lowering(route), source, inputs, dynamic)
-        if self.subject.is_op and not instead and self.subject.name not in lowering.applied:
+        program = Program(self._lowering(route), source, inputs, dynamic)
+        if self.subject.is_op and not instead and self.subject.name not in program.decomposed:
             raise Refusal(_NOT_APPLIED, stage="decompose")
         return program
 
@@ -51,15 +56,32 @@ class Programs:
         """Python values among the inputs are part of a traced program, but MLIR takes them."""
         return function(*(inputs if self._fixed_source else tensors_in(inputs)))
 
-    def torch_ir(self, route: Route, inputs: tuple) -> str:
-        """The IR with the decompositions in it or, if they are what fails, before them."""
+    def stages(self, route: Route, inputs: tuple) -> dict[str, Callable[[], str]]:
+        """What prints each stage that exists, even if a later one fails."""
         source, dynamic = self.subject.source(inputs, route.dynamic)
         lowering = self._lowering(route)
-        draft = lowering.load(source, inputs, dynamic)[0]
+        codes: dict[str, bytes] = {}
         with contextlib.suppress(WorkbenchError):
-            draft = lowering.decompose(draft)
-        options = {"large_resource_limit": 10_000}
-        return jobs.call("ir.mlir.to_text", draft.code, options, stage="printing")
+            for stage, code in lowering.stages(source, inputs, dynamic):
+                codes[stage] = code
+        printed = functools.partial(jobs.call_cached, "ir.mlir.to_text", stage="printing")
+        return {stage: functools.partial(printed, code, ELIDED) for stage, code in codes.items()}
+
+    def repro(self, route: Route, inputs: tuple, traced_on: tuple) -> Repro:
+        """With the decompositions in the IR or, if they are what fails, beside it."""
+        is_eager = route.target == PROTOTYPE
+        target = self.subject.target_of(route.runner) if is_eager else route.target
+        source, dynamic = self.subject.source(traced_on, route.dynamic)
+        attempt = Attempt(self._lowering(route._replace(target=target)), source, traced_on, dynamic)
+        if self.subject.is_op:
+            attempt.lowering.tried.add(self.subject.name)
+            attempt.shown = None  # only our own call of the op
+        with contextlib.suppress(WorkbenchError):
+            attempt.lowering.decompose(attempt.lowering.load(source, traced_on, dynamic)[0])
+        if is_eager:
+            return attempt.in_eager_mode(self.subject.entry.op if self.subject.is_op else None)
+        given = inputs if self._fixed_source else tensors_in(inputs)
+        return attempt.repro(route.runner, tuple(given), decomposed=True)
 
     @property
     def _fixed_source(self) -> Any:

@@ -2,25 +2,35 @@
 
 import contextlib
 import copy
+import functools
 import resource
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import torch
 
 from workbench import frames, registry, tensors
-from workbench.checking.judging.compare import Rule, as_tensors
+from workbench.checking.cases import onnx_models
 from workbench.errors import Finding, Origin, WorkbenchError
 from workbench.process import jobs
-from workbench.tensors import map_tensors, tensors_in
+from workbench.tensors import as_tensors, map_tensors, tensors_in
 from workbench.torch_private.eager import Intercept
 from workbench.tracing.control.primitives import redirected
 
 _HURRIED_SECONDS = 0.3
 _hurried = ContextVar("hurried", default=False)
+
+
+class Rule(NamedTuple):
+    """An op's own comparison, for the results at `positions`, which that op gave for `args`."""
+
+    compare: Callable[..., Any]
+    positions: Sequence[int]
+    args: Sequence
+    kwargs: dict[str, Any]
 
 
 def call(function: Callable, inputs: Sequence, pure: bool = False) -> Any:
@@ -35,12 +45,16 @@ def call(function: Callable, inputs: Sequence, pure: bool = False) -> Any:
     return returned
 
 
-def in_float64(function: Callable, inputs: Sequence) -> list[torch.Tensor]:
-    """Empty if the function does not take float64."""
-    try:
-        return as_tensors(call(function, _map_floats(torch.Tensor.double, inputs)))
-    except Exception:
-        return []
+def in_float64(function: Callable) -> Callable:
+    """`function` with every float widened, those of a module's weights too."""
+    widen = functools.partial(_map_floats, torch.Tensor.double)
+
+    def widened(*inputs: Any) -> Any:
+        wide = widen(inputs)
+        with Intercept(lambda op, args, kwargs: widen(op(*widen(args), **widen(kwargs)))):
+            return function(*wide)
+
+    return widened
 
 
 def _map_floats(change: Callable, values: Any) -> Any:
@@ -125,11 +139,20 @@ def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callab
 
 def onnx_runtime(model: Any, timeout: float | None) -> Callable:
     serialized = model.SerializeToString()
+    return lambda *inputs: _run_model("run", serialized, inputs, timeout)[0]
 
+
+def onnx_in_float64(model: Any, timeout: float | None) -> Callable:
     def run(*inputs: torch.Tensor) -> list:
-        arrays = list(map(tensors.to_numpy, inputs))
-        seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout)
-        job = "onnx.runtime.run", serialized, arrays, seconds
-        return jobs.call(*job, stage="onnxruntime", timeout=timeout)[0]
+        wide = onnx_models.retyped(model, [torch.float32, torch.float16], torch.float64)
+        inputs = _map_floats(torch.Tensor.double, inputs)
+        return _run_model("run_in_float64", wide.SerializeToString(), inputs, timeout)
 
     return run
+
+
+def _run_model(job: str, model: bytes, inputs: Sequence, timeout: float | None) -> Any:
+    arrays = list(map(tensors.to_numpy, inputs))
+    seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout)
+    options: dict[str, Any] = {"stage": "onnxruntime", "timeout": timeout}
+    return jobs.call(f"onnx.runtime.{job}", model, arrays, seconds, **options)

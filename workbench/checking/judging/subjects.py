@@ -11,17 +11,23 @@ import torch
 from workbench import registry, schemas, tensors
 from workbench.checking.cases import onnx_models, samples
 from workbench.checking.cases.draw import Draw
-from workbench.checking.judging import conventions, references
+from workbench.checking.judging import conventions, eager_onnx, references
+from workbench.common.regions import onnx_nodes
 from workbench.compiler.load import onnx_model
-from workbench.errors import WorkbenchError
+from workbench.errors import NoReference, WorkbenchError
 from workbench.torch_private import eager
+
+
+def unknown(*inputs: Any) -> list:
+    """The reference of MLIR that has none. It can still fail to load, to lower or to run."""
+    return []
 
 
 class Subject:
     """A source with its inputs. The subclasses can also find inputs of their own."""
 
     is_op = False
-    chooses_shapes = False  # whether a case is tried with static shapes and with `?` by default
+    entry: registry.Entry  # of an op
     tests_rejection = False  # whether a case that the reference rejects must raise here too
     arguments: Sequence[torch.Argument] = ()
     compare: Callable | None = None
@@ -31,15 +37,30 @@ class Subject:
     def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
         self.name, self._source, self.reference = name, source, reference
         self.tables = {target: registry.functions_for(target) for target in targets}
+        self.in_float64 = references.in_float64(reference)
         self.prototypes: dict[str, Callable] = {}
+        self.others: dict[str, str] = {}  # by target, a variant that takes the subject's place
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
         """What to emit for a case, and emit's `dynamic`."""
         return self._source, dynamic
 
-    def traced_function(self, target: str) -> Callable | None:
-        """The Python whose intermediate values stand for those of the compiled code."""
+    def chooses_shapes(self, case: tuple) -> bool:
+        """Whether the case is tried with static shapes and with `?` by default."""
+        return False
+
+    def function_for(self, target: str) -> Callable | None:
+        """The Python that is traced, as a function of a case."""
         return self._source if callable(self._source) else None
+
+    def target_of(self, prototype: str) -> str:
+        """The first on which that function is compiled."""
+        named = (t for t, table in self.tables.items() if prototype in map(_name, table.values()))
+        return next(named, next(iter(self.tables)))
+
+    def is_traced_whole(self, case: tuple) -> bool:
+        """Whether that function's intermediate values are all those of the compiled code."""
+        return callable(self._source)
 
     def checked(self, case: Any) -> tuple:
         arrays = np.ndarray, np.generic
@@ -53,7 +74,7 @@ class Subject:
 
 
 class _Op(Subject):
-    is_op = chooses_shapes = True
+    is_op = True
 
     def __init__(self, subject: Any, targets: Sequence[str], reference: Callable) -> None:
         self.entry, keys = registry.registration(subject) or (registry.Entry(subject), [None])
@@ -63,17 +84,23 @@ class _Op(Subject):
         if not schemas.is_op(subject):
             functions = [subject]
             self.tables = {t: table for t, table in self.tables.items() if {None, t} & set(keys)}
-            if subject is not self.entry.functions.get(None):  # a variant, or one since replaced
+            if all(table.get(op) is not subject for table in self.tables.values()):
+                # It has been replaced since, or a variant would hide it on every target.
                 self.tables = {t: {**table, op: subject} for t, table in self.tables.items()}
+            others = {t: table[op] for t, table in self.tables.items() if table[op] is not subject}
+            self.others = {target: _name(f) for target, f in others.items()}
         self.tables = {target: table for target, table in self.tables.items() if op in table}
         functions += [table[op] for table in self.tables.values()]
-        named = {getattr(f, "__name__", self.name): f for f in functions if f}
+        named = {_name(f): f for f in functions if f}
         self.prototypes = {name: self.on_case(f) for name, f in named.items()}
 
     def on_case(self, function: Callable) -> Callable:
         raise NotImplementedError
 
-    def traced_function(self, target: str) -> Callable | None:
+    def chooses_shapes(self, case: tuple) -> bool:
+        return True
+
+    def function_for(self, target: str) -> Callable | None:
         return self.on_case(self.tables[target][self.entry.op])
 
     def own_cases(self, count: int, seed: int) -> list[tuple]:
@@ -85,7 +112,7 @@ class AtenOp(_Op):
 
     def __init__(self, subject: Any, op: Any, targets: Sequence[str]) -> None:
         if not eager.is_traceable(op):
-            raise WorkbenchError(f"eager torch cannot run {op}: check a model that holds the op")
+            raise NoReference(f"eager torch cannot run {op}: check a model that holds the op")
         self.op = op
         super().__init__(subject, targets, self.on_case(op))
         self.arguments = eager.schema(op).arguments
@@ -121,19 +148,27 @@ class OnnxOp(_Op):
         def reference(model: Any, *inputs: torch.Tensor) -> list:
             return references.onnx_runtime(onnx_models.fitted(model, inputs), timeout)(*inputs)
 
+        def in_float64(model: Any, *inputs: torch.Tensor) -> list:
+            return references.onnx_in_float64(onnx_models.fitted(model, inputs), timeout)(*inputs)
+
+        self.timeout = timeout
         super().__init__(subject, targets, reference)
+        self.in_float64 = in_float64
         self.compare, self.assume = self.entry.compare, self.entry.assume
-        if self.name in ("onnx.Loop", "onnx.If", "onnx.Scan"):
-            self.prototypes, self.chooses_shapes = {}, False
 
     def on_case(self, function: Callable) -> Callable:
-        return functools.partial(onnx_models.call_node, function, self.name)
+        call = functools.partial(eager_onnx.call, function, self.name, self.timeout)
+        call.__wrapped__ = function  # type: ignore[attr-defined]
+        return call
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
         return onnx_models.fitted(inputs[0], inputs[1:], bool(dynamic)), False
 
-    def traced_function(self, target: str) -> Callable | None:
-        return super().traced_function(target) if self.prototypes else None
+    def chooses_shapes(self, case: tuple) -> bool:
+        return not onnx_models.has_subgraphs(case[0])
+
+    def is_traced_whole(self, case: tuple) -> bool:
+        return len(list(onnx_nodes(case[0].graph))) == 1
 
     def checked(self, case: Any) -> tuple:
         is_whole = isinstance(case, tuple | list) and case
@@ -156,6 +191,10 @@ class OnnxModel(Subject):
         return [onnx_models.random_inputs(self._source, draw, first=not n) for n in range(count)]
 
 
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
 def of_op(subject: Any, targets: Sequence[str] = (), timeout: float | None = None) -> Subject:
     """A decomposition, or an op, whether or not it has one."""
     found = registry.registration(subject)
@@ -175,14 +214,16 @@ def find(
         raise WorkbenchError(f"{subject} has no decomposition: write one, as `workbench new` shows")
     function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
     if callable(function):
-        name = getattr(subject, "__name__", type(subject).__name__)
-        found = Subject(name, subject, reference or function, targets)
+        found = Subject(_name(subject), subject, reference or function, targets)
         table = registry.decomposition_table()
         found.prototypes["eager"] = references.with_prototypes(function, table)
         return found
     if (model := onnx_model(subject)) is not None:
-        reference = reference or references.onnx_runtime(model, timeout)
-        return OnnxModel(model.graph.name, model, reference, targets)
+        run = reference or references.onnx_runtime(model, timeout)
+        found = OnnxModel(model.graph.name, model, run, targets)
+        if not reference:
+            found.in_float64 = references.onnx_in_float64(model, timeout)
+        return found
     if reference is None:
         raise WorkbenchError(
             "MLIR has no reference of its own: pass reference=, a torch function of the same inputs"

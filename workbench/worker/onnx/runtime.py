@@ -1,13 +1,16 @@
 """ONNX Runtime as a reference. It is native code too, so it runs in the worker."""
 
+import contextlib
 import functools
 import threading
 import time
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from workbench.common.records import Timed
+from workbench.common.regions import onnx_inputs
 from workbench.errors import WorkbenchError
 
 
@@ -35,3 +38,15 @@ def run(model: bytes, arrays: list, limit: float, threads: int = 1, repeats: int
     finally:
         timer.cancel()
     return results, seconds
+
+
+def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
+    """ONNX Runtime lacks float64 for many ops. ONNX's own evaluator has it, and is slow."""
+    with contextlib.suppress(Exception):
+        return run(model, arrays, limit)[0]
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(model)
+    names = [value.name for value in onnx_inputs(evaluator.proto_.graph)]
+    with np.errstate(all="ignore"):
+        return list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))

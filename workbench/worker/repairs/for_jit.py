@@ -1,8 +1,9 @@
-"""Repairs that the jit makes, so that bufferization writes in place, and only where it may."""
+"""Repairs that the jit makes: to write in place only where it may, and to keep small results."""
 
 from torch_mlir import ir
+from torch_mlir.dialects import func
 
-from workbench.common.build import terminator_of
+from workbench.common.build import recreate, terminator_of
 from workbench.worker.ir import mlir
 
 
@@ -45,3 +46,18 @@ def state_aliasing(module: ir.Module) -> None:
     for function in mlir.functions(module).values():
         if count := len(mlir.function_type(function).inputs):
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([fixed] * count)
+
+
+def call_the_c_library(module: ir.Module) -> None:
+    """MLIR would write `exp(x) - 1` and `log(1 + x)`, which lose all of a small `x`."""
+    declared = set()
+    for op in mlir.walk(module, "math.expm1", "math.log1p"):
+        number = op.result.type
+        name = op.name.removeprefix("math.") + ("f" if str(number) == "f32" else "")
+        if name not in declared:
+            declared.add(name)
+            where = ir.InsertionPoint(module.body)
+            func.FuncOp(name, ([number], [number]), visibility="private", ip=where)
+        call = recreate(op, "func.call", callee=ir.FlatSymbolRefAttr.get(name))
+        op.result.replace_all_uses_with(call.result)
+        op.erase()

@@ -35,14 +35,16 @@ _TO_BUFFERS = [
     "convert-bufferization-to-memref",
     "func.func(optimize-allocation-liveness,refback-munge-memref-copy)",
 ]
-_TO_LLVM = [
+_TO_SCALARS = [
     "canonicalize",
     "func.func(convert-linalg-to-loops)",
     "expand-strided-metadata",
     "lower-affine",
     "convert-scf-to-cf",
     "func.func(convert-complex-to-standard,math-extend-to-supported-types{target-type=f32})",
-    "func.func(refback-expand-ops-for-llvm,arith-expand{include-bf16},convert-math-to-llvm)",
+]
+_TO_LLVM = [
+    "func.func(arith-expand{include-bf16},convert-math-to-llvm)",
     "convert-math-to-libm",
     "convert-to-llvm",
     "reconcile-unrealized-casts",
@@ -102,6 +104,8 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     helpers = mlir.parse(_ROUNDING_HELPERS if narrow else "")
     for helper in list(helpers.body.operations):
         module.body.append(helper)
+    mlir.run_passes(module, ",".join(_TO_SCALARS))
+    for_jit.call_the_c_library(module)
     mlir.run_passes(module, ",".join(_TO_LLVM))
 
 

@@ -1,0 +1,90 @@
+"""An ONNX op's function in eager mode. ONNX Runtime runs the other nodes, one at a time."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor
+
+from workbench import tensors
+from workbench.checking.cases.onnx_models import attribute_value, element_type
+from workbench.checking.judging import references
+from workbench.common.regions import onnx_inputs, onnx_nodes
+from workbench.errors import Refusal
+from workbench.tracing import markers
+
+MOST_NODES = 1000  # run for one case; each takes milliseconds
+
+Values = dict[str, Any]
+
+
+def call(function: Callable, name: str, timeout: float | None, model: Any, *inputs: Tensor) -> list:
+    run = _Run(function, name, timeout, onnx.shape_inference.infer_shapes(model))
+    results = run.graph(run.model.graph, {}, *inputs)
+    if not run.has_called:
+        raise Refusal(f"on these inputs the model never reaches {name}")
+    return results
+
+
+class _Run:
+    def __init__(self, function: Callable, name: str, timeout: float | None, model: Any) -> None:
+        self.function, self.name, self.timeout, self.model = function, name, timeout, model
+        self.has_called, self.nodes = False, 0
+
+    def graph(self, graph: Any, outer: Values, *inputs: Tensor) -> list:
+        values = outer | dict(zip((v.name for v in onnx_inputs(graph)), inputs, strict=True))
+        for tensor in graph.initializer:
+            values[tensor.name] = tensors.to_torch(onnx.numpy_helper.to_array(tensor))
+        for node in graph.node:
+            run = self._by_function if f"onnx.{node.op_type}" == self.name else self._by_runtime
+            values.update(zip(node.output, run(node, values), strict=False))
+        return [values.get(output.name) for output in graph.output]
+
+    def _subgraph(self, graph: Any, outer: Values, *inputs: Tensor) -> list:
+        if markers.current.get():  # `wb.loop` made no trip, and asks only for the types
+            return list(map(_blank, graph.output))
+        self._count()
+        return self.graph(graph, outer, *inputs)
+
+    def _by_function(self, node: Any, values: Values) -> Sequence:
+        attributes = {a.name: attribute_value(a) for a in node.attribute}
+        for name, value in attributes.items():
+            if isinstance(value, onnx.GraphProto):
+                attributes[name] = functools.partial(self._subgraph, value, values)
+        returned = self.function(*(values[x] if x else None for x in node.input), **attributes)
+        if returned is NotImplemented:
+            raise Refusal("the function leaves this node to upstream")
+        self.has_called = True
+        return tensors.leaves(returned)
+
+    def _by_runtime(self, node: Any, values: Values) -> Sequence:
+        self._count()
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        graph = onnx.helper.make_graph([node], "node", [], outputs)
+        read = {x: values[x] for n in onnx_nodes(graph) for x in n.input if x and x in values}
+        graph.input.extend(
+            onnx.helper.make_tensor_value_info(name, element_type(x.dtype), x.shape)
+            for name, x in read.items()
+        )
+        kept = {name: getattr(self.model, name) for name in ("opset_import", "functions")}
+        alone = onnx.ModelProto(graph=graph, ir_version=self.model.ir_version, **kept)
+        results = references.onnx_runtime(alone, self.timeout)(*read.values())
+        if not all(map(tensors.is_array, results)):
+            raise Refusal("a sequence or an optional cannot be run in eager mode")
+        found = iter(results)
+        return [tensors.to_torch(next(found)) if name else None for name in node.output]
+
+    def _count(self) -> None:
+        self.nodes += 1
+        if self.nodes > MOST_NODES:
+            raise Refusal(f"eager mode stops after {MOST_NODES} nodes")
+
+
+def _blank(output: Any) -> Tensor:
+    declared = output.type.tensor_type
+    if not declared.HasField("shape"):
+        raise Refusal("after no trip, eager mode needs the body to declare its results' shapes")
+    dtype = getattr(torch, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name)
+    return torch.zeros([dimension.dim_value for dimension in declared.shape.dim], dtype=dtype)

@@ -1,0 +1,129 @@
+"""Values and the user's functions, written out as Python that stands alone."""
+
+import ast
+import inspect
+import linecache
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from workbench import frames, registry
+from workbench.compiler.load import is_model
+from workbench.torch_private.eager import OpOverload, OpOverloadPacket
+
+MOST_ELEMENTS = 10_000  # of a tensor whose values are written out
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+def as_text(value: Any) -> str:
+    if is_model(value):
+        import onnx
+
+        return onnx.printer.to_text(value)
+    return str(value)
+
+
+def as_python(value: Any) -> str:
+    """Code that makes `value`, given `torch`, `nan` and `inf`."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_python, value))}]"
+    if isinstance(value, OpOverload | OpOverloadPacket):
+        return f"torch.ops.{value}"
+    if isinstance(value, torch.device):
+        return f"torch.{value!r}"
+    if not isinstance(value, torch.Tensor):
+        return repr(as_text(value) if is_model(value) else value)
+    if not 0 < value.numel() <= MOST_ELEMENTS:
+        return f"torch.zeros({list(value.shape)}, dtype={value.dtype})"
+    return f"torch.tensor({value.tolist()}, dtype={value.dtype})"
+
+
+def reached(function: Callable, found: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The outer names that a function of the user's reads, itself or by its helpers."""
+    found = {} if found is None else found
+    if definition := _definition(function):
+        function = inspect.unwrap(function)
+        outer = function.__globals__ | inspect.getclosurevars(function).nonlocals
+        own = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
+        for node in ast.walk(definition):
+            name = node.id if isinstance(node, ast.Name) else ""
+            if name in outer and name not in own and name not in found:
+                found[name] = None  # a function may call itself
+                reached(outer[name], found)
+                del found[name]
+                found[name] = outer[name]  # after what it needs
+    return found
+
+
+def script(named: dict[str, Any]) -> str:
+    """Statements that bind these names, and those that they read."""
+    needed: dict[str, Any] = {}
+    for name, value in named.items():
+        reached(value, needed)
+        needed[name] = value
+    statements = [_statement(name, value) for name, value in needed.items()]
+    imports = [s for s in statements if s.startswith(("import ", "from "))]
+    head = ["from math import inf, nan", "import torch", "import workbench", *imports]
+    rest = [statement for statement in statements if statement not in imports]
+    return "\n\n".join(["\n".join(dict.fromkeys(head)), *rest])
+
+
+def _statement(name: str, value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        if value.__name__.startswith("torch.ops"):
+            return f"{name} = {value.__name__}"
+        return f"import {value.__name__}" + ("" if name == value.__name__ else f" as {name}")
+    if definition := _definition(value):
+        if isinstance(definition, ast.Lambda):
+            return f"{name} = {ast.unparse(definition)}"
+        alias = "" if name == definition.name else f"\n{name} = {definition.name}"
+        return ast.unparse(definition) + alias
+    home, known_as = inspect.getmodule(value), getattr(value, "__name__", "")
+    if home and home.__name__ != "__main__" and getattr(home, known_as, None) is value:
+        return f"from {home.__name__} import {known_as} as {name}".removesuffix(f" as {known_as}")
+    try:
+        return ast.unparse(ast.parse(f"{name} = {as_python(value)}"))
+    except SyntaxError:
+        return f"{name} = ...  # a {type(value).__name__}, which cannot be written out"
+
+
+def _definition(function: Any) -> Definition | None:
+    """Without annotations, or the decorator that registers it. None if it is not the user's."""
+    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
+    is_own = isinstance(code, types.CodeType) and not registry.is_shipped(function)
+    if not code or not is_own or not frames.is_users(code.co_filename):
+        return None
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:  # the file has changed since
+        return None
+    for node in reversed(list(ast.walk(tree))):  # of two on a line, the inner one first
+        if isinstance(node, ast.FunctionDef | ast.Lambda) and _compiles_to(node, code):
+            if isinstance(node, ast.FunctionDef):
+                kept = (d for d in node.decorator_list if "decomposition(" not in ast.unparse(d))
+                node.decorator_list = list(kept)
+            return _drop_annotations(node)
+    return None
+
+
+def _compiles_to(node: Definition, code: types.CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+        return (node.name, first) == (code.co_name, code.co_firstlineno)
+    body = node.body
+    span = body.lineno, body.end_lineno, body.col_offset, body.end_col_offset
+    return code.co_name == "<lambda>" and span in code.co_positions()
+
+
+def _drop_annotations(definition: Definition) -> Definition:
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Name("object")
+    return definition

@@ -1,0 +1,184 @@
+"""A Markdown report with all that is needed to repeat a failure."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workbench import files, registry, schemas, tensors
+from workbench.compiler import as_code
+from workbench.compiler.as_code import as_python
+from workbench.compiler.load import reading
+from workbench.compiler.load_torch import is_torch
+from workbench.compiler.lower import Lowering
+from workbench.errors import WorkbenchError
+from workbench.process import jobs
+
+_PACKAGES = ("workbench", "torch", "torch-mlir", "iree-base-compiler", "onnx", "onnxruntime")
+_WHOLE = 2**20  # bytes of a module whose constants are all written out
+_SAVING_INPUTS = """\
+from math import inf, nan
+import numpy
+import torch
+from workbench.tensors import leaves, to_numpy
+inputs = {}
+for n, x in enumerate(leaves(inputs)):
+    numpy.save(f"input{{n}}.npy", to_numpy(x))"""
+
+
+class Repro(NamedTuple):
+    """`command` runs `ir`. Without the two, `code` is a script that repeats the failure."""
+
+    ir: str = ""
+    code: str = ""
+    inputs: tuple = ()
+    command: str = ""
+    file: str = "repro.mlir"
+
+    def markdown(self, title: str, words: str, path: str | os.PathLike | None) -> str:
+        """`path` must be new."""
+        parts = [f"## {title}", _fenced(words)]
+        if self.ir:
+            language = self.file.rpartition(".")[2]
+            parts += ["### IR", f"Save it as `{self.file}`.", _fenced(self.ir, language)]
+        if self.code:
+            is_needed = "--load" in self.command or not self.command
+            use = "Save it as `repro.py`." if is_needed else "The IR was made from it."
+            parts += ["### Code", use, _fenced(self.code, "python")]
+        if self.inputs and self.command:
+            parts += ["### Input", _fenced(_SAVING_INPUTS.format(as_python(self.inputs)), "python")]
+        if any(x.numel() > as_code.MOST_ELEMENTS for x in tensors.tensors_in(self.inputs)):
+            parts.append("Zeros stand for a tensor that is too large to write out.")
+        parts += ["### Command", _fenced(self.command or "python repro.py", "sh")]
+        parts += ["### Versions", "\n".join(f"- {name} {n}" for name, n in versions().items())]
+        text = "\n\n".join(parts) + "\n"
+        if path is not None:
+            files.require_new(Path(path))
+            files.write_atomically(Path(path), text.encode())
+        return text
+
+
+class Attempt:
+    """A source on its way through a lowering."""
+
+    def __init__(self, lowering: Lowering, source: Any, examples: tuple, dynamic: Any) -> None:
+        self.lowering, self.examples, self.dynamic = lowering, examples, dynamic
+        self.source = source
+        self.shown = source if callable(source) else None  # the function that a report quotes
+
+    @contextlib.contextmanager
+    def reporting(self, runner: str = "", inputs: tuple = (), function: Any = None) -> Iterator:
+        """Gives an error its `bug_report`."""
+
+        def reporter(error: WorkbenchError, path: Any) -> str:
+            repro = self.repro(runner, tuple(tensors.as_tensors(inputs)), function)
+            title = f"{quoted(error.summary)} at the stage `{error.stage or 'load'}`"
+            return repro.markdown(title, str(error), path)
+
+        try:
+            yield
+        except WorkbenchError as error:
+            error.reporter = reporter
+            raise
+
+    def repro(
+        self, runner: str, inputs: tuple, function: str | None = None, decomposed: bool = False
+    ) -> Repro:
+        """With `decomposed`, the IR has the decompositions in it, if it came that far."""
+        lowering, plan = self.lowering, self.lowering.plan
+        is_spliced = bool(decomposed and lowering.decomposed and not lowering.pasted)
+        draft = lowering.decomposed if is_spliced else lowering.imported
+        file, ir = "repro.mlir", lowering.pasted or (draft and _printed(draft.code))
+        if not ir and is_torch(self.source):
+            options = f"target={plan.target.name!r}, dynamic={self.dynamic!r}"
+            return self._script(f"workbench.emit(function, *inputs, {options})")
+        if not ir:
+            file, ir = "repro.onnxtxt", _model_text(self.source)
+        words = ["workbench", "run" if runner else "emit", file, "--target", plan.target.name]
+        words += ["--runner", runner] if runner else []
+        words += ["--function", function] if function else []
+        words += ["--no-decompose"] if plan.upstream_only else []
+        words += [] if plan.repairs or plan.upstream_only else ["--no-repairs"]
+        words += ["--load", "repro.py"] if self._decompositions() and not is_spliced else []
+        if count := len(tensors.leaves(inputs)):
+            words += ["--input", *(f"input{n}.npy" for n in range(count))]
+        return Repro(ir, self._code(), inputs, shlex.join(words), file)
+
+    def in_eager_mode(self, op: Any) -> Repro:
+        subject = as_python(op) if op else "function"
+        targets = [self.lowering.plan.target.name]
+        return self._script(f"workbench.check({subject}, *inputs, targets={targets}).assert_ok()")
+
+    def _script(self, call: str) -> Repro:
+        code = self._code() or as_code.script({})
+        inputs = f"inputs = {as_python(self.examples)}"
+        return Repro(code=f"{code}\n\n{inputs}\n{call}", inputs=self.examples)
+
+    def _decompositions(self) -> dict[Any, registry.Function]:
+        """The user's own that took part."""
+        table, tried = self.lowering.table.items(), self.lowering.tried
+        return {
+            o: f for o, f in table if schemas.op_name(o) in tried and not registry.is_shipped(f)
+        }
+
+    def _code(self) -> str:
+        named, registering = {"function": self.shown} if self.shown else {}, []
+        for op, function in self._decompositions().items():
+            entry, _ = registry.registration(op)  # type: ignore[misc]
+            rules = {"compare": entry.compare, "assume": entry.assume}
+            options = [f", {key}={_named(rule, named)}" for key, rule in rules.items() if rule]
+            decorator = f"workbench.decomposition({as_python(op)}{''.join(options)})"
+            registering.append(f"{decorator}({_named(function, named)})")
+        return "\n\n".join([as_code.script(named), *registering]) if named else ""
+
+
+def _named(function: Any, named: dict[str, Any]) -> str:
+    name = getattr(function, "__name__", "")
+    name = name if name.isidentifier() and name not in named else f"function_{len(named)}"
+    named[name] = function
+    return name
+
+
+def _printed(code: bytes) -> str:
+    is_large = len(code) > _WHOLE
+    options = {"large_resource_limit": 10_000, "large_elements_limit": 10_000} if is_large else {}
+    note = "// Large constants are left out, so attach the model too.\n" if is_large else ""
+    return note + jobs.call("ir.mlir.to_text", code, options, stage="printing")
+
+
+def _model_text(source: Any) -> str:
+    """Of a source that did not load, and is not text."""
+    with contextlib.suppress(WorkbenchError):
+        job, data, _ = reading(source)
+        if job.startswith("onnx") and len(data) <= _WHOLE:
+            import onnx
+
+            return as_code.as_text(onnx.load_from_string(data))
+    raise WorkbenchError("the source cannot be written out, so there is no report: attach the file")
+
+
+def versions() -> dict[str, str]:
+    system = f"{platform.system()} {platform.machine()}"
+    found = {"python": platform.python_version(), "platform": system}
+    for name in _PACKAGES:
+        for distribution in importlib.metadata.distributions(name=name):
+            found.setdefault(name, distribution.version)
+    return found
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    return f"{_ticks(text, 3)}{language}\n{text.rstrip()}\n{_ticks(text, 3)}"
+
+
+def quoted(text: str) -> str:
+    padding = " " if "`" in text else ""
+    return f"{_ticks(text, 1)}{padding}{' '.join(text.split())}{padding}{_ticks(text, 1)}"
