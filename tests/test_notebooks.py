@@ -65,8 +65,12 @@ def test_a_wrong_decomposition_fails_under_stock_papermill(tmp_path):
     notebook = notebooks.read(ROOT / "notebooks/nonzero.ipynb")
     (cell,) = [cell for cell in notebook.cells if "def flat_mask" in cell.source]
     cell.source = cell.source.replace("x != 0", "x > 0")  # right on the notebook's own example
+    first = next(n for n, cell in enumerate(notebook.cells) if "wb.check(" in cell.source)
+    needed = {1, first, *(number - 1 for number in ship.exported_cells(notebook))}
+    notebook.cells = [notebook.cells[n] for n in sorted(needed)]
     nbformat.write(notebook, tmp_path / "wrong.ipynb")
     command = [tool_path("papermill"), "wrong.ipynb", "out.ipynb", "-p", "cases", "6"]
+    command += ["-p", "budget", "0"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 1 and "aten.nonzero: NOT ok" in done.stderr
 

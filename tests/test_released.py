@@ -22,9 +22,13 @@ OPS = ["index", "kthvalue", "loop", "nonzero"]
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*OPS, "start", "debugging", "gpt2"])
-def test_a_notebook_runs_unchanged(name, tmp_path):
+def test_a_notebook_runs_and_ships_unchanged(name, tmp_path):
     path = RELEASED / f"{name}.ipynb"
-    headless.run_notebook(path, notebooks.read(path), tmp_path)
+    if name in OPS:
+        ship.ship(path, tmp_path / "module.py", tmp_path)
+        assert (tmp_path / "module.py").read_text() == (RELEASED / f"{name}.py").read_text()
+    else:
+        headless.run_notebook(path, notebooks.read(path), tmp_path)
 
 
 @pytest.mark.parametrize("name", OPS)

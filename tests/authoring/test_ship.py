@@ -1,10 +1,16 @@
 import codecs
+import os
 import runpy
+import shutil
+import subprocess
+import sys
 
 import nbformat
 import pytest
+from helpers import ROOT
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from workbench.authoring import notebooks, ship
 from workbench.authoring.headless import parameter_value
 from workbench.cli import main
 
@@ -110,3 +116,63 @@ def test_a_module_that_would_clash_with_a_shipped_one_is_not_written(folder, cap
     assert main(["ship", "op.ipynb", "-o", "workbench/ops/op.py"]) == 1
     assert "nonzero.py and workbench/ops/op.py both decompose" in capsys.readouterr().err
     assert not list((folder / "workbench/ops").iterdir())
+
+
+IMPORTS = "#| export\nimport torch\nimport workbench as wb\nOPTIONS = {'sign': 1}"
+HELPER = "def size(x):\n    return x * x.sign() * {}"
+ABSOLUTE = """#| export
+@wb.decomposition(torch.ops.aten.abs.default, cases=[(torch.tensor([-2.0]),)]{})
+def absolute(x):
+    return size(x) * OPTIONS['sign']"""
+CHECK = "wb.check(absolute, targets=['linalg'], cases=1, dynamic=False, jobs=0).assert_ok()"
+
+
+def exporting(factor, options=""):
+    return IMPORTS, f"#| export\n{HELPER.format(factor)}", ABSOLUTE.format(options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([HELPER.format(1), CHECK], "ran with a `size` other than the exported one"),
+        (["OPTIONS['sign'] = -1", CHECK], "fails a case that passed in the notebook"),
+        pytest.param([], "had no check, and fails a short one", marks=pytest.mark.slow),
+    ],
+)
+def test_a_module_that_is_not_what_was_checked(folder, capsys, cells, message):
+    write(*exporting(-1), *cells)
+    assert main(["ship", "op.ipynb", "-o", "op.py"]) == 1
+    assert message in capsys.readouterr().err and not (folder / "op.py").exists()
+
+
+def test_the_module_that_is_replaced_takes_no_part(folder):
+    shutil.copytree(ROOT / "workbench", folder / "workbench")
+    (folder / "notebooks").mkdir()
+    path, module = folder / "notebooks/op.ipynb", folder / "workbench/ops/op.py"
+    write(*exporting(-1, ", assume=lambda x: bool((x == 0).all())"), name=path)
+    module.write_text(ship.module_source(path, notebooks.read(path)))
+    write(
+        *exporting(1), "assert not wb.registry.registration(absolute)[0].assume", CHECK, name=path
+    )
+    command, environment = (
+        [sys.executable, "-m", "workbench"],
+        os.environ | {"PYTHONPATH": str(folder)},
+    )
+    subprocess.run([*command, "ship", path], env=environment, check=True)
+    assert "assume" not in module.read_text()
+
+
+def test_nor_does_it_in_its_notebooks_own_kernel():
+    code = "import workbench as wb; print(*wb.decomposition_table())"
+    environment = os.environ | {"JPY_SESSION_NAME": str(ROOT / "notebooks/kthvalue.ipynb")}
+    ops = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert "aten.nonzero" in ops and "kthvalue" not in ops
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["index", "kthvalue", "loop", "nonzero", "onnx_ops"])
+def test_our_own_notebooks_ship(name, folder):
+    (folder / "workbench/ops").mkdir(parents=True)
+    module = f"workbench/ops/{name}.py"
+    assert main(["ship", str(ROOT / f"notebooks/{name}.ipynb"), "-o", module]) == 0
+    assert (folder / module).read_text() == (ROOT / module).read_text()

@@ -6,7 +6,8 @@ import torch
 from helpers import NONZERO_MLIR, T, aten, onnx_model
 
 import workbench as wb
-from workbench.ops.kthvalue import kthvalue_by_cast
+from workbench.ops.kthvalue import kthvalue, kthvalue_by_cast
+from workbench.ops.loop import onnx_if, onnx_loop, onnx_scan
 from workbench.ops.nonzero import nonzero
 
 X = T([[0, 3, 0], [4, 0, 5]])
@@ -182,3 +183,69 @@ def test_a_subnormal_that_is_picked_for_a_zero_is_no_failure():
     x = T([[2e-40, 1e-40, -1e-40, 0.0, -0.0, 1.0, math.nan]])
     report = wb.check(aten.kthvalue.default, x, 4, targets=["tosa"], runner="iree")
     assert not report.failures and "subnormal" in report.refusals[0].detail
+
+
+def test_a_function_that_a_variant_would_hide_is_compiled():
+    @wb.decomposition(aten.abs.default)
+    def general(x):
+        return cannot_be_lowered(x).abs_() if type(x) is torch.Tensor else x.digamma()
+
+    wb.decomposition(aten.abs.default, targets=["linalg"])(lambda x: x * x.sign())
+    assert wb.check(aten.abs.default, ONES, targets=["linalg"]).ok
+    assert not wb.check(general, ONES, targets=["linalg"]).ok
+    report = wb.check(general, ONES)  # which the other two targets refuse
+    assert not report.ok and not report.failures and "on linalg the variant" in repr(report)
+    assert wb.check(kthvalue, ONES, 1, targets=["linalg"], dynamic=False).ok
+
+
+def test_empty_results_alone_prove_nothing():
+    @wb.decomposition(aten.abs.default, cases=[(ONES[:0],), (ONES,)])
+    def only_empty(x):
+        return NotImplemented if x.numel() else x.clone()
+
+    report = wb.check(only_empty, cases=2, dynamic=False, jobs=0)
+    assert report.passed and not report.failures and not report.ok
+
+
+@pytest.mark.parametrize(
+    ("op", "wrong"),
+    [
+        ("onnx.Loop", lambda count, *rest, body: onnx_loop(count - 1, *rest, body=body)),
+        ("onnx.If", lambda condition, **branches: onnx_if(~condition, **branches)),
+        ("onnx.Scan", lambda *a, scan_input_directions, **k: onnx_scan(*a, **k)),
+    ],
+)
+def test_control_flow_has_an_eager_layer(op, wrong):
+    options = {"targets": ["linalg"], "cases": 1, "jobs": 0}
+    assert wb.check(op, **options).layers()["prototype"] == {"right": 1}
+    cause = wb.check(wb.decomposition(op)(wrong), **options).causes[0]
+    assert (cause.smallest.layer, cause.smallest.verdict) == ("prototype", "wrong")
+
+
+def test_a_node_in_a_branch_that_is_not_taken_proves_nothing():
+    model = onnx_model("""g (bool c, float[2] x) => (float[2] y) {
+      y = If(c) <then_branch = a () => (n) { n = Neg(x) }, else_branch = b () => (m) { m = Abs(x) }>
+    }""")
+    wrong = wb.decomposition("onnx.Neg")(lambda x: x * 5)
+    report = wb.check(wrong, model, T(False), ONES, targets=["linalg"])
+    assert not report.ok and "never reaches onnx.Neg" in repr(report)
+    assert wb.check(wrong, model, T(True), ONES, targets=["linalg"]).failures
+
+
+def test_a_wrong_prototype_shows_its_values_and_blames_no_line():
+    @wb.decomposition(aten.cummax.default)
+    def cummax(x, dim):
+        first = x.abs()
+        values, indices = torch.cummin(-first, dim)
+        return -values, indices
+
+    report = wb.check(cummax, T([3.0, -7, 5]), 0, targets=["linalg"], dynamic=False)
+    cause = report.causes[0]
+    assert "first = float32[1] [1.0]" in str(cause) and "return" not in str(cause)
+    assert "first = x.abs()" in cause.origin.describe() and "<img" in report._repr_html_()
+
+
+def test_a_failure_on_further_values_has_its_own_row():
+    wrong = wb.decomposition(aten.abs.default, cases=[(ONES,)])(lambda x: x + 0)
+    rows = wb.check(wrong, ONES, targets=["linalg"], budget=1, jobs=0)._repr_html_().split("<tr>")
+    assert all("✗" not in row for row in rows if 'title="float32[2] [1.0, 1.0]"' in row)

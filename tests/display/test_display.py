@@ -4,10 +4,11 @@ import mistune
 import onnx
 import pytest
 import torch
-from helpers import NONZERO_MLIR, T, aten
+from helpers import COUNTING, NONZERO_MLIR, T, assert_same, aten, onnx_model
 from matplotlib.image import imread
 
 import workbench as wb
+from workbench.display import literals
 from workbench.display.explorer import Explorer
 from workbench.drawing import ir
 from workbench.drawing.pictures import picture, side_by_side
@@ -97,7 +98,10 @@ def test_the_explorer_follows_its_controls():
     explorer.texts[0].value = "tensor([1, nan], float16)"
     assert explorer.steps.value != picture_before and "f16" in explorer.ir.value
     explorer.texts[1].value = "7"
-    assert "as the reference does" in explorer.verdict.value
+    assert "k = 7 is out of range" in explorer.verdict.value and "✓" not in explorer.verdict.value
+    explorer.texts[1].value = "'one'"
+    assert "Expected a value of type &#x27;int" in explorer.verdict.value
+    assert "bool" not in explorer.dtype.options
     explorer.texts[1].value = "__import__('os')"
     assert "cannot read" in explorer.verdict.value
 
@@ -122,3 +126,41 @@ def test_a_models_names_stay_text_everywhere(shown):
     assert not any("<script" in page for page in pages) and "&lt;script&gt;" in pages[1]
     rendered = mistune.html(report.bug_report())
     assert "<script" not in rendered and picture({odd: T(1)})
+
+
+@pytest.mark.parametrize("text", ['"abc"', "None", "5", "[[1], [2, 3]]", "['a']"])
+def test_what_is_no_tensor_is_no_result(text):
+    explorer = Explorer(aten.nonzero.default, (T([1]),))
+    explorer.texts[0].value = text
+    assert "self: this is not a tensor" in explorer.verdict.value
+    assert not explorer.steps.value and not explorer.ir.value
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("torch.tensor([1, 0], dtype=torch.bool)", T([True, False])),
+        ("torch.zeros(2, 0)", torch.zeros(2, 0)),
+        ("ones([1], int8)", T([1], dtype=torch.int8)),
+        ("torch.arange(1, 3)", T([1, 2])),
+        ("tensor([-torch.inf, float('inf')])", T([-torch.inf, torch.inf])),
+    ],
+)
+def test_tensors_as_people_type_them(text, expected):
+    assert_same(literals.parsed(text), expected)
+
+
+@pytest.mark.parametrize("text", ["arange(10**9)", "ones(99999, 99999)", "torch.load('x')"])
+def test_what_is_not_read(text):
+    with pytest.raises(wb.WorkbenchError, match="cannot read"):
+        literals.parsed(text)
+
+
+def test_a_diff_shows_all_of_both_sides(shown):
+    program = wb.emit(onnx_model(COUNTING))
+    wb.show(program, "stages")
+    html = shown[0]["text/html"]
+    assert html.count("scf.yield") == program.mlir.count("scf.yield") > 0
+    assert "more lines" not in html
+    longest = ir.stage_html("torch", "x\n" * (ir.MOST_LINES + 7))
+    assert "7 more lines: print(program.elided('torch'))" in longest

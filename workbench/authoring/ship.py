@@ -24,6 +24,7 @@ _WATCHING = "_witness = __import__('workbench.authoring.witness', fromlist='*').
 _RUFF_SETTINGS = [
     "--isolated",
     "--no-cache",
+    "--color=never",  # a kernel asks its children for colours
     "--config=line-length=100",
     "--config=lint.isort.known-first-party=['workbench']",
 ]

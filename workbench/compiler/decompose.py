@@ -1,5 +1,6 @@
 """Tracing an op's decomposition on the operand types of one use of it."""
 
+import inspect
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -59,6 +60,9 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
     @redirected()
     def call(*variables: Any) -> list:
         args, kwargs = _arguments(op, site, _filled(site.operands, iter(variables)))
+        # A keyword that was left out is None in the IR. The function's own default stands for it.
+        defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
+        kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
         returned = function(*args, **kwargs)
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
@@ -114,8 +118,9 @@ def as_python(value: Any, argument: torch.Argument) -> Any:
 
 def _checked_results(returned: Any, site: Site) -> list:
     """Hold the results to the op's types; a `?` in place of a number is checked at run time."""
-    if returned is NotImplemented and site.name.startswith("onnx."):
-        raise _Declined(site.name)
+    if returned is NotImplemented:
+        kind = _Declined if site.name.startswith("onnx.") else Refusal
+        raise kind("the function returns NotImplemented")
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     if site.returns_list:
         return results

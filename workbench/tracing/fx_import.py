@@ -39,7 +39,11 @@ def import_trace(trace: Trace, name: str, prefix: str = "") -> bytes:
         importer._cc.__class__ = _LocatedByCaller
         for node in trace.graph.nodes:
             node.meta.pop("tensor_meta", None)  # preferred to `val`, and it can be stale
-        function = importer.import_stateless_graph(trace.graph, func_name=name).operation
+        try:
+            function = importer.import_stateless_graph(trace.graph, func_name=name).operation
+        except (ValueError, NotImplementedError) as error:  # from rewriting the graph as a whole
+            finding = Finding(first_line(error))
+            raise NoLowering("torch-mlir cannot import this trace", [finding]) from error
         block = function.regions[0].blocks[0]
         returned = build.terminator_of(block).operands
         function.attributes["function_type"] = ir.TypeAttr.get(

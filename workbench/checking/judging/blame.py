@@ -70,8 +70,11 @@ def blame(judge: Judge, failure: Outcome) -> Cause:
         if failure.verdict == "wrong":
             locate = _in_prototype if failure.target == PROTOTYPE else _in_compiled
             cause = locate(judge, cause)
-    repro = judge.programs.repro(failure.route, failure.inputs, failure.traced_on or failure.inputs)
-    return dataclasses.replace(cause, repro=repro)
+    with contextlib.suppress(Exception):
+        traced_on = failure.traced_on or failure.inputs
+        repro = judge.programs.repro(failure.route, failure.inputs, traced_on)
+        cause = dataclasses.replace(cause, repro=repro)
+    return cause
 
 
 def _in_prototype(judge: Judge, cause: Cause) -> Cause:

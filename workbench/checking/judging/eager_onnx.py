@@ -1,5 +1,6 @@
 """An ONNX op's function in eager mode. ONNX Runtime runs the other nodes, one at a time."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,16 +9,21 @@ import onnx
 import torch
 from torch import Tensor
 
-from workbench import tensors
+from workbench import registry, tensors
 from workbench.checking.cases.onnx_models import attribute_value, element_type
 from workbench.checking.judging import references
 from workbench.common.regions import onnx_inputs, onnx_nodes
 from workbench.errors import Refusal
+from workbench.targets import LINALG
 from workbench.tracing import markers
 
 MOST_NODES = 1000  # run for one case; each takes milliseconds
 
 Values = dict[str, Any]
+
+
+class _Reached(Exception):
+    pass
 
 
 def call(function: Callable, name: str, timeout: float | None, model: Any, *inputs: Tensor) -> list:
@@ -26,6 +32,16 @@ def call(function: Callable, name: str, timeout: float | None, model: Any, *inpu
     if not run.has_called:
         raise Refusal(f"on these inputs the model never reaches {name}")
     return results
+
+
+def require_reached(name: str, timeout: float | None, model: Any, *inputs: Tensor) -> None:
+    """For an op that lies only in subgraphs, which need not run."""
+
+    def stop(*_: Any, **__: Any) -> None:
+        raise _Reached
+
+    with contextlib.suppress(_Reached):
+        call(stop, name, timeout, model, *inputs)
 
 
 class _Run:
@@ -38,9 +54,17 @@ class _Run:
         for tensor in graph.initializer:
             values[tensor.name] = tensors.to_torch(onnx.numpy_helper.to_array(tensor))
         for node in graph.node:
-            run = self._by_function if f"onnx.{node.op_type}" == self.name else self._by_runtime
-            values.update(zip(node.output, run(node, values), strict=False))
+            values.update(zip(node.output, self._node(node, values), strict=False))
         return [values.get(output.name) for output in graph.output]
+
+    def _node(self, node: Any, values: Values) -> Sequence:
+        if (name := f"onnx.{node.op_type}") == self.name:
+            self.has_called = True
+            return self._by_function(self.function, node, values)
+        inside = (inner for a in node.attribute for inner in onnx_nodes(a.g))
+        if any(f"onnx.{inner.op_type}" == self.name for inner in inside):
+            return self._by_function(registry.functions_for(LINALG.name)[name], node, values)
+        return self._by_runtime(node, values)
 
     def _subgraph(self, graph: Any, outer: Values, *inputs: Tensor) -> list:
         if markers.current.get():  # `wb.loop` made no trip, and asks only for the types
@@ -48,15 +72,14 @@ class _Run:
         self._count()
         return self.graph(graph, outer, *inputs)
 
-    def _by_function(self, node: Any, values: Values) -> Sequence:
+    def _by_function(self, function: Callable, node: Any, values: Values) -> Sequence:
         attributes = {a.name: attribute_value(a) for a in node.attribute}
         for name, value in attributes.items():
             if isinstance(value, onnx.GraphProto):
                 attributes[name] = functools.partial(self._subgraph, value, values)
-        returned = self.function(*(values[x] if x else None for x in node.input), **attributes)
+        returned = function(*(values[x] if x else None for x in node.input), **attributes)
         if returned is NotImplemented:
             raise Refusal("the function leaves this node to upstream")
-        self.has_called = True
         return tensors.leaves(returned)
 
     def _by_runtime(self, node: Any, values: Values) -> Sequence:

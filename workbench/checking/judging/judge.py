@@ -108,6 +108,7 @@ class Judge:
                     prototype = self.subject.prototypes[route.runner]
                     actual = as_tensors(references.call(prototype, inputs, pure=self.subject.is_op))
                 else:
+                    self.subject.require_reached(inputs)
                     function = self.programs.build(route, traced_on or inputs)
                     repaired, applied = tuple(function.repairs), self.programs.applied
                     outcome = replace(outcome, repaired=repaired, applied=applied)
@@ -154,8 +155,10 @@ class Judge:
         raised_well = route.target == PROTOTYPE or isinstance(error, InvalidArgument)
         if not isinstance(error, WorkbenchError):
             kind = Refusal if isinstance(error, NotImplementedError) else WorkbenchError
-            where = Finding("raised", Origin(frames.raised_at(error)))
-            error = kind(errors.first_line(error), [where])
+            lines = frames.raised_at(error)
+            error = kind(
+                errors.first_line(error), [Finding("raised", Origin(lines))] if lines else []
+            )
         if raised_well and is_expected and not isinstance(error, Refusal | TimedOut):
             error.command = None
             return replace(outcome, detail=REJECTED, raised=str(error))

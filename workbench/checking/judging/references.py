@@ -14,7 +14,7 @@ import torch
 
 from workbench import frames, registry, tensors
 from workbench.checking.cases import onnx_models
-from workbench.errors import Finding, Origin, WorkbenchError
+from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import as_tensors, map_tensors, tensors_in
 from workbench.torch_private.eager import Intercept
@@ -39,6 +39,8 @@ def call(function: Callable, inputs: Sequence, pure: bool = False) -> Any:
     versions = tensors.versions(copies)
     with torch.no_grad(), redirected(), warnings.catch_warnings(action="ignore"):
         returned = function(*copies)
+    if returned is NotImplemented:
+        raise Refusal("the function returns NotImplemented")
     if pure and tensors.versions(copies) != versions:
         where = Finding("defined", Origin(frames.definition(function)))
         raise WorkbenchError("it writes to its argument: work on a clone", [where])

@@ -35,6 +35,22 @@ def distance(a: Tensor | None, b: Tensor | None) -> Tensor:
     return (a.to(wide) - b.to(wide)).abs().nan_to_num(0, 0)
 
 
+def _grain(x: Tensor | None) -> Tensor:
+    """The last bit that is set in each number. It tells of digits that float64 itself has lost."""
+    fraction, exponent = torch.frexp(distance(x, torch.zeros(())))
+    bits = (fraction * 2**53).long()
+    return torch.where(bits == 0, math.inf, torch.ldexp((bits & -bits).double(), exponent - 53))
+
+
+def _is_rounded(x: Tensor) -> bool:
+    """Whether it holds floats, or integers that float32 cannot."""
+    return x.is_floating_point() or (not x.is_complex() and bool(_is_huge(x).any()))
+
+
+def _is_huge(x: Tensor) -> Tensor:
+    return x.double().abs() > 2**24
+
+
 class Rounding:
     """`results` are what `reference` gives for `inputs`. Nothing runs until it is asked for."""
 
@@ -51,12 +67,10 @@ class Rounding:
         return self._run(self._in_float64, self._inputs)
 
     def allowances(self, position: int) -> Iterator[Tensor]:
-        """For one result. Each is measured at one more nearby input, and is at least the last."""
-        result = self._results[position]
-        own_error, slope = distance(result, self.exact[position]), distance(None, None)
-        # Any further from float64 is no rounding: the op is random, or depends on the dtype.
-        largest = float(distance(result, torch.zeros_like(result)).max())
-        credible = math.sqrt(torch.finfo(result.dtype).eps) * max(largest, 1)
+        """For one result. Each is measured at one more nearby input."""
+        result, exact = self._results[position], self.exact[position]
+        scale = max(float(distance(result, torch.zeros_like(result)).max()), 1)
+        own_error, slope, grain = distance(result, exact), distance(None, None), _grain(exact)
         for number in range(_ROUNDS if self._step else 1):
             if self._step:
                 up, down, exactly_up = (results[position] for results in self._near(number))
@@ -64,14 +78,19 @@ class Rounding:
                 moved = torch.minimum(distance(up, result), distance(down, result))
                 slope = torch.maximum(slope, moved / self._step)
                 own_error = torch.maximum(own_error, distance(up, exactly_up))
+                grain = torch.minimum(grain, _grain(exactly_up))
+            # Any further from float64 is no rounding: the op is random, or depends on the dtype.
+            credible = own_error.clamp(max=math.sqrt(torch.finfo(result.dtype).eps) * scale)
+            of_float64 = grain.clamp(max=torch.finfo(torch.float64).eps * scale)
             of_inputs = relative(result.dtype, self.elements) * slope
-            yield of_inputs + OWN_ERRORS * own_error.clamp(max=credible)
+            yield of_inputs + OWN_ERRORS * (credible + of_float64)
 
     @functools.cached_property
     def _step(self) -> float:
-        """Far above rounding, so that a slope can be told from noise. 0 if no input is a float."""
-        floats = [x for x in tensors_in(self._inputs) if x.is_floating_point()]
-        return max((math.sqrt(torch.finfo(x.dtype).eps) for x in floats), default=0)
+        """Far above rounding, so that a slope can be told from noise. 0 if nothing is rounded."""
+        rounded = filter(_is_rounded, tensors_in(self._inputs))
+        dtypes = [x.dtype if x.is_floating_point() else torch.float32 for x in rounded]
+        return max((math.sqrt(torch.finfo(dtype).eps) for dtype in dtypes), default=0)
 
     def _near(self, number: int) -> tuple[Results, Results, Results]:
         """A step up, the same step down, and the step up in float64."""
@@ -89,10 +108,11 @@ class Rounding:
         generator = torch.Generator().manual_seed(seed)
 
         def moved(_: int, x: Tensor) -> Tensor:
-            if not x.is_floating_point():
+            if not _is_rounded(x):
                 return x
             shares = 2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1
-            return (x.double() * (1 + step * shares)).to(x.dtype)
+            y = (x.double() * (1 + step * shares)).to(x.dtype)
+            return y if x.is_floating_point() else torch.where(_is_huge(x), y, x)
 
         return map_tensors(self._inputs, moved)
 

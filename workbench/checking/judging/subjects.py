@@ -53,6 +53,9 @@ class Subject:
         """The Python that is traced, as a function of a case."""
         return self._source if callable(self._source) else None
 
+    def require_reached(self, case: tuple) -> None:
+        """Refuses a case on which the op under test does not run."""
+
     def target_of(self, prototype: str) -> str:
         """The first on which that function is compiled."""
         named = (t for t, table in self.tables.items() if prototype in map(_name, table.values()))
@@ -166,6 +169,10 @@ class OnnxOp(_Op):
 
     def chooses_shapes(self, case: tuple) -> bool:
         return not onnx_models.has_subgraphs(case[0])
+
+    def require_reached(self, case: tuple) -> None:
+        if all(f"onnx.{node.op_type}" != self.name for node in case[0].graph.node):
+            eager_onnx.require_reached(self.name, self.timeout, *case)
 
     def is_traced_whole(self, case: tuple) -> bool:
         return len(list(onnx_nodes(case[0].graph))) == 1

@@ -1,0 +1,131 @@
+"""A fault is told from rounding."""
+
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import torch
+from helpers import T, aten, onnx_model
+
+import workbench as wb
+from workbench.checking.judging import subjects
+from workbench.checking.judging.judge import Judge
+
+LINALG = {"targets": ["linalg"], "dynamic": False}
+SMALL = T([1e-6, 1e-7])
+
+
+def noise(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=dtype)
+
+
+def difference(reference, other, *inputs):
+    judge = Judge(subjects.find(reference, None, ["linalg"], None), [], None)
+    return judge.expect(inputs).difference([other(*inputs)])
+
+
+def in_order(x):
+    return T(x.numpy().cumsum(-1))[..., -1]
+
+
+def log_softmax(x):
+    return (x - x.max()) - (x - x.max()).logsumexp(0) + 2**-52
+
+
+def test_a_small_result_is_held_to_its_own_size():
+    report = wb.check(wb.decomposition(aten.expm1.default)(lambda x: x.exp() - 1), SMALL, **LINALG)
+    assert [outcome.verdict for outcome in report.outcomes] == ["wrong", "wrong"]
+    detail = report.failures[0].detail
+    assert "at [0], 9.536743e-07 for 1.0000005e-06, where the tolerance is 3.9e-12" in detail
+    assert wb.check(aten.expm1.default, SMALL, atol=1e-7, **LINALG).ok
+    assert wb.check(aten.expm1.default, SMALL, rtol=0.2, **LINALG).ok
+    assert not wb.check(aten.expm1.default, SMALL, rtol=0.1, atol=0, **LINALG).ok
+
+
+def test_the_jit_keeps_small_results():
+    assert wb.check(lambda x: (x.expm1(), x.log1p(), x.tanh(), x.erf()), SMALL, **LINALG).ok
+
+
+FAULTS = {
+    "expm1 in float64": (torch.expm1, lambda x: x.exp() - 1, SMALL.double()),
+    "log1p": (torch.log1p, lambda x: (1 + x).log(), SMALL),
+    "float64 by way of float32": (torch.exp, lambda x: x.float().exp().double(), noise(9).double()),
+    "a tie rounded away": (torch.round, lambda x: (x + 0.5).floor(), T([2.5])),
+    "the other side of a step": (
+        torch.floor,
+        lambda x: x.ceil() - 1,
+        T([2.0], dtype=torch.bfloat16),
+    ),
+    "the sign of a tie": (lambda x: (x[0] - x[1]).sign(), lambda x: x[0] / x[1], T([3.0, 3])),
+    "tanh for erf": (torch.nn.GELU(), torch.nn.GELU("tanh"), noise(9)),
+    "a variance by its moments": (
+        torch.var,
+        lambda x: (x @ x - x.sum() ** 2 / 9) / 8,
+        noise(9) + 3e3,
+    ),
+    "an angle that is too large": (torch.sin, lambda x: (x % (2 * torch.pi)).sin(), T([1e20])),
+    "a random reference": (torch.rand_like, torch.zeros_like, noise(9)),
+    "a sum in float16": (torch.sum, in_order, torch.full([3000], 0.1, dtype=torch.float16)),
+    "infinity kept": (torch.nan_to_num, torch.clone, T([torch.inf])),
+}
+ROUNDINGS = {
+    "sums that cancel": (lambda x: x.sum(1), in_order, 1e3 * noise(500, 300)),
+    "a long sum": (torch.sum, in_order, noise(100_000).abs()),
+    "a product of matrices": (lambda x: x @ x.T, lambda x: in_order(x[:, None] * x), noise(40, 99)),
+    "the tail of gelu": (torch.nn.GELU(), lambda x: x * (-x / 2**0.5).erfc() / 2, 3 * noise(999)),
+    "beside a root of sin": (torch.sin, lambda x: (torch.pi - x).sin(), T([3.14159])),
+    "log_softmax": (lambda x: x.log_softmax(0), log_softmax, T([0, 0, 0, 32, -0.25]).double()),
+    "huge integers": (
+        lambda x: x.cumsum(0, dtype=torch.float32)[-1],
+        lambda x: in_order(x.float()),
+        T([2**32, 1, -(2**32)]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_wrong(name):
+    assert "where the tolerance is" in difference(*FAULTS[name])
+
+
+@pytest.mark.parametrize("name", ROUNDINGS)
+def test_rounding_is_not(name):
+    reference, other, x = ROUNDINGS[name]
+    assert not torch.equal(reference(x), other(x)) and not difference(reference, other, x)
+
+
+def test_a_model_with_weights():
+    layers = [torch.nn.Linear(64, 64), torch.nn.LayerNorm(64), torch.nn.GELU(), torch.nn.ReLU()]
+    model = torch.nn.Sequential(*layers * 3, torch.nn.Linear(64, 999))
+    assert wb.check(model, noise(8, 64), **LINALG).ok
+    assert not wb.check(model, noise(8, 64), reference=lambda x: model(x) + 1e-4, **LINALG).ok
+
+
+def test_what_onnx_runtime_approximates_is_not_held_against_us():
+    model = onnx_model("g (float[3] x) => (float[3] y) {s = Sigmoid(x) e = Erf(x) y = Mul(s, e)}")
+    assert wb.check(model, T([-20, -9, 1e-3]), **LINALG).ok
+    assert not wb.check(model, T([-20, -9, 1e-3]), rtol=1e-3, atol=0, **LINALG).ok
+
+
+def test_an_ops_own_rule_gives_the_place_too():
+    wrong = wb.decomposition(aten.index.Tensor)(lambda x, indices: x[:2] + 0)
+    detail = wb.check(wrong, T([4, 5, 6]), [T([0, 2])], **LINALG).failures[0].detail
+    assert "the bits differ" in detail and "at [1], 5 for 6" in detail
+
+
+@pytest.mark.parametrize("bound", [-1, float("nan"), "1e-3"])
+def test_a_bad_tolerance(bound):
+    with pytest.raises(wb.WorkbenchError, match="atol must be"):
+        wb.check(torch.neg, SMALL, atol=bound)
+
+
+@pytest.mark.slow
+def test_silero_vad(tmp_path):
+    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", tmp_path, "silero-vad"]
+    subprocess.run(pip, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        model = wheel.extract("silero_vad/data/silero_vad_16k_op15.onnx", tmp_path)
+    for scale, state in [(1, 0), (0.1, 0), (30, 1), (0.01, 1)]:
+        inputs = scale * noise(1, 576), state * noise(2, 1, 128), T(16000)
+        wb.check(model, *inputs, targets=["linalg"], runner=["jit", "iree"]).assert_ok()
