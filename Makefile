@@ -3,7 +3,7 @@ BIN := .venv/bin
 JOBS ?= 2
 PYTHON313 ?= python3.13
 
-.PHONY: setup lab test test-slow test-colab notebooks support bench
+.PHONY: setup lab test test-slow test-colab notebooks support bench mutants false-alarms
 
 setup: .venv/ready
 
@@ -38,3 +38,9 @@ support: setup
 
 bench: setup
 	$(BIN)/python scripts/benchmark.py
+
+mutants: setup
+	$(BIN)/python scripts/mutate.py
+
+false-alarms: setup
+	$(BIN)/python scripts/false_alarms.py

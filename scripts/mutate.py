@@ -29,6 +29,7 @@ from workbench.targets import lowered_targets
 HARMLESS = Path(__file__).with_name("harmless_mutants.txt")
 UNCHANGED = "(unchanged)"  # which must pass, or every mutant would count as caught
 OTHER_SEEDS = (1, 2, 3)  # on whose cases a listed mutant is tried too
+_BATCH = 150
 _SWAPS = {
     ast.Add: ast.Sub,
     ast.Sub: ast.Add,
@@ -189,19 +190,26 @@ def fails_compiled(judge: Judge, function: Any, found: Cases) -> bool:
     return False
 
 
+def is_settled(name: str, verdict: str, listed: set[str]) -> bool:
+    may_survive = name in listed or name.endswith(UNCHANGED)
+    return verdict == "survived" if may_survive else verdict.startswith("caught")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only the mutants whose names hold one of these")
     parser.add_argument("--eager", action="store_true", help="compile nothing")
     parser.add_argument("--all", action="store_true", help="compile the listed mutants too")
-    parser.add_argument("--resume", type=Path, help="keep the verdicts here, and skip the caught")
+    parser.add_argument(
+        "--resume", type=Path, help="keep the verdicts here, and skip those settled"
+    )
     options = parser.parse_args()
     listed = {line for line in HARMLESS.read_text().splitlines() if line[:1] not in ("", "#")}
-    every = [m for path in sorted(registry.SHIPPED_FOLDER.glob("*.py")) for m in mutants(path)]
+    every = [m for path in sorted(registry.SHIPPED_FOLDER.glob("[!_]*.py")) for m in mutants(path)]
     chosen = [m for m in every if any(part in m.name for part in options.only or [""])]
     kept = options.resume and options.resume.exists()
     verdicts = json.loads(options.resume.read_text()) if kept else {}
-    left = [m for m in chosen if not verdicts.get(m.name, "").startswith("caught")]
+    left = [m for m in chosen if not is_settled(m.name, verdicts.get(m.name, ""), listed)]
     needed, known = {name for mutant in left for name in mutant.functions}, {}
     for entry in registry.entries():
         if needed & {function.__name__ for function in entry.functions.values()}:
@@ -209,8 +217,8 @@ def main() -> int:
                 seeds = (0, *OTHER_SEEDS) if listed else (0,)
                 known[schemas.op_name(entry.op)] = [default_cases(entry.op, s) for s in seeds]
     with contextlib.closing(Pool(known, 2)) as pool:
-        for start in range(0, len(left), 16):
-            batch = left[start : start + 16]
+        for start in range(0, len(left), _BATCH):
+            batch = left[start : start + _BATCH]
             is_listed = [mutant.name in listed for mutant in batch]
             compiling = [not options.eager and (options.all or not one) for one in is_listed]
             tasks = list(zip(batch, compiling, is_listed, strict=True))

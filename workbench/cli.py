@@ -233,9 +233,8 @@ def _ship(options: argparse.Namespace) -> None:
     from workbench.authoring import ship
 
     if not options.check:
-        print(
-            *ship.ship(options.notebook, options.output, options.output_dir, options.load), sep="\n"
-        )
+        module = ship.ship(options.notebook, options.output, options.output_dir, options.load)
+        print(f"shipped {module}")
     elif diff := ship.drift(options.notebook, options.output):
         print(diff, end="", flush=True)
         raise WorkbenchError(f"the module differs from {options.notebook}: ship the notebook again")

@@ -135,11 +135,14 @@ class CheckFailed(WorkbenchError, AssertionError):
     """From `report.assert_ok()`. A notebook shows the report, and then only its headline."""
 
     report: Any = None
+    _is_shown = False  # IPython asks for the traceback again, for its history
 
     def _message(self) -> str:
         if not (self.report is not None and notebook_shell()):
             return super()._message()
-        sys.modules["IPython.display"].display(self.report)
+        if not self._is_shown:
+            self._is_shown = True
+            sys.modules["IPython.display"].display(self.report)
         return f"CheckFailed: {self.report.headline()}"
 
 

@@ -49,7 +49,7 @@ def test_only_what_was_checked_is_shipped(right, tmp_path):
         headline, place = error["traceback"]
         assert "aten.cummax: NOT ok" in headline and place.endswith("line 2: report.assert_ok()")
         assert place.startswith("at cell [")
-        expect(page.get_by_alt_text("the failure").first).to_be_visible()
+        expect(page.get_by_alt_text("the failure")).to_be_visible()
 
         check = page.evaluate(f"{PANEL}.model.cells.get({CHECK}).sharedModel.source")
         edit(page, CHECK, check.replace("report.assert_ok()", "report"))

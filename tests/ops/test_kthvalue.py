@@ -106,3 +106,8 @@ def test_memory_is_linear(target):
     run = program.compile()
     for row in [x, x.sort().values, x.sort(descending=True).values, x * 0, x.round()]:
         assert_kthvalue(run(row), row, 25000)
+
+
+def test_its_rule_takes_any_nan_for_another():
+    x = T([[0x7FC0, -0x40, -1, 0x7FC1]], dtype=torch.int16).view(torch.bfloat16)
+    assert wb.check(torch.ops.aten.kthvalue.default, x, 1, 0, targets=["linalg"], dynamic=False).ok

@@ -30,8 +30,8 @@ _RUFF_SETTINGS = [
 ]
 
 
-def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = ()) -> list[str]:
-    """Write the notebook's module if it is what was checked, and passed. Returns lines to print."""
+def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = ()) -> Path:
+    """Write the notebook's module if it is what was checked, and passed."""
     notebook = notebooks.read(path)
     module, source = output or default_module(path), module_source(path, notebook)
     _require_ours(module, path)
@@ -55,7 +55,9 @@ def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = 
         raise WorkbenchError(f"{path} is not shipped: {error}") from None
     _require_ours(module, path)  # the run took a while
     files.write_atomically(module, source.encode())
-    return [*notes, f"shipped {module}"]
+    for note in notes:
+        print(note)
+    return module
 
 
 def drift(path: Path, output: Path | None = None) -> str:

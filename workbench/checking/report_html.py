@@ -23,7 +23,7 @@ _GROUP = f"{_CELL};border-left:1px solid #8888"
 
 def cause_html(cause: Cause, drawn: bool) -> str:
     failure = cause.smallest
-    steps = [(name, value) for name, value in cause.values if not name.startswith("result")]
+    steps = [(name, value) for name, value in cause.values if name.partition(" ")[0] != "result"]
     panels = [
         *(steps or pictures.numbered("input", tensors_in(failure.inputs))),
         *compared(failure),

@@ -104,6 +104,7 @@ class Attempt:
         words += ["--function", function] if function else []
         words += ["--no-decompose"] if plan.upstream_only else []
         words += [] if plan.repairs or plan.upstream_only else ["--no-repairs"]
+        words += ["--timeout", f"{lowering.timeout}"] if lowering.timeout and not decomposed else []
         words += ["--load", "repro.py"] if self._decompositions() and not is_spliced else []
         if count := len(tensors.leaves(inputs)):
             words += ["--input", *(f"input{n}.npy" for n in range(count))]

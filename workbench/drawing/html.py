@@ -9,7 +9,7 @@ GREY, RED, GREEN = "#858585", "#e5484d", "#2a9147"
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 STORE_INSTEAD = "workbench_store_instead"  # in the metadata of an output that differs on each run
-_SMALL = "line-height:1.35;font-size:12px;overflow-wrap:anywhere"
+_SMALL = "line-height:1.35;font-size:12px;word-break:normal;overflow-wrap:anywhere"
 
 
 def shortened(text: str, longest: int) -> str:
@@ -23,7 +23,8 @@ def coloured(text: str, colour: str | None) -> str:
 
 def folded(summary: str, body: str, is_open: bool = False) -> str:
     """Both are HTML."""
-    title = f'<summary style="cursor:pointer;display:list-item">{summary}</summary>'
+    style = "cursor:pointer;display:list-item;white-space:normal"
+    title = f'<summary style="{style}">{summary}</summary>'
     return f"<details{' open' if is_open else ''}>{title}{body}</details>"
 
 
@@ -34,5 +35,6 @@ def text_html(text: str, colour: str = RED) -> str:
 
 def image_html(png: bytes, description: str) -> str:
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    style = "max-width:100%;display:block;margin:0.3em 0"
-    return f'<img src="{source}" alt="{escape(description)}" style="{style}">'
+    style = "max-width:none;display:block;margin:0.3em 0"  # shrunk, its numbers could not be read
+    image = f'<img src="{source}" alt="{escape(description)}" style="{style}">'
+    return f'<div style="overflow-x:auto">{image}</div>'

@@ -101,8 +101,9 @@ def any_index_of_the_value(
     assert ((indices >= 0) & (indices < rows.size(dim))).all(), "an index is out of range"
     found = rows.gather(dim, indices if indices.dim() == rows.dim() else indices.unsqueeze(dim))
     as_integer = getattr(torch, f"int{8 * x.element_size()}")
-    same = torch.equal(found.reshape(values.shape).view(as_integer), values.view(as_integer))
-    assert same, "an index does not point at its value"
+    found = found.reshape(values.shape)  # torch's own gather may alter the bits of a NaN
+    same = (found.view(as_integer) == values.view(as_integer)) | (found.isnan() & values.isnan())
+    assert same.all(), "an index does not point at its value"
 
 
 def kthvalue_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from workbench import tensors
 from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
+from workbench.common.regions import onnx_nodes
 from workbench.compiler.load import is_model
 from workbench.tensors import map_tensors, tensors_in
 
@@ -202,9 +203,11 @@ def _option(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> tup
 def _attribute(case: tuple, draw: Draw) -> tuple:
     """One attribute of an ONNX node is left to its default, or has another number."""
     model = copy.deepcopy(case[0])
-    found = [(node, attribute) for node in model.graph.node for attribute in node.attribute]
-    if found:
-        node, attribute = draw.choice(found)
+    node, *others = onnx_nodes(model.graph)
+    if node.attribute and not others:  # or other nodes would declare stale types
+        for output in model.graph.output:
+            output.ClearField("type")
+        attribute = draw.choice(node.attribute)
         if attribute.HasField("i") and draw.integer(0, 2):
             attribute.i = 0 if attribute.i == 1 else attribute.i + 1  # 1 may stand for true
         else:

@@ -84,7 +84,7 @@ def _in_prototype(judge: Judge, cause: Cause) -> Cause:
     defined = frames.definition(prototype)
     ran = dict.fromkeys(lines[0] for _, lines, _ in _recorded(prototype, failure.inputs))
     values = references.call(functools.partial(named_steps, prototype), failure.inputs)
-    words = f"{Origin(defined).describe()}\nwhich made these values; one is the first to be wrong:"
+    words = f"{Origin(defined).describe()}\nwhich made these values, in this order:"
     return Cause(failure, 1, "", Origin((*defined, *ran)), words.strip(), values)
 
 

@@ -13,7 +13,7 @@ from workbench import registry, tensors
 from workbench.checking.cases.onnx_models import attribute_value, element_type
 from workbench.checking.judging import references
 from workbench.common.regions import onnx_inputs, onnx_nodes
-from workbench.errors import Refusal
+from workbench.errors import Refusal, WorkbenchError
 from workbench.targets import LINALG
 from workbench.tracing import markers
 
@@ -93,11 +93,12 @@ class _Run:
         )
         kept = {name: getattr(self.model, name) for name in ("opset_import", "functions")}
         alone = onnx.ModelProto(graph=graph, ir_version=self.model.ir_version, **kept)
-        results = references.onnx_runtime(alone, self.timeout)(*read.values())
-        if not all(map(tensors.is_array, results)):
-            raise Refusal("a sequence or an optional cannot be run in eager mode")
-        found = iter(results)
-        return [tensors.to_torch(next(found)) if name else None for name in node.output]
+        try:
+            results = references.onnx_runtime(alone, self.timeout)(*read.values())
+            found = iter([tensors.to_torch(result) for result in results])
+        except WorkbenchError as error:  # as for a sequence, which is not the function's fault
+            raise Refusal(f"{node.op_type} cannot be run in eager mode: {error.summary}") from None
+        return [next(found) if name else None for name in node.output]
 
     def _count(self) -> None:
         self.nodes += 1

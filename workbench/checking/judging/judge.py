@@ -193,6 +193,8 @@ class Judge:
             if (expectation := self.expect_of_made_up(other)) and not expectation.rejection:
                 further = self.attempt(route, other, inputs, expectation)
                 if further.status == "failed":
+                    if further.case == outcome.case:
+                        further = replace(further, case=f"{further.case} (other values)")
                     return further if route.dynamic else replace(further, traced_on=None)
         return outcome
 

@@ -13,6 +13,8 @@ from workbench.errors import Origin
 from workbench.worker.ir import mlir
 
 _DUMP = re.compile(r"^// -----// IR Dump After [^:]*: ([\w-]+).*\n", re.MULTILINE)
+# While torch-mlir infers shapes and dtypes, the module is mostly its library of rules.
+_SCAFFOLDING = re.compile(r"@__torch(_mlir_|__\.torch\.jit)|torch\.(shape|dtype)\.calculate")
 
 
 def elided(module: ir.Module) -> str:
@@ -32,7 +34,8 @@ def by_pass(module: ir.Module, pipeline: str) -> list[tuple[str, str]]:
         dumps.seek(0)
         _, *parts = _DUMP.split(dumps.read().decode())
     texts = (text.rstrip() + "\n" for text in parts[1::2])
-    steps = [("", ""), *zip(parts[::2], texts, strict=True)]
+    named = zip(parts[::2], texts, strict=True)
+    steps = [("", ""), *(step for step in named if not _SCAFFOLDING.search(step[1]))]
     return [step for before, step in itertools.pairwise(steps) if step[1] != before[1]]
 
 
