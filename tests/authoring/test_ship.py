@@ -127,6 +127,27 @@ def absolute(x):
 CHECK = "wb.check(absolute, targets=['linalg'], cases=1, dynamic=False, jobs=0).assert_ok()"
 
 
+OF_A_MODEL = "wb.check(lambda x: x.abs() + 1, torch.ones(2), targets=['linalg']).assert_ok()"
+VARIANT = """#| export
+@wb.decomposition(torch.ops.aten.abs.default, targets=['stablehlo'])
+def variant(x):
+    return torch.maximum(x, -x)"""
+STACKED = """#| export
+@wb.decomposition(torch.ops.aten.clone.default)
+@wb.decomposition(torch.ops.aten.abs.default)
+def same(x, **options):
+    return x * torch.ones_like(x)"""
+RARER = [
+    ([], "had no check, and fails a short one"),
+    ([STACKED], "aten.abs had no check, and fails a short one"),
+    (["OPTIONS['sign'] = -1", OF_A_MODEL], "gives another result than it did"),
+    (
+        [VARIANT, CHECK.removesuffix(".assert_ok()"), "wb.check(variant, cases=1).assert_ok()"],
+        "the last check of aten.abs was not ok",
+    ),
+]
+
+
 def exporting(factor, options=""):
     return IMPORTS, f"#| export\n{HELPER.format(factor)}", ABSOLUTE.format(options)
 
@@ -136,7 +157,7 @@ def exporting(factor, options=""):
     [
         ([HELPER.format(1), CHECK], "ran with a `size` other than the exported one"),
         (["OPTIONS['sign'] = -1", CHECK], "fails a case that passed in the notebook"),
-        pytest.param([], "had no check, and fails a short one", marks=pytest.mark.slow),
+        *(pytest.param(*row, marks=pytest.mark.slow) for row in RARER),
     ],
 )
 def test_a_module_that_is_not_what_was_checked(folder, capsys, cells, message):

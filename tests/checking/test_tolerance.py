@@ -1,9 +1,12 @@
 """A fault is told from rounding."""
 
+import io
 import subprocess
 import sys
+import warnings
 import zipfile
 
+import onnx
 import pytest
 import torch
 from helpers import T, aten, onnx_model
@@ -67,6 +70,7 @@ FAULTS = {
     "an angle that is too large": (torch.sin, lambda x: (x % (2 * torch.pi)).sin(), T([1e20])),
     "a random reference": (torch.rand_like, torch.zeros_like, noise(9)),
     "a sum in float16": (torch.sum, in_order, torch.full([3000], 0.1, dtype=torch.float16)),
+    "a difference that overflows": (torch.clone, torch.neg, T([1.7e308], dtype=torch.float64)),
     "infinity kept": (torch.nan_to_num, torch.clone, T([torch.inf])),
 }
 ROUNDINGS = {
@@ -100,6 +104,16 @@ def test_a_model_with_weights():
     model = torch.nn.Sequential(*layers * 3, torch.nn.Linear(64, 999))
     assert wb.check(model, noise(8, 64), **LINALG).ok
     assert not wb.check(model, noise(8, 64), reference=lambda x: model(x) + 1e-4, **LINALG).ok
+
+
+def test_a_model_whose_inputs_cannot_be_moved():
+    layers = torch.nn.Embedding(50, 64), torch.nn.LayerNorm(64), torch.nn.Linear(64, 999)
+    model, tokens, file = torch.nn.Sequential(*layers).eval(), torch.arange(9), io.BytesIO()
+    assert wb.check(model, tokens, **LINALG).ok
+    assert not wb.check(model, tokens, reference=lambda x: model(x) + 1e-4, **LINALG).ok
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (tokens,), file, dynamo=False, opset_version=17)
+    assert wb.check(onnx.load_from_string(file.getvalue()), tokens, **LINALG).ok
 
 
 def test_what_onnx_runtime_approximates_is_not_held_against_us():

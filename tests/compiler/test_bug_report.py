@@ -91,6 +91,19 @@ def test_a_fault_of_the_prototype_is_a_script(folder, capsys):
     assert "6.0 for 0.0" in report and "6.0 for 0.0" in repeated(report, folder, capsys)
 
 
+def test_a_script_has_the_reference_the_tolerance_and_the_strides():
+    x, place, layer = torch.ones(2, 3).t(), (0, 1), torch.nn.ReLU()
+    options = {"reference": lambda x: shifted(x)[place], "rtol": 0.25, "targets": ["linalg"]}
+    report = wb.check(lambda x: x[place] * x.stride(0), x, **options)
+    assert "substituted" not in repr(report)
+    with pytest.raises(AssertionError, match="NOT ok"):
+        exec(report.causes[0].repro.code, {})
+    assert "rtol=0.25" in report.bug_report() and "place = (0, 1,)" in report.bug_report()
+    assert eval(as_code.as_python(x)).stride() == (1, 3)
+    assert "layer = ...  # fill in" in as_code.script({"f": lambda x: layer(x) + later})
+    later = 1
+
+
 def test_two_lambdas_on_a_line():
     first, second = (lambda x: x + 1), (lambda x: first(x) * SHIFT)
     exec(as_code.script({"function": second}), names := {})

@@ -164,3 +164,16 @@ def test_a_diff_shows_all_of_both_sides(shown):
     assert "more lines" not in html
     longest = ir.stage_html("torch", "x\n" * (ir.MOST_LINES + 7))
     assert "7 more lines: print(program.elided('torch'))" in longest
+
+
+@pytest.mark.parametrize("wrong", [lambda x: x * 1.000001, lambda x: x.view(-1).view(x.shape)])
+def test_the_explorer_is_as_strict_as_the_check(wrong):
+    function = wb.decomposition(aten.clone.default)(lambda x, **_: wrong(x))
+    assert (
+        "✓ right</span></b> prototype"
+        not in Explorer(function, (torch.rand(2, 3).t(),)).verdict.value
+    )
+    function = wb.decomposition(aten.clone.default)(lambda x, **_: x * 1)
+    assert (
+        "✓ right</span></b> prototype" in Explorer(function, (torch.rand(2, 3).t(),)).verdict.value
+    )

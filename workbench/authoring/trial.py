@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench import registry, schemas
 from workbench.authoring import modules
@@ -16,9 +16,12 @@ from workbench.authoring.headless import CELL_SECONDS
 from workbench.authoring.witness import Testimony
 from workbench.checking.check import check
 from workbench.checking.judging import subjects
+from workbench.checking.judging.compare import Tolerance, difference
 from workbench.checking.judging.judge import Judge
+from workbench.compiler.program import emit
 from workbench.errors import Crash, NoReference, TimedOut, WorkbenchError
 from workbench.targets import LINALG, TARGETS, lowered_targets
+from workbench.tensors import as_tensors
 
 SHORT_CHECK = 6  # its `cases`, and its `budget`
 
@@ -81,22 +84,26 @@ def _tried(testimony: Testimony) -> Iterator[str]:
         raise WorkbenchError(f"the module does not decompose {testimony.op}")
     for earlier in testimony.passed:
         judge = Judge(subjects.of_op(entry.op, list(TARGETS)), [], None, testimony.tolerance)
-        if (again := judge.attempt(earlier.route, earlier.inputs)).status == "failed":
+        if (again := judge.attempt(earlier.route, earlier.inputs)).status != "passed":
             raise WorkbenchError(
                 f"{testimony.op} fails a case that passed in the notebook:\n{again}"
             )
+    for ir, route, inputs, expected in testimony.runs:
+        run = emit(ir, target=route.target, repairs=route.repairs).compile(route.runner)
+        if words := difference(as_tensors(run(*inputs)), expected, [], Tolerance("equal")):
+            raise WorkbenchError(f"{testimony.op} gives another result than it did:\n{words}")
+    using = [t for t in lowered_targets() if t not in entry.functions] + [LINALG.name]
     try:
-        for key in testimony.unchecked:
-            yield _short_check(entry, key)
+        for key, function in [(key, entry.functions[key]) for key in testimony.unchecked]:
+            yield _short_check(entry.op, function, [key] if key else using)
     except NoReference as error:
         yield f"note: {testimony.op} is NOT checked: {error.summary}"
 
 
-def _short_check(entry: registry.Entry, key: str | None) -> str:
-    """On the first target that uses the function, and can express it."""
-    function = entry.functions[key]
-    using = [t for t in lowered_targets() if t not in entry.functions] + [LINALG.name]
-    for target in [key] if key else dict.fromkeys(using):
+def _short_check(op: Any, function: registry.Function, targets: list[str]) -> str:
+    """On the first of the targets that can express it."""
+    for target in dict.fromkeys(targets):
+        registry.decomposition(op, targets=[target])(function)  # it may serve several ops
         report = check(function, targets=[target], cases=SHORT_CHECK, budget=SHORT_CHECK)
         if report.ok:
             return f"{report.subject} had no check on {target}, and passed a short one"

@@ -4,18 +4,30 @@ import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from workbench import registry, schemas
 from workbench.authoring.notebooks import EXPORT, bound_names
 from workbench.checking import check
 from workbench.checking.judging.compare import Tolerance
 from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import PROTOTYPE, Outcome
+from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
 from workbench.checking.report import Report
 from workbench.compiler.as_code import reached
 from workbench.errors import notebook_shell
+from workbench.tensors import as_tensors
 
 _REPEATED_EAGERLY, _REPEATED_COMPILED = 100, 3
 _PLAIN = (int, float, str)  # equal ones are as good as the same one
+
+
+class Run(NamedTuple):
+    """Of a model that holds an exported op. Its reference cannot leave the kernel, but this can."""
+
+    ir: str
+    route: Route
+    inputs: tuple
+    results: list[torch.Tensor]
 
 
 class Testimony(NamedTuple):
@@ -26,6 +38,7 @@ class Testimony(NamedTuple):
     unchecked: list[str | None]  # a key of `Entry.functions` for each function that no check ran
     passed: list[Outcome]  # some of the last check, to be repeated on the module alone
     tolerance: Tolerance
+    runs: list[Run]
 
 
 class _Check(NamedTuple):
@@ -34,6 +47,7 @@ class _Check(NamedTuple):
     is_direct: bool  # of the op, and not of a model that holds it
     functions: dict[str, registry.Function]  # by target
     names: dict[str, Any]  # what those functions read, as it was then
+    runs: list[Run]
 
 
 class Witness:
@@ -62,7 +76,8 @@ class Witness:
             if is_direct or schemas.op_name(op) in applied:
                 functions = {t: table[op] for t, table in subject.tables.items() if op in table}
                 names = {k: v for f in functions.values() for k, v in reached(f).items()}
-                seen = _Check(judge, report, is_direct, functions, names)
+                runs = [] if is_direct or op not in self.functions else _runs(judge, report, op)
+                seen = _Check(judge, report, is_direct, functions, names, runs)
                 self.checks.setdefault(op, []).append(seen)
 
     def testify(self, path: str) -> None:
@@ -70,23 +85,31 @@ class Witness:
 
     def _testimony(self, op: Any) -> Testimony:
         name, checks = schemas.op_name(op), self.checks.get(op, [])
+        checks = [seen for seen in checks if seen.is_direct] or checks
+        exported = {function: key for key, function in self.functions[op].items()}
+        latest = {function: seen for seen in checks for function in seen.functions.values()}
+        deciding = [
+            *checks[-1:],
+            *(latest[function] for function in exported if function in latest),
+        ]
+        objections = [words for seen in deciding if (words := self._objection(op, seen))]
         proven = [
-            seen.functions.get(outcome.target)
+            seen.functions[outcome.target]
             for seen in checks
             if not self._objection(op, seen)
-            for outcome in seen.report.passed
-            if name in outcome.applied
+            for outcome in _evidence(seen.report, op)
         ]
-        unchecked = {f: key for key, f in self.functions[op].items() if f not in proven}
-        found = Testimony(name, "", list(unchecked.values()), [], Tolerance())
+        unchecked = [key for function, key in exported.items() if function not in proven]
+        found = Testimony(name, next(iter(objections), ""), unchecked, [], Tolerance(), [])
         if not checks:
             return found
-        last = ([seen for seen in checks if seen.is_direct] or checks)[-1]
+        last = checks[-1]
         passed = [o for o in last.report.passed if o.has_values and last.is_direct]
         eager = [o for o in passed if o.target == PROTOTYPE][:_REPEATED_EAGERLY]
         compiled = [o for o in passed if o.target != PROTOTYPE][:_REPEATED_COMPILED]
-        objection, tolerance = self._objection(op, last), last.judge.tolerance
-        return found._replace(objection=objection, passed=eager + compiled, tolerance=tolerance)
+        return found._replace(
+            passed=eager + compiled, tolerance=last.judge.tolerance, runs=last.runs
+        )
 
     def _objection(self, op: Any, seen: _Check) -> str:
         start = f"the last check of {schemas.op_name(op)}"
@@ -105,6 +128,20 @@ class Witness:
             if wanted is not value and not (type(value) in _PLAIN and repr(wanted) == repr(value)):
                 return f"{start} ran with a `{name}` other than the exported one: {remedy}"
         return ""
+
+
+def _evidence(report: Report, op: Any) -> list[Outcome]:
+    return [o for o in report.passed if o.has_values and schemas.op_name(op) in o.applied]
+
+
+def _runs(judge: Judge, report: Report, op: Any) -> list[Run]:
+    runs = []
+    for outcome in _evidence(report, op)[:1]:
+        program = judge.programs.emit(route := outcome.route, outcome.inputs)
+        inputs = judge.programs.arguments(outcome.inputs)
+        results = as_tensors(program.compile(route.runner)(*inputs))
+        runs.append(Run(program.stages["imported"], route, inputs, results))
+    return runs
 
 
 def _registered() -> dict[tuple, registry.Function]:

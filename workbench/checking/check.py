@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from workbench import registry, schemas
 from workbench.checking.causes import find_causes
 from workbench.checking.judging.blame import blame
 from workbench.checking.judging.compare import Tolerance
@@ -84,6 +85,7 @@ def check(
     judge = Judge(found, required, timeout, Tolerance(rtol=rtol, atol=atol))
     with contextlib.closing(Pool(judge, jobs)) as pool:
         search = Search(pool, seed, deadline, varied=bool(budget))
+        search.notes += _left_out(subject, found)
         search.screen(own, budget, user_given)
         search.run_eagerly()
         search.compile(routes_of(found, search.cases, runners, dynamic, repairs))
@@ -105,6 +107,12 @@ def routes_of(
         for shapes in (False, True) if both else (dynamic or False,):
             routes += [Route(target, runner, shapes, repairs) for runner in runners]
     return routes
+
+
+def _left_out(function: Any, subject: Subject) -> list[str]:
+    entries = (e for e in registry.entries() if any(f is function for f in e.functions.values()))
+    others = [name for entry in entries if (name := schemas.op_name(entry.op)) != subject.name]
+    return [f"it also decomposes {name}, which is NOT checked here" for name in others]
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Values and the user's functions, written out as Python that stands alone."""
 
 import ast
+import contextlib
 import inspect
 import linecache
 import types
@@ -15,6 +16,9 @@ from workbench.torch_private.eager import OpOverload, OpOverloadPacket
 
 MOST_ELEMENTS = 10_000  # of a tensor whose values are written out
 
+_PLAIN: tuple[type, ...] = (type(None), bool, int, float, complex, str, bytes, range, slice)
+_PLAIN += (torch.dtype, torch.layout, torch.memory_format)
+
 Definition = ast.FunctionDef | ast.Lambda
 
 
@@ -27,18 +31,30 @@ def as_text(value: Any) -> str:
 
 
 def as_python(value: Any) -> str:
-    """Code that makes `value`, given `torch`, `nan` and `inf`."""
+    """Code that makes `value`, given `torch`, `nan` and `inf`. `...` stands for what has none."""
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(as_python, value))}]"
+        parts = ", ".join(map(as_python, value))
+        return f"[{parts}]" if isinstance(value, list) else f"({parts},)" if value else "()"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_python(k)}: {as_python(v)}" for k, v in value.items()) + "}"
     if isinstance(value, OpOverload | OpOverloadPacket):
         return f"torch.ops.{value}"
     if isinstance(value, torch.device):
         return f"torch.{value!r}"
-    if not isinstance(value, torch.Tensor):
-        return repr(as_text(value) if is_model(value) else value)
-    if not 0 < value.numel() <= MOST_ELEMENTS:
-        return f"torch.zeros({list(value.shape)}, dtype={value.dtype})"
-    return f"torch.tensor({value.tolist()}, dtype={value.dtype})"
+    if isinstance(value, torch.Tensor):
+        return _tensor(value)
+    if is_model(value):
+        return repr(as_text(value))
+    return repr(value) if type(value) in _PLAIN else "..."
+
+
+def _tensor(x: torch.Tensor) -> str:
+    if not 0 < x.numel() <= MOST_ELEMENTS:
+        return f"torch.zeros({list(x.shape)}, dtype={x.dtype})"
+    values = f"torch.tensor({x.tolist()}, dtype={x.dtype})"
+    if x.is_contiguous() or 0 in x.stride():
+        return values
+    return f"torch.empty_strided({list(x.shape)}, {x.stride()}, dtype={x.dtype}).copy_({values})"
 
 
 def reached(function: Callable, found: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -46,7 +62,12 @@ def reached(function: Callable, found: dict[str, Any] | None = None) -> dict[str
     found = {} if found is None else found
     if definition := _definition(function):
         function = inspect.unwrap(function)
-        outer = function.__globals__ | inspect.getclosurevars(function).nonlocals
+        outer = dict(function.__globals__)
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # it is not bound yet
+                outer[name] = cell.cell_contents
         own = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
         for node in ast.walk(definition):
             name = node.id if isinstance(node, ast.Name) else ""
@@ -84,10 +105,11 @@ def _statement(name: str, value: Any) -> str:
     home, known_as = inspect.getmodule(value), getattr(value, "__name__", "")
     if home and home.__name__ != "__main__" and getattr(home, known_as, None) is value:
         return f"from {home.__name__} import {known_as} as {name}".removesuffix(f" as {known_as}")
-    try:
-        return ast.unparse(ast.parse(f"{name} = {as_python(value)}"))
-    except SyntaxError:
-        return f"{name} = ...  # a {type(value).__name__}, which cannot be written out"
+    code = as_python(value)
+    is_whole = "..." not in code or isinstance(value, str)
+    return f"{name} = {code}" + (
+        "" if is_whole else f"  # fill in: a {type(value).__name__} has no literal"
+    )
 
 
 def _definition(function: Any) -> Definition | None:

@@ -108,15 +108,20 @@ class Attempt:
         words += ["--load", "repro.py"] if self._decompositions() and not is_spliced else []
         if count := len(tensors.leaves(inputs)):
             words += ["--input", *(f"input{n}.npy" for n in range(count))]
-        return Repro(ir, self._code(), inputs, shlex.join(words), file)
+        return Repro(ir, self._code({}), inputs, shlex.join(words), file)
 
-    def in_eager_mode(self, op: Any) -> Repro:
-        subject = as_python(op) if op else "function"
-        targets = [self.lowering.plan.target.name]
-        return self._script(f"workbench.check({subject}, *inputs, targets={targets}).assert_ok()")
+    def in_eager_mode(self, op: Any, reference: Any, bounds: dict[str, float | None]) -> Repro:
+        options = [f"targets={[self.lowering.plan.target.name]}"]
+        options += [f"{name}={value}" for name, value in bounds.items() if value is not None]
+        named = {"reference": reference} if reference else {}
+        options += [f"{name}={name}" for name in named]
+        call = (
+            f"workbench.check({as_python(op) if op else 'function'}, *inputs, {', '.join(options)})"
+        )
+        return self._script(f"{call}.assert_ok()", **named)
 
-    def _script(self, call: str) -> Repro:
-        code = self._code() or as_code.script({})
+    def _script(self, call: str, **named: Any) -> Repro:
+        code = self._code(named) or as_code.script({})
         inputs = f"inputs = {as_python(self.examples)}"
         return Repro(code=f"{code}\n\n{inputs}\n{call}", inputs=self.examples)
 
@@ -127,8 +132,8 @@ class Attempt:
             o: f for o, f in table if schemas.op_name(o) in tried and not registry.is_shipped(f)
         }
 
-    def _code(self) -> str:
-        named, registering = {"function": self.shown} if self.shown else {}, []
+    def _code(self, named: dict[str, Any]) -> str:
+        named, registering = named | ({"function": self.shown} if self.shown else {}), []
         for op, function in self._decompositions().items():
             entry, _ = registry.registration(op)  # type: ignore[misc]
             rules = {"compare": entry.compare, "assume": entry.assume}

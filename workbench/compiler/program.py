@@ -73,7 +73,6 @@ class Program:
         with self._attempt.reporting():
             self._modules = lowering.modules(source, examples, dynamic)
         self._attempt.source, self._attempt.examples = None, ()  # the IR stands for them now
-        self.decomposed = frozenset(lowering.applied)  # the names of the ops that were replaced
         self._lowered = [module.lowered for module in self._modules]
         self.target = lowering.plan.target.name
         self._codes = {

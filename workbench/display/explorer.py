@@ -59,6 +59,8 @@ class Explorer:
             raise WorkbenchError(
                 f"{self.name} has no cases: pass arguments, as in wb.explore(function, x, 2)"
             )
+        with references.limited():
+            self.exactness = references.exactness(found.reference, self.cases)
         labels = [
             (shortened(f"{n + 1}. {brief(case)}", 80), n) for n, case in enumerate(self.cases)
         ]
@@ -126,6 +128,7 @@ class Explorer:
             raise WorkbenchError(expectation.rejection[expectation.rejection.index(_MISTYPED) :])
         route = Route(self.target.value, self.runner.value, self.shapes.value == "dynamic")
         routes = [*(Route(PROTOTYPE, name) for name in judge.subject.prototypes), route]
+        routes = [route._replace(exactness=self.exactness) for route in routes]
         outcomes = [judge.attempt(route, inputs, None, expectation) for route in routes]
         panels = self._panels(judge, outcomes[-1], expectation)
         self.steps.value = image_html(picture(panels), "the steps") if panels else ""

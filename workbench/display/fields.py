@@ -41,8 +41,8 @@ class Fields:
 
     def _value(self, position: int) -> Any:
         before = self.values[position]
-        if position not in self.texts:
-            return before
+        if position not in self.texts or self.texts[position].value == literals.spelt(before):
+            return before  # with its strides
         try:
             value = literals.parsed(self.texts[position].value)
             if self.model:

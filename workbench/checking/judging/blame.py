@@ -72,7 +72,8 @@ def blame(judge: Judge, failure: Outcome) -> Cause:
             cause = locate(judge, cause)
     with contextlib.suppress(Exception):
         traced_on = failure.traced_on or failure.inputs
-        repro = judge.programs.repro(failure.route, failure.inputs, traced_on)
+        bounds = {"rtol": judge.tolerance.rtol, "atol": judge.tolerance.atol}
+        repro = judge.programs.repro(failure.route, failure.inputs, traced_on, bounds)
         cause = dataclasses.replace(cause, repro=repro)
     return cause
 

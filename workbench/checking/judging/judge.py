@@ -116,6 +116,8 @@ class Judge:
                         return _changed(outcome, "refused", "not expressible", UNJUDGED)
                     actual = as_tensors(self.programs.run(function, inputs))
         except Exception as error:
+            if route.target != PROTOTYPE:
+                outcome = replace(outcome, applied=self.programs.applied)
             return self._of_error(outcome, error, bool(expectation.rejection))
         if self.subject.reference is unknown:
             return _changed(outcome, "refused", "not expressible", f"{UNJUDGED}: {brief(actual)}")

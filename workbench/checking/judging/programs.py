@@ -28,14 +28,14 @@ class Programs:
     def __init__(self, subject: Subject, timeout: float | None) -> None:
         self.subject, self.timeout = subject, timeout
         self._latest: tuple[str, CompiledFunction] | None = None
-        self.applied: frozenset[str] = frozenset()  # the decomposed ops of that one
+        self.applied: frozenset[str] = frozenset()  # the decomposed ops of the latest attempt
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
         key = repr((route, map_tensors(inputs, lambda _, x: tensors.type_of(x))))
         if not self._latest or self._latest[0] != key:
-            program = self.emit(route, inputs)
-            self._latest, self.applied = (key, program.compile(route.runner)), program.decomposed
+            self._latest = None
+            self._latest = key, self.emit(route, inputs).compile(route.runner)
         return self._latest[1]
 
     def emit(self, route: Route, inputs: tuple, instead: Any = None) -> Program:
@@ -43,8 +43,14 @@ class Programs:
         source, dynamic = self.subject.source(inputs, route.dynamic)
         if instead:
             source, dynamic = instead, callable(instead) and route.dynamic
-        program = Program(self._lowering(route), source, inputs, dynamic)
-        if self.subject.is_op and not instead and self.subject.name not in program.decomposed:
+        lowering = self._lowering(route)
+        try:
+            program = Program(lowering, source, inputs, dynamic)
+        except WorkbenchError:
+            self.applied = frozenset(lowering.tried)
+            raise
+        self.applied = frozenset(lowering.applied)
+        if self.subject.is_op and not instead and self.subject.name not in self.applied:
             raise Refusal(_NOT_APPLIED, stage="decompose")
         return program
 
@@ -53,8 +59,11 @@ class Programs:
         return Lowering(route.target, table, self.timeout, route.repairs)
 
     def run(self, function: CompiledFunction, inputs: tuple) -> Any:
+        return function(*self.arguments(inputs))
+
+    def arguments(self, inputs: tuple) -> tuple:
         """Python values among the inputs are part of a traced program, but MLIR takes them."""
-        return function(*(inputs if self._fixed_source else tensors_in(inputs)))
+        return inputs if self._fixed_source else tuple(tensors_in(inputs))
 
     def stages(self, route: Route, inputs: tuple) -> dict[str, Callable[[], str]]:
         """What prints each stage that exists, even if a later one fails."""
@@ -67,7 +76,7 @@ class Programs:
         printed = functools.partial(jobs.call_cached, "ir.mlir.to_text", stage="printing")
         return {stage: functools.partial(printed, code, ELIDED) for stage, code in codes.items()}
 
-    def repro(self, route: Route, inputs: tuple, traced_on: tuple) -> Repro:
+    def repro(self, route: Route, inputs: tuple, traced_on: tuple, bounds: dict) -> Repro:
         """With the decompositions in the IR or, if they are what fails, beside it."""
         is_eager = route.target == PROTOTYPE
         target = self.subject.target_of(route.runner) if is_eager else route.target
@@ -78,10 +87,12 @@ class Programs:
             attempt.shown = None  # only our own call of the op
         with contextlib.suppress(WorkbenchError):
             attempt.lowering.decompose(attempt.lowering.load(source, traced_on, dynamic)[0])
-        if is_eager:
-            return attempt.in_eager_mode(self.subject.entry.op if self.subject.is_op else None)
-        given = inputs if self._fixed_source else tensors_in(inputs)
-        return attempt.repro(route.runner, tuple(given), decomposed=True)
+        if not is_eager:
+            return attempt.repro(route.runner, self.arguments(inputs), decomposed=True)
+        if self.subject.is_op:
+            return attempt.in_eager_mode(self.subject.entry.op, None, bounds)
+        reference = self.subject.reference if self.subject.reference is not source else None
+        return attempt.in_eager_mode(None, reference, bounds)
 
     @property
     def _fixed_source(self) -> Any:

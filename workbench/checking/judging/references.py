@@ -14,6 +14,7 @@ import torch
 
 from workbench import frames, registry, tensors
 from workbench.checking.cases import onnx_models
+from workbench.checking.judging import nudging
 from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import as_tensors, map_tensors, tensors_in
@@ -136,6 +137,7 @@ def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callab
         with Intercept(lambda op, args, kwargs: table.get(op, op)(*args, **kwargs)):
             return function(*args)
 
+    substituted.__wrapped__ = function  # type: ignore[attr-defined]
     return substituted
 
 
@@ -157,4 +159,4 @@ def _run_model(job: str, model: bytes, inputs: Sequence, timeout: float | None) 
     arrays = list(map(tensors.to_numpy, inputs))
     seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout)
     options: dict[str, Any] = {"stage": "onnxruntime", "timeout": timeout}
-    return jobs.call(f"onnx.runtime.{job}", model, arrays, seconds, **options)
+    return jobs.call(f"onnx.runtime.{job}", nudging.of_model(model), arrays, seconds, **options)

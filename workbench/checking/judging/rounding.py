@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from workbench.checking.judging import references
-from workbench.tensors import as_tensors, map_tensors, tensors_in
+from workbench.checking.judging.nudging import Nudge
+from workbench.tensors import as_tensors, tensors_in
 
 OWN_ERRORS = 4  # right code may be this many times as far from the exact result as the reference
 _ROUNDS = 8
@@ -32,7 +33,7 @@ def distance(a: Tensor | None, b: Tensor | None) -> Tensor:
     if a is None or b is None:
         return torch.zeros((), dtype=torch.float64)
     wide = torch.promote_types(a.dtype, torch.float64)
-    return (a.to(wide) - b.to(wide)).abs().nan_to_num(0, 0)
+    return torch.where(a.isfinite() & b.isfinite(), (a.to(wide) - b.to(wide)).abs(), 0)
 
 
 def _grain(x: Tensor | None) -> Tensor:
@@ -40,15 +41,6 @@ def _grain(x: Tensor | None) -> Tensor:
     fraction, exponent = torch.frexp(distance(x, torch.zeros(())))
     bits = (fraction * 2**53).long()
     return torch.where(bits == 0, math.inf, torch.ldexp((bits & -bits).double(), exponent - 53))
-
-
-def _is_rounded(x: Tensor) -> bool:
-    """Whether it holds floats, or integers that float32 cannot."""
-    return x.is_floating_point() or (not x.is_complex() and bool(_is_huge(x).any()))
-
-
-def _is_huge(x: Tensor) -> Tensor:
-    return x.double().abs() > 2**24
 
 
 class Rounding:
@@ -64,21 +56,20 @@ class Rounding:
 
     @functools.cached_property
     def exact(self) -> Results:
-        return self._run(self._in_float64, self._inputs)
+        return self._run(self._in_float64)
 
     def allowances(self, position: int) -> Iterator[Tensor]:
         """For one result. Each is measured at one more nearby input."""
         result, exact = self._results[position], self.exact[position]
         scale = max(float(distance(result, torch.zeros_like(result)).max()), 1)
         own_error, slope, grain = distance(result, exact), distance(None, None), _grain(exact)
-        for number in range(_ROUNDS if self._step else 1):
-            if self._step:
-                up, down, exactly_up = (results[position] for results in self._near(number))
-                # The lesser side, since a jump, as in `floor`, is no licence to land on either.
-                moved = torch.minimum(distance(up, result), distance(down, result))
-                slope = torch.maximum(slope, moved / self._step)
-                own_error = torch.maximum(own_error, distance(up, exactly_up))
-                grain = torch.minimum(grain, _grain(exactly_up))
+        for number in range(_ROUNDS):
+            up, down, exactly_up = (results[position] for results in self._near(number))
+            # The lesser side, since a jump, as in `floor`, is no licence to land on either.
+            moved = torch.minimum(distance(up, result), distance(down, result))
+            slope = torch.maximum(slope, moved / self._step)
+            own_error = torch.maximum(own_error, distance(up, exactly_up))
+            grain = torch.minimum(grain, _grain(exactly_up))
             # Any further from float64 is no rounding: the op is random, or depends on the dtype.
             credible = own_error.clamp(max=math.sqrt(torch.finfo(result.dtype).eps) * scale)
             of_float64 = grain.clamp(max=torch.finfo(torch.float64).eps * scale)
@@ -87,37 +78,26 @@ class Rounding:
 
     @functools.cached_property
     def _step(self) -> float:
-        """Far above rounding, so that a slope can be told from noise. 0 if nothing is rounded."""
-        rounded = filter(_is_rounded, tensors_in(self._inputs))
-        dtypes = [x.dtype if x.is_floating_point() else torch.float32 for x in rounded]
-        return max((math.sqrt(torch.finfo(dtype).eps) for dtype in dtypes), default=0)
+        """Far above rounding, so that a slope can be told from noise."""
+        given = tensors_in([self._inputs, self._results])
+        floats = [x.dtype for x in given if x.is_floating_point() or x.is_complex()]
+        return math.sqrt(max(torch.finfo(dtype).eps for dtype in floats))
 
     def _near(self, number: int) -> tuple[Results, Results, Results]:
         """A step up, the same step down, and the step up in float64."""
         if number not in self._nearby:
-            up, down = (self._moved(number, sign * self._step) for sign in (1, -1))
+            up, down = (Nudge(number, sign * self._step) for sign in (1, -1))
             has_exact = any(result is not None for result in self.exact)
             self._nearby[number] = (
-                self._run(self._reference, up),
-                self._run(self._reference, down),
-                self._run(self._in_float64, up) if has_exact else self.exact,
+                self._run(up.of(self._reference)),
+                self._run(down.of(self._reference)),
+                self._run(up.of(self._in_float64)) if has_exact else self.exact,
             )
         return self._nearby[number]
 
-    def _moved(self, seed: int, step: float) -> tuple:
-        generator = torch.Generator().manual_seed(seed)
-
-        def moved(_: int, x: Tensor) -> Tensor:
-            if not _is_rounded(x):
-                return x
-            shares = 2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1
-            y = (x.double() * (1 + step * shares)).to(x.dtype)
-            return y if x.is_floating_point() else torch.where(_is_huge(x), y, x)
-
-        return map_tensors(self._inputs, moved)
-
-    def _run(self, function: Callable, inputs: tuple) -> Results:
+    def _run(self, function: Callable) -> Results:
         with contextlib.suppress(Exception):
-            pairs = zip(as_tensors(references.call(function, inputs)), self._results, strict=True)
+            found = as_tensors(references.call(function, self._inputs))
+            pairs = zip(found, self._results, strict=True)
             return [other if other.shape == result.shape else None for other, result in pairs]
         return [None] * len(self._results)
