@@ -112,8 +112,10 @@ def test_numbers_with_commas_are_a_list():
 
 def test_a_module_that_would_clash_with_a_shipped_one_is_not_written(folder, capsys):
     (folder / "workbench/ops").mkdir(parents=True)
-    write("#| export\nimport workbench as wb\nwb.decomposition('onnx.NonZero')(abs)")
-    assert main(["ship", "op.ipynb", "-o", "workbench/ops/op.py"]) == 1
+    (folder / "notebooks").mkdir()
+    source = "#| export\nimport workbench as wb\nwb.decomposition('onnx.NonZero')(abs)"
+    write(source, name="notebooks/op.ipynb")
+    assert main(["ship", "notebooks/op.ipynb"]) == 1
     assert "nonzero.py and workbench/ops/op.py both decompose" in capsys.readouterr().err
     assert not list((folder / "workbench/ops").iterdir())
 

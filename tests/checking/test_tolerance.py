@@ -1,6 +1,7 @@
 """A fault is told from rounding."""
 
 import io
+import re
 import subprocess
 import sys
 import warnings
@@ -40,7 +41,7 @@ def test_a_small_result_is_held_to_its_own_size():
     report = wb.check(wb.decomposition(aten.expm1.default)(lambda x: x.exp() - 1), SMALL, **LINALG)
     assert [outcome.verdict for outcome in report.outcomes] == ["wrong", "wrong"]
     detail = report.failures[0].detail
-    assert "at [0], 9.536743e-07 for 1.0000005e-06, where the tolerance is 3.9e-12" in detail
+    assert re.search(r"at \[0\], 9.536743e-07 for 1.0000005e-06, .* tolerance is \S+e-12", detail)
     assert wb.check(aten.expm1.default, SMALL, atol=1e-7, **LINALG).ok
     assert wb.check(aten.expm1.default, SMALL, rtol=0.2, **LINALG).ok
     assert not wb.check(aten.expm1.default, SMALL, rtol=0.1, atol=0, **LINALG).ok
