@@ -8,6 +8,7 @@ import argparse
 import ast
 import contextlib
 import copy
+import dataclasses
 import json
 import signal
 import sys
@@ -15,6 +16,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 from workbench import registry, schemas
 from workbench.checking import check
@@ -29,6 +31,7 @@ from workbench.targets import lowered_targets
 HARMLESS = Path(__file__).with_name("harmless_mutants.txt")
 UNCHANGED = "(unchanged)"  # which must pass, or every mutant would count as caught
 OTHER_SEEDS = (1, 2, 3)  # on whose cases a listed mutant is tried too
+STATIC_ONLY = {"onnx.Squeeze": False}  # its `dynamic`: unchanged, it fails where a `?` is 1
 _BATCH = 150
 _SWAPS = {
     ast.Add: ast.Sub,
@@ -90,7 +93,7 @@ def changes(node: ast.AST) -> Iterator[ast.AST]:
 def places(node: ast.AST) -> Iterator[tuple[ast.AST, Any, Any]]:
     """Each node below this one, as its parent, and the container and key that hold it."""
     for field, value in ast.iter_fields(node):
-        if field in ("annotation", "returns", "decorator_list"):
+        if field in ("annotation", "returns", "decorator_list") or isinstance(node, ast.JoinedStr):
             continue
         slots = [(value, n) for n in range(len(value))] if isinstance(value, list) else []
         for holder, key in slots or [(vars(node), field)]:
@@ -140,6 +143,13 @@ def default_cases(op: Any, seed: int) -> Cases:
 
 
 def verdict(known: dict[str, list[Cases]], mutant: Mutant, compiling: bool, listed: bool) -> str:
+    """On a copy of the registry, so that the next mutant does not meet this one."""
+    copies = {e.op: dataclasses.replace(e, functions=dict(e.functions)) for e in registry.entries()}
+    with mock.patch.object(registry, "_entries", copies):
+        return tried(known, mutant, compiling, listed)
+
+
+def tried(known: dict[str, list[Cases]], mutant: Mutant, compiling: bool, listed: bool) -> str:
     module: dict[str, Any] = {"__name__": "mutant"}
     try:
         exec(mutant.source, module)
@@ -153,8 +163,9 @@ def verdict(known: dict[str, list[Cases]], mutant: Mutant, compiling: bool, list
             judges.append((judge, function, *known[subject.name]))
     if any(fails_eagerly(judge, function, default) for judge, function, default, *_ in judges):
         return "caught in eager mode"
-    if compiling and any(fails_compiled(*found[:3]) for found in judges):
-        return "caught when compiled"
+    for found in judges if compiling else []:
+        if how := fails_compiled(*found[:3]):
+            return f"caught when compiled: {how}"
     others = [(judge, f, cases) for judge, f, _, *rest in judges for cases in rest if listed]
     return "changes a result" if any(fails_eagerly(*other) for other in others) else "survived"
 
@@ -178,16 +189,16 @@ def fails_eagerly(judge: Judge, function: Any, found: Cases) -> bool:
     return not has_passed
 
 
-def fails_compiled(judge: Judge, function: Any, found: Cases) -> bool:
+def fails_compiled(judge: Judge, function: Any, found: Cases) -> str:
     subject = judge.subject
-    routes = check.routes_of(subject, found.cases, ["jit"], None, True)
+    routes = check.routes_of(subject, found.cases, ["jit"], STATIC_ONLY.get(subject.name), True)
     routes = [r for r in routes if subject.tables[r.target][subject.entry.op] is function]
     for route in sorted(routes, key=lambda route: not route.dynamic):
         route = route._replace(exactness=found.exactness)
         for n, case in enumerate(found.cases[: found.compiled]):
-            if judge.attempt_and_rerun(route, case, n, True).status == "failed":
-                return True
-    return False
+            if (outcome := judge.attempt_and_rerun(route, case, n, True)).status == "failed":
+                return outcome.verdict
+    return ""
 
 
 def is_settled(name: str, verdict: str, listed: set[str]) -> bool:
@@ -237,7 +248,7 @@ def main() -> int:
     faults += [f"listed, but gone: {name}" for name in listed - {mutant.name for mutant in every}]
     print(*faults, sep="\n")
     for name, count in sorted(Counter((n.split(".")[0], v) for n, v in found.items()).items()):
-        print(f"{name[0]:<10} {name[1]:<22} {count}")
+        print(f"{name[0]:<10} {name[1]:<38} {count}")
     return bool(faults)
 
 

@@ -222,6 +222,17 @@ def test_control_flow_has_an_eager_layer(op, wrong):
     assert (cause.smallest.layer, cause.smallest.verdict) == ("prototype", "wrong")
 
 
+def test_an_old_scan_is_refused_in_eager_mode_too():
+    model = onnx_model(
+        """g (float[1, 2] a, float[1, 3, 2] x) => (float[1, 2] y) {
+          y = Scan("", a, x) <num_scan_inputs = 1, body = b (float[2] s, float[2] n)
+                                                      => (float[2] t) { t = Add(s, n) }> }""",
+        opset=8,
+    )
+    report = wb.check("onnx.Scan", model, torch.ones(1, 2), torch.ones(1, 3, 2), targets=["linalg"])
+    assert len(report.refusals) == len(report.outcomes) == 2
+
+
 def test_a_node_in_a_branch_that_is_not_taken_proves_nothing():
     model = onnx_model("""g (bool c, float[2] x) => (float[2] y) {
       y = If(c) <then_branch = a () => (n) { n = Neg(x) }, else_branch = b () => (m) { m = Abs(x) }>

@@ -49,5 +49,12 @@ def onnx_inputs(graph: Any) -> list:
     return [value for value in graph.input if value.name not in constants]
 
 
+def require_modern_scans(model: Any) -> None:
+    is_old = any(o.domain in ("", "ai.onnx") and o.version < 9 for o in model.opset_import)
+    if is_old and (scans := [n for n in onnx_nodes(model.graph) if n.op_type == "Scan"]):
+        message = "Scan had a batch axis before opset 9, which is not supported: use a later opset"
+        raise Refusal(message, [at_node(scans[0])])
+
+
 def at_node(node: Any) -> Finding:
     return Finding(f"onnx.{node.op_type}", Origin(names=(node.name,) if node.name else ()))

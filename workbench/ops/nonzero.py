@@ -166,6 +166,8 @@ def compact(mask: Tensor, size: int) -> Tensor:
 def nonzero_static_cases(draw: wb.Draw) -> Iterator[tuple]:
     for (x,) in nonzero_cases(draw):
         yield x, draw.integer(0, x.numel() + 2), draw.choice([-1, 0, 2**40])
+        if x.numel() > 256:  # whole blocks, and rows to spare
+            yield x.flatten()[:256], 257
 
 
 @wb.decomposition(aten.nonzero_static.default, cases=nonzero_static_cases)

@@ -12,7 +12,7 @@ from torch import Tensor
 from workbench import registry, tensors
 from workbench.checking.cases.onnx_models import attribute_value, element_type
 from workbench.checking.judging import references
-from workbench.common.regions import onnx_inputs, onnx_nodes
+from workbench.common.regions import onnx_inputs, onnx_nodes, require_modern_scans
 from workbench.errors import Refusal, WorkbenchError
 from workbench.targets import LINALG
 from workbench.tracing import markers
@@ -27,6 +27,7 @@ class _Reached(Exception):
 
 
 def call(function: Callable, name: str, timeout: float | None, model: Any, *inputs: Tensor) -> list:
+    require_modern_scans(model)
     run = _Run(function, name, timeout, onnx.shape_inference.infer_shapes(model))
     results = run.graph(run.model.graph, {}, *inputs)
     if not run.has_called:

@@ -7,8 +7,8 @@ import onnx.inliner
 from torch_mlir.extras import onnx_importer
 
 from workbench.common.records import Draft, Plan
-from workbench.common.regions import at_node, onnx_nodes
-from workbench.errors import Finding, Refusal, WorkbenchError, first_line
+from workbench.common.regions import at_node, onnx_nodes, require_modern_scans
+from workbench.errors import Finding, WorkbenchError, first_line
 from workbench.worker.ir import mlir
 from workbench.worker.load import draft_of
 from workbench.worker.onnx.inference import with_types
@@ -63,9 +63,7 @@ def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
         node.name = f"ONNX node {node.name or ', '.join(node.output)}"
     model = onnx.shape_inference.infer_shapes(model, check_type=True, data_prop=True)
     opset = max((o.version for o in model.opset_import if not o.domain), default=_OLDEST_OPSET)
-    if opset < 9 and (scans := [n for n in onnx_nodes(model.graph) if n.op_type == "Scan"]):
-        message = "Scan had a batch axis before opset 9, which is not supported: use a later opset"
-        raise Refusal(message, [at_node(scans[0])])
+    require_modern_scans(model)
     if opset < _OLDEST_OPSET:
         with contextlib.suppress(RuntimeError):  # not every op has a converter
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
