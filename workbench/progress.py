@@ -20,7 +20,7 @@ class _Line:
     """What tqdm writes to. A terminal or a notebook shows its latest text, and a log some of it."""
 
     def __init__(self) -> None:
-        self._text, self._logged_at = "", -math.inf
+        self._text, self._logged_step, self._logged_at = "", "", -math.inf
         self._cell = ""
         self._display: Any = None
 
@@ -33,9 +33,11 @@ class _Line:
             self._show(shell, text)
         elif sys.stderr.isatty():
             print(f"\r{text:{len(before) + 1}}\r", end="", file=sys.stderr, flush=True)
-        elif text and time.monotonic() > self._logged_at + _LOG_SECONDS:
-            self._logged_at = time.monotonic()
-            print(text, file=sys.stderr, flush=True)
+        elif text:
+            step, now = text.rpartition(":")[0], time.monotonic()
+            if step != self._logged_step or now > self._logged_at + _LOG_SECONDS:
+                self._logged_step, self._logged_at = step, now
+                print(text, file=sys.stderr, flush=True)
 
     def _show(self, shell: Any, text: str) -> None:
         from IPython.display import DisplayHandle

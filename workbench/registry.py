@@ -176,7 +176,7 @@ def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> 
     for key in keys:
         owner, _ = _shipped.get((op, key), (module, None))
         if owner != module:
-            first, second = (f"{name.replace('.', '/')}.py" for name in (owner, module))
+            first, second = (f"{name.replace('.', '/')}.py" for name in sorted([owner, module]))
             raise Clash(
                 f"{first} and {second} both decompose {op_name(op)} for {key or 'any target'}: "
                 "only one may be there. Ship the other to another folder with -o, and --load it"

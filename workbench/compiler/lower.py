@@ -44,7 +44,7 @@ class Lowering:
         found = []
         for imported in self.load(source, examples, dynamic):
             decomposed = self.decompose(imported)
-            found.append(Module(imported, decomposed, self._tracing_for("lower.lower", decomposed)))
+            found.append(Module(imported, decomposed, self.lower(decomposed)))
         return found
 
     def stages(self, source: Any, examples: Sequence, dynamic: Any) -> Iterator[tuple[str, bytes]]:
@@ -53,10 +53,10 @@ class Lowering:
         yield "imported", draft.code
         yield "decomposed", (draft := self.decompose(draft)).code
         try:
-            lowered = self._tracing_for("lower.lower", draft)
+            lowered = self.lower(draft)
         except WorkbenchError:
             in_torch = Lowering(TORCH.name, self.table, self.timeout, self.plan.repairs)
-            yield TORCH.name, in_torch._tracing_for("lower.lower", draft).code
+            yield TORCH.name, in_torch.lower(draft).code
             raise
         yield TORCH.name, lowered.torch
         yield self.plan.target.name, lowered.code
@@ -81,6 +81,9 @@ class Lowering:
             draft = self._tracing_for("decompose.decompose", draft, "decompose")
         self.decomposed = draft
         return draft
+
+    def lower(self, draft: Draft) -> Lowered:
+        return self._tracing_for("lower.lower", draft)
 
     def _tracing_for(self, job: str, draft: Draft, stage: str = "torch") -> Any:
         """Give a job its draft again for as long as it wants traces."""

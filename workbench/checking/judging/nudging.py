@@ -51,7 +51,7 @@ class Nudge(NamedTuple):
 
         return nudged
 
-    def _factors(self, number: int, shape: tuple) -> np.ndarray:
+    def factors(self, number: int, shape: tuple) -> np.ndarray:
         shares = np.random.default_rng([self.seed, number]).uniform(-1, 1, shape)
         return np.asarray(1 + self.step * shares)
 
@@ -59,7 +59,7 @@ class Nudge(NamedTuple):
         """Of integers, only those that float32 would round."""
         if x.is_complex():
             return x
-        y = (x.double() * torch.from_numpy(self._factors(number, x.shape))).to(x.dtype)
+        y = (x.double() * torch.from_numpy(self.factors(number, x.shape))).to(x.dtype)
         return y if x.is_floating_point() else torch.where(x.double().abs() > 2**24, y, x)
 
 
@@ -72,6 +72,6 @@ def of_model(serialized: bytes) -> bytes:
         if math.prod(tensor.dims) >= _LEAST_WEIGHT:
             array = onnx.numpy_helper.to_array(tensor)
             if array.dtype.kind == "f":
-                moved = (array * nudge._factors(number, array.shape)).astype(array.dtype)
+                moved = (array * nudge.factors(number, array.shape)).astype(array.dtype)
                 tensor.CopyFrom(onnx.numpy_helper.from_array(moved, tensor.name))
     return model.SerializeToString()
