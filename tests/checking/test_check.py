@@ -260,3 +260,7 @@ def test_a_failure_on_further_values_has_its_own_row():
     wrong = wb.decomposition(aten.abs.default, cases=[(ONES,)])(lambda x: x + 0)
     rows = wb.check(wrong, ONES, targets=["linalg"], budget=1, jobs=0)._repr_html_().split("<tr>")
     assert all("✗" not in row for row in rows if 'title="float32[2] [1.0, 1.0]"' in row)
+
+
+def test_models_that_differ_only_in_an_attribute_get_their_own_programs():
+    assert wb.check("onnx.DepthToSpace", targets=["linalg"], dynamic=False, cases=2, jobs=0).ok

@@ -18,6 +18,7 @@ from workbench.checking.check import check
 from workbench.checking.judging import subjects
 from workbench.checking.judging.compare import Tolerance, difference
 from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.outcome import Outcome
 from workbench.compiler.program import emit
 from workbench.errors import Crash, NoReference, TimedOut, WorkbenchError
 from workbench.targets import LINALG, TARGETS, lowered_targets
@@ -107,9 +108,16 @@ def _short_check(op: Any, function: registry.Function, targets: list[str]) -> st
         report = check(function, targets=[target], cases=SHORT_CHECK, budget=SHORT_CHECK)
         if report.ok:
             return f"{report.subject} had no check on {target}, and passed a short one"
+        if report.failures and all(map(_is_a_limit, report.failures)):
+            return f"note: {report.subject} had no check, and rejects some `?` sizes:\n{report}"
         if any(failure.verdict != "not expressible" for failure in report.failures):
             break
     raise WorkbenchError(f"{report.subject} had no check, and fails a short one:\n{report}")
+
+
+def _is_a_limit(failure: Outcome) -> bool:
+    """Right as it was traced, and at another size a clear error, never a wrong value."""
+    return failure.traced_on is not None and "[run] a run-time check failed" in failure.detail
 
 
 if __name__ == "__main__":

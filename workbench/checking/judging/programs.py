@@ -12,11 +12,12 @@ from workbench.common.records import ELIDED
 from workbench.common.signature import Signature, ValueType
 from workbench.compiler.bug_report import Attempt, Repro
 from workbench.compiler.executable import CompiledFunction
+from workbench.compiler.load import is_model
 from workbench.compiler.lower import Lowering
 from workbench.compiler.program import Program
 from workbench.errors import Refusal, WorkbenchError
 from workbench.process import jobs
-from workbench.tensors import map_tensors, tensors_in
+from workbench.tensors import tensors_in
 
 _NOT_APPLIED = (
     "the decomposition was not applied, so nothing was proven: on these arguments the op becomes "
@@ -32,7 +33,7 @@ class Programs:
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
-        key = repr((route, map_tensors(inputs, lambda _, x: tensors.type_of(x))))
+        key = repr((route, tensors.map_leaves(_as_traced, inputs)))
         if not self._latest or self._latest[0] != key:
             self._latest = None
             self._latest = key, self.emit(route, inputs).compile(route.runner)
@@ -108,6 +109,13 @@ class Programs:
                 ((name, types),) = draft.functions.items()
                 return Signature.parse(name, *types).inputs
         return ()
+
+
+def _as_traced(value: Any) -> Any:
+    """What a program depends on. A model's own `repr` leaves out its nodes."""
+    if is_model(value):
+        return value.SerializeToString()
+    return tensors.type_of(value) if tensors.is_array(value) else value
 
 
 def fits(inputs: tuple, declared: tuple[ValueType, ...]) -> bool:
