@@ -11,7 +11,7 @@ from helpers import ROOT, tool_path
 from workbench.authoring import headless, notebooks, ship
 
 NOTEBOOKS = notebooks.find([ROOT / "notebooks"])
-SHIPPING = [path for path in NOTEBOOKS if ship.exported_cells(notebooks.read(path))]
+SHIPPING = [path for path in NOTEBOOKS if notebooks.exported(notebooks.read(path))]
 COPIES = ROOT / "build" / "notebooks"
 
 
@@ -66,7 +66,7 @@ def test_a_wrong_decomposition_fails_under_stock_papermill(tmp_path):
     (cell,) = [cell for cell in notebook.cells if "def flat_mask" in cell.source]
     cell.source = cell.source.replace("x != 0", "x > 0")  # right on the notebook's own example
     first = next(n for n, cell in enumerate(notebook.cells) if "wb.check(" in cell.source)
-    needed = {1, first, *(number - 1 for number in ship.exported_cells(notebook))}
+    needed = {1, first, *(number - 1 for number in notebooks.exported(notebook))}
     notebook.cells = [notebook.cells[n] for n in sorted(needed)]
     nbformat.write(notebook, tmp_path / "wrong.ipynb")
     command = [tool_path("papermill"), "wrong.ipynb", "out.ipynb", "-p", "cases", "6"]

@@ -43,6 +43,12 @@ def tags(cell: NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])
 
 
+def exported(notebook: NotebookNode) -> dict[int, str]:
+    """The cells that ship, by their numbers."""
+    cells = ((n, cell) for n, cell in enumerate(notebook.cells, 1) if cell.cell_type == "code")
+    return {number: cell.source for number, cell in cells if EXPORT.match(cell.source)}
+
+
 def bound_names(source: str) -> set[str]:
     """What a cell assigns, defines or imports."""
     try:

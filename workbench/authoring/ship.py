@@ -81,16 +81,8 @@ def default_module(path: Path) -> Path:
     return (beside if beside.is_dir() else registry.SHIPPED_FOLDER) / f"{path.stem}.py"
 
 
-def exported_cells(notebook: NotebookNode) -> dict[int, str]:
-    return {
-        number: notebooks.EXPORT.sub("", cell.source)
-        for number, cell in enumerate(notebook.cells, 1)
-        if cell.cell_type == "code" and notebooks.EXPORT.match(cell.source)
-    }
-
-
 def module_source(path: Path, notebook: NotebookNode) -> str:
-    cells = exported_cells(notebook)
+    cells = {n: notebooks.EXPORT.sub("", cell) for n, cell in notebooks.exported(notebook).items()}
     if not cells:
         raise WorkbenchError(f"{path} has nothing to ship: start a code cell with `#| export`")
     for number, code in cells.items():

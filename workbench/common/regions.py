@@ -43,6 +43,20 @@ def onnx_nodes(graph: Any, depth: int = 0) -> Iterator[Any]:
                 yield from onnx_nodes(attribute.g, depth + 1)
 
 
+def onnx_attributes(model: Any) -> list:
+    nodes = [node for part in [model.graph, *model.functions] for node in onnx_nodes(part)]
+    return [attribute for node in nodes for attribute in node.attribute]
+
+
+def onnx_graphs(model: Any) -> list:
+    return [model.graph, *(attribute.g for attribute in onnx_attributes(model))]
+
+
+def onnx_constants(model: Any) -> list:
+    held = [attribute.t for attribute in onnx_attributes(model) if attribute.HasField("t")]
+    return [*(tensor for graph in onnx_graphs(model) for tensor in graph.initializer), *held]
+
+
 def onnx_inputs(graph: Any) -> list:
     """Less those that only declare a constant."""
     constants = {tensor.name for tensor in graph.initializer}

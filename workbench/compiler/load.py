@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench import files
-from workbench.common.regions import MAX_NESTING, onnx_nodes
+from workbench.common.regions import MAX_NESTING, onnx_constants
 from workbench.errors import WorkbenchError, first_line
 from workbench.process import jobs
 
@@ -86,10 +86,7 @@ def onnx_model(source: Any) -> Any:
 
 
 def _self_contained(model: Any) -> Any:
-    nodes = [node for part in [model.graph, *model.functions] for node in onnx_nodes(part)]
-    attributes = [attribute for node in nodes for attribute in node.attribute]
-    graphs = [model.graph, *(attribute.g for attribute in attributes)]
-    for tensor in [*(t for g in graphs for t in g.initializer), *(a.t for a in attributes)]:
+    for tensor in onnx_constants(model):
         if tensor.data_location == tensor.EXTERNAL:
             summary = f"the data of {tensor.name!r} is in another file: pass the model's path"
             raise WorkbenchError(summary, stage=STAGE)

@@ -91,8 +91,7 @@ class ShipButton:
 
 
 def _exported(path: Path) -> list[str]:
-    cells = (cell.source for cell in notebooks.read(path).cells if cell.cell_type == "code")
-    return [source.strip() for source in cells if notebooks.EXPORT.match(source)]
+    return [source.strip() for source in notebooks.exported(notebooks.read(path)).values()]
 
 
 def _require_this_notebook(path: Path) -> None:

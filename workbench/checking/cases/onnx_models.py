@@ -12,7 +12,13 @@ from onnx import numpy_helper
 from workbench import tensors
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
-from workbench.common.regions import onnx_inputs, onnx_nodes
+from workbench.common.regions import (
+    onnx_attributes,
+    onnx_constants,
+    onnx_graphs,
+    onnx_inputs,
+    onnx_nodes,
+)
 from workbench.common.signature import numpy_dtype
 from workbench.compiler.load import onnx_model, parse_onnx
 from workbench.errors import WorkbenchError, first_line
@@ -38,34 +44,20 @@ def element_type(dtype: torch.dtype) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(numpy_dtype(tensors.dtype_name(dtype)))
 
 
-def _attributes(model: Any) -> list:
-    nodes = [node for part in [model.graph, *model.functions] for node in onnx_nodes(part)]
-    return [attribute for node in nodes for attribute in node.attribute]
-
-
-def _graphs(model: Any) -> list:
-    return [model.graph, *(attribute.g for attribute in _attributes(model))]
-
-
-def constants(model: Any) -> list:
-    held = [attribute.t for attribute in _attributes(model) if attribute.HasField("t")]
-    return [*(tensor for graph in _graphs(model) for tensor in graph.initializer), *held]
-
-
 def retyped(model: Any, old: Sequence[torch.dtype], new: torch.dtype) -> Any:
     """A copy that has `new` wherever it declares, holds or casts to one of `old`."""
     model, element, elements = copy.deepcopy(model), element_type(new), [*map(element_type, old)]
-    for attribute in _attributes(model):
+    for attribute in onnx_attributes(model):
         if attribute.name in ("value_float", "value_floats"):
             value = np.array(onnx.helper.get_attribute_value(attribute), np.float32)
             attribute.CopyFrom(onnx.helper.make_attribute("value", numpy_helper.from_array(value)))
         elif attribute.name in ("to", "dtype") and attribute.i in elements:
             attribute.i = element
-    for tensor in constants(model):
+    for tensor in onnx_constants(model):
         if tensor.data_type in elements:
             array = numpy_helper.to_array(tensor).astype(numpy_dtype(tensors.dtype_name(new)))
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    for value in (value for g in _graphs(model) for value in [*g.input, *g.output, *g.value_info]):
+    for value in (v for g in onnx_graphs(model) for v in [*g.input, *g.output, *g.value_info]):
         if value.type.tensor_type.elem_type in elements:
             value.type.tensor_type.elem_type = element
     return model

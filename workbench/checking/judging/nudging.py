@@ -1,5 +1,6 @@
 """Running a reference with its floats moved a little: its inputs, and its weights too."""
 
+import itertools
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from workbench.checking.cases import onnx_models
+from workbench.common.regions import onnx_constants
 from workbench.tensors import map_tensors, tensors_in
 from workbench.torch_private.eager import Intercept
 
@@ -29,11 +30,12 @@ class Nudge(NamedTuple):
         def nudged(*inputs: Any) -> Any:
             inputs = map_tensors(inputs, self._moved)
             stand_ins = {id(x): (x, x) for x in tensors_in(inputs)}  # held, so that ids stay unique
+            numbers = itertools.count(len(stand_ins))  # or weights of one size would move alike
 
             def stand_in(_: int, x: Tensor) -> Tensor:
                 if id(x) not in stand_ins:  # no op has made it
                     is_weight = x.numel() >= _LEAST_WEIGHT and x.is_floating_point()
-                    stand_ins[id(x)] = x, self._moved(x.numel(), x) if is_weight else x
+                    stand_ins[id(x)] = x, self._moved(next(numbers), x) if is_weight else x
                 return stand_ins[id(x)][1]
 
             def call(op: Any, args: tuple, kwargs: dict) -> Any:
@@ -68,7 +70,7 @@ def of_model(serialized: bytes) -> bytes:
     if (nudge := _current.get()) is None:
         return serialized
     model = onnx.load_from_string(serialized)
-    for number, tensor in enumerate(onnx_models.constants(model)):
+    for number, tensor in enumerate(onnx_constants(model)):
         if math.prod(tensor.dims) >= _LEAST_WEIGHT:
             array = onnx.numpy_helper.to_array(tensor)
             if array.dtype.kind == "f":

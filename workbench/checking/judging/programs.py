@@ -28,15 +28,24 @@ _NOT_APPLIED = (
 class Programs:
     def __init__(self, subject: Subject, timeout: float | None) -> None:
         self.subject, self.timeout = subject, timeout
-        self._latest: tuple[str, CompiledFunction] | None = None
-        self.applied: frozenset[str] = frozenset()  # the decomposed ops of the latest attempt
+        self._latest: tuple[tuple, CompiledFunction] | None = None
+        self.applied: frozenset[str] = frozenset()  # the decomposed ops of the latest build
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
-        key = repr((route, tensors.map_leaves(_as_traced, inputs)))
+        key = route, tensors.map_leaves(_as_traced, inputs)
         if not self._latest or self._latest[0] != key:
-            self._latest = None
-            self._latest = key, self.emit(route, inputs).compile(route.runner)
+            self._latest, lowering = None, self._lowering(route)
+            source, dynamic = self.subject.source(inputs, route.dynamic)
+            try:
+                program = Program(lowering, source, inputs, dynamic)
+            except WorkbenchError:
+                self.applied = frozenset(lowering.tried)
+                raise
+            self.applied = frozenset(lowering.applied)
+            if self.subject.is_op and self.subject.name not in self.applied:
+                raise Refusal(_NOT_APPLIED, stage="decompose")
+            self._latest = key, program.compile(route.runner)
         return self._latest[1]
 
     def emit(self, route: Route, inputs: tuple, instead: Any = None) -> Program:
@@ -44,16 +53,7 @@ class Programs:
         source, dynamic = self.subject.source(inputs, route.dynamic)
         if instead:
             source, dynamic = instead, callable(instead) and route.dynamic
-        lowering = self._lowering(route)
-        try:
-            program = Program(lowering, source, inputs, dynamic)
-        except WorkbenchError:
-            self.applied = frozenset(lowering.tried)
-            raise
-        self.applied = frozenset(lowering.applied)
-        if self.subject.is_op and not instead and self.subject.name not in self.applied:
-            raise Refusal(_NOT_APPLIED, stage="decompose")
-        return program
+        return Program(self._lowering(route), source, inputs, dynamic)
 
     def _lowering(self, route: Route) -> Lowering:
         table = self.subject.tables[route.target]
@@ -112,10 +112,10 @@ class Programs:
 
 
 def _as_traced(value: Any) -> Any:
-    """What a program depends on. A model's own `repr` leaves out its nodes."""
+    """What a program depends on. As numbers, 1, 1.0 and True would be the same."""
     if is_model(value):
         return value.SerializeToString()
-    return tensors.type_of(value) if tensors.is_array(value) else value
+    return tensors.type_of(value) if tensors.is_array(value) else repr(value)
 
 
 def fits(inputs: tuple, declared: tuple[ValueType, ...]) -> bool:
