@@ -138,7 +138,8 @@ def default_cases(op: Any, seed: int) -> Cases:
     judge = Judge(subject, [], check.GENERATED_STEP_SECONDS)
     with contextlib.closing(Pool(judge, 2)) as pool:
         search = Search(pool, seed, float("inf"), varied=True)
-        search.screen(subject.own_cases(check.DEFAULT_CASES, seed), check.DEFAULT_BUDGET, False)
+        own, budget = subject.own_cases(check.DEFAULT_CASES, seed), check.DEFAULT_BUDGET
+        search.screen(own, search.samples(len(own), budget), budget, False)
     return Cases(search.cases, search.compiled, search.exactness)
 
 

@@ -1,3 +1,4 @@
+import shlex
 import sys
 from pathlib import Path
 from unittest import mock
@@ -106,3 +107,10 @@ def first_failure(subject, **options):
             return next(iter(wb.check(subject, **options).failures), None)
     except Found as found:
         return found.args[0]
+
+
+def script(path, text):
+    """An executable shell script, in which $OPT is the wheel's torch-mlir-opt."""
+    path.write_text(f"#!/bin/sh\nOPT={shlex.quote(str(tool_path('torch-mlir-opt')))}\n{text}\n")
+    path.chmod(0o755)
+    return path

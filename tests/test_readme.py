@@ -4,11 +4,21 @@ import re
 import shlex
 import shutil
 
-from helpers import NONZERO_MLIR, ROOT
+import pytest
+from helpers import NONZERO_MLIR, ROOT, tool_path
 
 from workbench.cli import main
 
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+COMMANDS = [line for _, text in BLOCKS for line in re.findall("^workbench .*", text, re.MULTILINE)]
+
+
+def is_of_cpp(line):
+    return "--opt" in line or "audit" in line
+
+
+def statuses(lines):
+    return [main(shlex.split(line, comments=True)[1:]) for line in lines]
 
 
 def test_the_python_example(capsys):
@@ -28,7 +38,12 @@ def test_the_commands(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
     negation = NONZERO_MLIR.replace("NonZero", "Not").replace("[1,?],si64", "[?],i1")
     (tmp_path / "bug.mlir").write_text(negation.replace("?", "4"))
-    lines = [
-        line for _, text in BLOCKS for line in text.splitlines() if line.startswith("workbench ")
-    ]
-    assert [main(shlex.split(line, comments=True)[1:]) for line in lines] == [0] * 4
+    assert statuses(line for line in COMMANDS if not is_of_cpp(line)) == [0] * 4
+
+
+@pytest.mark.slow
+def test_the_commands_that_find_upstreams_faults(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/bin").symlink_to(tool_path("torch-mlir-opt").parent)
+    assert statuses(filter(is_of_cpp, COMMANDS)) == [1, 1]

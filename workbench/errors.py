@@ -119,6 +119,10 @@ class Refusal(WorkbenchError):
     """A known limit: the target or runner cannot express this program."""
 
 
+class LeftAsItWas(Refusal):
+    """The user's command did not replace what a check is of."""
+
+
 class NoLowering(WorkbenchError):
     """Some ops cannot be lowered to the target."""
 

@@ -58,6 +58,14 @@ def require_new(path: Path) -> None:
         raise WorkbenchError(f"{path} exists, so it is left as it is: choose another name")
 
 
+def written_new(path: str | os.PathLike | None, text: str) -> str:
+    """`text`, which is also written to `path` if there is one. That must be new."""
+    if path is not None:
+        require_new(Path(path))
+        write_atomically(Path(path), text.encode())
+    return text
+
+
 def save_reproducer(data: bytes, suffix: str) -> str:
     """Keep the input of a failed step. Named by content, so repeats take no more room."""
     name = f"workbench-{os.getuid()}-{hashlib.sha256(data).hexdigest()[:12]}{suffix}"

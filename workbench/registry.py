@@ -133,8 +133,10 @@ def find_op(name: str) -> OpOverload | str:
         name = op_name(name if has_namespace else f"aten.{name}")
     if name not in known:
         raise WorkbenchError(f"there is no op {name}{_advice(name, known)}")
-    if name.startswith("onnx."):
-        return name
+    return name if name.startswith("onnx.") else op_named(name)
+
+
+def op_named(name: str) -> OpOverload:
     namespace, packet, overload, *_ = [*name.split("."), "default"]
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload)
 

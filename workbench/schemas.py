@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
+
 from workbench.torch_private.eager import OpOverload, OpOverloadPacket, schema
+
+_ENUMS = {
+    "ScalarType": "TORCH_DTYPE_TO_INT",
+    "Layout": "TORCH_LAYOUT_TO_INT",
+    "MemoryFormat": "TORCH_MEMORY_FORMAT_TO_INT",
+}
 
 
 def op_name(op: OpOverload | str) -> str:
@@ -26,7 +34,19 @@ def in_schema_order(op: OpOverload, args: Sequence, kwargs: dict[str, Any]) -> t
     """The reverse of `bind`, with defaults for what is left out before the last keyword."""
     rest = schema(op).arguments[len(args) :]
     count = max((n for n, argument in enumerate(rest, 1) if argument.name in kwargs), default=0)
-    return (
-        *args,
-        *(kwargs.get(argument.name, argument.default_value) for argument in rest[:count]),
-    )
+    return *args, *(kwargs.get(argument.name, default(argument)) for argument in rest[:count])
+
+
+def default(argument: torch.Argument) -> Any:
+    return as_python(argument.default_value, argument)
+
+
+def as_python(value: Any, argument: torch.Argument) -> Any:
+    """IR and schemas have a number for a dtype, a layout or a memory format."""
+    kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
+    if value is not None and kind in _ENUMS:
+        from torch_mlir.extras import fx_importer  # slow, and registering an op does without
+
+        numbers = getattr(fx_importer, _ENUMS[kind])
+        return next(member for member, number in numbers.items() if number == value)
+    return torch.device(value) if value is not None and kind == "Device" else value

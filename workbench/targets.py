@@ -14,6 +14,7 @@ class Target(NamedTuple):
     repairs: tuple[str, ...] = ()  # in worker/repairs/; one may make ops that a later one mends
     finish: str = ""  # a function of the worker's that mends and validates the pipeline's output
     to_linalg: tuple[str, ...] = ()  # the jit's first passes
+    dialects: tuple[str, ...] = ()  # by which IR is known to be lowered to it already
     iree_input: str = ""
     iree_reads_generic_form: bool = True
 
@@ -33,6 +34,7 @@ LINALG = Target(
         "shapes.reshape_in_linalg",
         "loops.local_result",
     ),
+    dialects=("linalg", "tm_tensor"),
     iree_input="tm_tensor",
 )
 TOSA = Target(
@@ -55,6 +57,7 @@ TOSA = Target(
         "func.func(tosa-optional-decompositions,tosa-to-linalg-named,tosa-to-linalg)",
         "func.func(tosa-to-arith{include-apply-rescale},tosa-to-scf,tosa-to-tensor)",
     ),
+    dialects=("tosa",),
     iree_input="tosa",
 )
 STABLEHLO = Target(
@@ -68,6 +71,7 @@ STABLEHLO = Target(
         "arithmetic.floor_divide_integer",
     ),
     to_linalg=("stablehlo-legalize-to-linalg,stablehlo-convert-to-signless,convert-shape-to-std",),
+    dialects=("stablehlo", "chlo"),
     iree_input="stablehlo",
     iree_reads_generic_form=False,
 )

@@ -176,3 +176,18 @@ def test_what_the_op_leaves_open_is_not_held_against_it():
 
     report = wb.check(searchsorted, cases=2, jobs=0, **LINALG)
     assert report.ok and {outcome.number for outcome in report.outcomes} == {0}
+
+
+def test_an_op_that_torch_splits_in_python_is_kept_whole():
+    @wb.decomposition(aten.softshrink.default)
+    def softshrink(x, lambd=0.5):
+        return x - x.clamp(-lambd, lambd)
+
+    assert wb.check(softshrink, T([-2.0, 0.25, 1]), targets=["linalg"]).ok
+
+
+def test_made_up_options_are_those_that_a_user_could_pass():
+    arguments = aten.tril_indices.default._schema.arguments
+    cases = [vary.variation((2, 3), wb.Draw(seed), arguments)[0] for seed in range(300)]
+    assert {type(case[3]) for case in cases if len(case) > 3} == {torch.dtype, type(None)}
+    assert not any(case[6:] for case in cases)  # pin_memory, which needs an accelerator

@@ -107,6 +107,14 @@ def test_a_model_with_weights():
     assert not wb.check(model, noise(8, 64), reference=lambda x: model(x) + 1e-4, **LINALG).ok
 
 
+def test_digits_that_float64_loses_and_a_nan_that_only_float32_gives():
+    x = T([0, 0, 0, 32.000000000000014, -0.25], dtype=torch.float64)
+    in_order = lambda x: (x - 32) - (x - 32).exp().flip(0).cumsum(0)[-1].log()  # noqa: E731
+    assert wb.check(in_order, x, reference=lambda x: x.log_softmax(0), **LINALG).ok
+    by_erf = lambda x: x / 2 * (1 + torch.erf(x * 0.5**0.5))  # noqa: E731
+    assert wb.check(by_erf, T([torch.inf, 0]), reference=torch.nn.functional.gelu, **LINALG).ok
+
+
 def test_a_model_whose_inputs_cannot_be_moved():
     layers = torch.nn.Embedding(50, 64), torch.nn.LayerNorm(64), torch.nn.Linear(64, 999)
     model, tokens, file = torch.nn.Sequential(*layers).eval(), torch.arange(9), io.BytesIO()

@@ -62,9 +62,12 @@ def nonzero(explorer):
     expect(explorer).to_contain_text("imported, ")
     expect(explorer).to_contain_text("torch.aten.nonzero")
     expect(explorer).to_contain_text("not expressible tosa")
-    type_in(explorer, "self", '"abc"')
-    expect(explorer).to_contain_text("this is not a tensor")
-    expect(explorer).not_to_contain_text("✓")
+    for text in ['"abc"', "None", "5"]:
+        type_in(explorer, "self", "[1]")
+        expect(explorer).to_contain_text("✓")
+        type_in(explorer, "self", text)
+        expect(explorer).to_contain_text("this is not a tensor")
+        expect(explorer).not_to_contain_text("✓")
 
 
 def index(explorer):

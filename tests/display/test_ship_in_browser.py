@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from browser import KERNEL, PANEL, command, edit, jupyter_lab, outputs, run, save
+from helpers import ROOT
 from nbformat.v4 import new_code_cell
 from playwright.sync_api import expect
 
@@ -93,3 +94,25 @@ def test_a_button_that_is_stopped_copied_renamed_or_dead(right, tmp_path):
         page.evaluate(f"async () => {{ await {KERNEL}.restart() }}")
         expect(page.get_by_text("This is dead")).to_be_visible()
         assert not list(tmp_path.glob("*.py"))
+
+
+@pytest.mark.slow
+def test_an_assume_that_is_taken_out_is_gone(right, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "workbench", tmp_path / "workbench")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    notebook = notebooks.read(tmp_path / "cummax.ipynb")
+    assume = ", assume=lambda x, dim: bool((x > -100).all())"
+    clamping = right.replace("x.movedim(dim, -1)", "x.movedim(dim, -1).clamp(min=-100)")
+    cases = "cases=[EXAMPLE, (torch.tensor([-200.0]), 0)]"
+    notebook.cells[0].source += "\ncases = 2"
+    notebook.cells[DEFINITION].source = clamping.replace("cases=[EXAMPLE]", cases + assume)
+    notebook.cells[BUTTON].source = 'wb.ship_button("cummax.ipynb")'
+    (folder := tmp_path / "notebooks").mkdir()
+    notebooks.write(folder / "cummax.ipynb", notebook)
+    with jupyter_lab(folder) as open_notebook:
+        page = open_notebook("cummax.ipynb")
+        run(page, 1, BUTTON)
+        ship(page, f"shipped {tmp_path}/workbench/ops/cummax.py")
+        edit(page, DEFINITION, clamping.replace("cases=[EXAMPLE]", cases))
+        save(page)
+        ship(page, "aten.cummax: NOT ok")

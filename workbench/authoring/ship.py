@@ -5,15 +5,13 @@ import difflib
 import json
 import pickle
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from nbformat import NotebookNode
 
-from workbench import files, progress, registry
+from workbench import files, formatting, progress, registry
 from workbench.authoring import notebooks
 from workbench.authoring.headless import run_notebook
 from workbench.authoring.trial import Candidate, trial
@@ -21,13 +19,7 @@ from workbench.errors import WorkbenchError
 
 _HIDING = "__import__('sys').modules[{0!r}] = __import__('types').ModuleType({0!r})\n"
 _WATCHING = "_witness = __import__('workbench.authoring.witness', fromlist='*').Witness()"
-_RUFF_SETTINGS = [
-    "--isolated",
-    "--no-cache",
-    "--color=never",  # a kernel asks its children for colours
-    "--config=line-length=100",
-    "--config=lint.isort.known-first-party=['workbench']",
-]
+_WIDTH = 100
 
 
 def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = ()) -> Path:
@@ -95,7 +87,7 @@ def module_source(path: Path, notebook: NotebookNode) -> str:
             ) from None
     source = "\n\n".join([_header(path), *cells.values()]) + "\n"
     rules = ["--select=I,F821", "--fix", "--quiet", "--output-format=concise"]
-    checked = _ruff(["check", *rules], source)
+    checked = formatting.ruff(["check", *rules], source, _WIDTH)
     if checked.returncode:
         names = sorted(set(re.findall(r"F821 Undefined name (\S+)", checked.stderr)))
         raise WorkbenchError(
@@ -104,10 +96,7 @@ def module_source(path: Path, notebook: NotebookNode) -> str:
             if names
             else f"{path}: ruff failed: {checked.stderr}"
         )
-    formatted = _ruff(["format"], checked.stdout)
-    if formatted.returncode:
-        raise WorkbenchError(f"{path}: ruff failed: {formatted.stderr}")
-    return formatted.stdout
+    return formatting.formatted(checked.stdout, _WIDTH)
 
 
 def _header(path: Path) -> str:
@@ -130,8 +119,3 @@ def _require_ours(module: Path, path: Path) -> None:
 
 def _text(module: Path) -> str:
     return module.read_text(encoding="utf-8-sig", errors="replace") if module.is_file() else ""
-
-
-def _ruff(arguments: list[str], source: str) -> subprocess.CompletedProcess:
-    command = [sys.executable, "-m", "ruff", *arguments, *_RUFF_SETTINGS, "-"]
-    return subprocess.run(command, input=source, capture_output=True, encoding="utf-8", check=False)

@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 import torch
 
+from workbench import schemas
 from workbench.checking.cases.onnx_models import attribute_value
-from workbench.compiler.decompose import as_python
 from workbench.errors import WorkbenchError
 from workbench.schemas import op_name
 from workbench.torch_private.eager import schema
@@ -67,7 +67,7 @@ def by_position(op: Any) -> str:
 
 
 def _default(argument: torch.Argument) -> str:
-    return repr(as_python(argument.default_value, argument))
+    return repr(schemas.default(argument))
 
 
 def _annotation(kind: object) -> str:

@@ -11,7 +11,7 @@ from workbench.authoring.notebooks import EXPORT, bound_names
 from workbench.checking import check
 from workbench.checking.judging.compare import Tolerance
 from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
+from workbench.checking.judging.outcome import OURS, PROTOTYPE, Outcome, Route
 from workbench.checking.report import Report
 from workbench.compiler.as_code import reached
 from workbench.errors import notebook_shell
@@ -70,6 +70,8 @@ class Witness:
 
     def _after_check(self, judge: Judge, report: Report) -> None:
         subject = judge.subject
+        if subject.by != OURS:  # it says nothing of the exported functions
+            return
         applied = {name for outcome in report.outcomes for name in outcome.applied}
         for op in {op for table in subject.tables.values() for op in table}:
             is_direct = subject.is_op and op == subject.entry.op

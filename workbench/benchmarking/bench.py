@@ -16,11 +16,12 @@ from workbench.checking.cases import vary
 from workbench.checking.judging import subjects
 from workbench.checking.judging.compare import brief
 from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.outcome import OURS, Route
+from workbench.checking.judging.programs import Programs
 from workbench.checking.pool import in_a_fork
 from workbench.checking.search import samples_of
 from workbench.compiler.load import onnx_model
-from workbench.compiler.lower import Lowering
-from workbench.compiler.program import Program
+from workbench.compiler.port import Opt, port_of
 from workbench.errors import TimedOut, WorkbenchError, first_line
 from workbench.process import jobs
 from workbench.targets import LINALG, RUNNERS, checked_runners
@@ -46,15 +47,20 @@ def bench(
     upstream: bool = True,
     reference: Callable | None = None,
     timeout: float = DEFAULT_SECONDS,
+    opt: Opt = None,
 ) -> Benchmark:
     """Time what `check` takes, from linalg, on `inputs` or on `workload(size)` for each of `sizes`.
 
     With neither, an op uses its own workload, or else its first case, stretched. Each peer's result
     is compared first. Then the peers take turns for `rounds` rounds. `timeout` limits each step.
+    With `opt`, as in `check`, your own build is one of the peers.
     """
-    found = subjects.find(subject, reference, [LINALG.name], timeout)
+    find = functools.partial(subjects.find, subject, reference, [LINALG.name], timeout)
+    found = find(has_inputs=bool(inputs or workload))
     if LINALG.name not in found.tables:
         raise WorkbenchError("this decomposition is not registered for linalg")
+    lowered = [found, *([find(port=port)] if (port := port_of(opt)) else [])]
+    lowered += [find(decompose=False)] if upstream and found.by == OURS else []
     threads = min(2, os.cpu_count() or 1) if threads is None else threads
     sizes = list(DEFAULT_SIZES if sizes is None else sizes)
     if not sizes or not all(isinstance(n, int) and n > 0 for n in [threads, rounds, *sizes]):
@@ -68,7 +74,7 @@ def bench(
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         for size, case in _cases(judge, inputs, workload, sizes):
-            builders = _peers(judge, case, runners, dynamic, threads, upstream)
+            builders = _peers(judge, lowered, case, runners, dynamic, threads)
             given_up = {t.peer for t in timings if t.status == "timed out"}
             timings += _race(judge, size, case, builders, given_up, rounds)
     return Benchmark(found.name, timings, threads, bool(dynamic))
@@ -104,14 +110,16 @@ def _stretched(case: tuple, size: int) -> tuple | None:
 
 
 def _peers(
-    judge: Judge, case: tuple, runners: list[str], dynamic: Any, threads: int, upstream: bool
+    judge: Judge, lowered: list, case: tuple, runners: list[str], dynamic: Any, threads: int
 ) -> dict[str, Callable[[], Peer]]:
+    """`lowered` has the subject once for each whose code lowers it."""
     subject, timeout = judge.subject, jobs.time_limit(judge.timeout)
-    source, dynamic = subject.source(case, dynamic)
-    arguments, model = tensors_in(case), onnx_model(source)
+    arguments, model = tensors_in(case), onnx_model(subject.source(case, dynamic)[0])
 
-    def compiled(runner: str, table: Any) -> Peer:
-        program = Program(Lowering(LINALG.name, table, timeout), source, case, dynamic)
+    def compiled(runner: str, whose: subjects.Subject) -> Peer:
+        programs = Programs(whose, timeout)
+        target = programs.target_written([case]) or LINALG.name
+        program = programs.emit(Route(target, runner, dynamic, whose.by == OURS, by=whose.by), case)
         run = program.compile(runner, optimize=True, threads=threads)
         return lambda count: run.timed(arguments, count)
 
@@ -133,9 +141,8 @@ def _peers(
 
     peers: dict[str, Callable[[], Peer]] = {} if model else {EAGER: lambda: eager}
     peers[ONNX_RUNTIME] = in_onnx_runtime
-    tables = {"ours": subject.tables[LINALG.name], "upstream": None}
-    for name in ["ours", "upstream"] if upstream else ["ours"]:
-        peers |= {f"{name}, {r}": functools.partial(compiled, r, tables[name]) for r in runners}
+    for whose in lowered:
+        peers |= {f"{whose.by}, {r}": functools.partial(compiled, r, whose) for r in runners}
     return peers
 
 

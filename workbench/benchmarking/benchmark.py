@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from workbench.checking.judging.outcome import OURS, PORT, UPSTREAM
 from workbench.compiler.bug_report import versions
 from workbench.drawing.html import GREY, STORE_INSTEAD, folded, image_html, text_html
 from workbench.drawing.pictures import as_png
@@ -16,7 +17,8 @@ from workbench.targets import RUNNERS
 
 EAGER, ONNX_RUNTIME = "eager torch", "ONNX Runtime"
 JSON_VERSION = 1
-_COLOURS = {"ours": "#1f6fc5", "upstream": "#d0701a", EAGER: "black", ONNX_RUNTIME: "#2a9147"}
+_COLOURS = {OURS: "#1f6fc5", PORT: "#a23fb5", UPSTREAM: "#d0701a"}
+_COLOURS |= {EAGER: "black", ONNX_RUNTIME: "#2a9147"}
 _LINES = {EAGER: "x-", ONNX_RUNTIME: "^-"}
 _LINES.update(zip(RUNNERS, itertools.cycle(["o--", "s-", "d:"])))
 _HEADINGS = f"  {'':<15}{'median ms':>10}{'quartiles':>20}{'ratio':>8}{'transfer ms':>13}"
@@ -63,8 +65,10 @@ class Benchmark:
 
     @property
     def ok(self) -> bool:
-        """Whether our own compiled code was right, and so was timed, everywhere."""
-        return all(t.status == "ok" for t in self.timings if t.peer.startswith("ours"))
+        """Whether ours and the port, or else upstream's, were right and so timed everywhere."""
+        own = [t for t in self.timings if t.peer.startswith((OURS, PORT))]
+        own = own or [t for t in self.timings if t.peer.startswith(UPSTREAM)]
+        return all(timing.status == "ok" for timing in own)
 
     def ratio(self, timing: Timing) -> float | None:
         """Its median over that of the first peer: eager torch, or ONNX Runtime for a model."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from workbench.checking.judging.blame import blame
 from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome, Route
+from workbench.checking.judging.outcome import OURS, PROTOTYPE, Cause, Outcome, Route
 from workbench.checking.judging.shrink import shrink
 from workbench.checking.pool import Pool
 from workbench.tensors import tensors_in
@@ -46,7 +46,7 @@ def _causes(pool: Pool, failures: list[Outcome], seconds: float) -> list[Cause]:
             in_eager.setdefault(failure.number, key)
         else:  # a wrong prototype compiles to wrong code
             own = (*key, failure.verdict == "wrong" and failure.target)
-            key = in_eager.get(failure.number, own)
+            key = in_eager.get(failure.number, own) if failure.route.by == OURS else own
         groups.setdefault(key, []).append(failure)
     firsts = [min(group, key=_cost) for group in groups.values()]
     found = pool.map(_cause, [(f,) for f in firsts[:MOST_SHRUNK]], "shrinking", seconds)
@@ -55,6 +55,8 @@ def _causes(pool: Pool, failures: list[Outcome], seconds: float) -> list[Cause]:
         cause = found[position] if position < len(found) else None
         cause = cause if isinstance(cause, Cause) else Cause(first, origin=first.origin)
         place: tuple = cause.origin.lines[:1] or cause.origin.names or (first.layer, first.symptom)
+        if first.route.by != OURS:  # every fault is then at the op itself
+            place = (first.layer, first.target, first.symptom, _first_dtype(cause.smallest))
         place = (place, first.symptom) if cause.values else place
         earlier = merged.get(place, dataclasses.replace(cause, count=0))
         merged[place] = dataclasses.replace(earlier, count=earlier.count + len(group))
@@ -63,7 +65,8 @@ def _causes(pool: Pool, failures: list[Outcome], seconds: float) -> list[Cause]:
 
 def _cause(judge: Judge, failure: Outcome) -> Cause:
     """What is wrong in eager mode too is best shown there."""
-    for name in judge.subject.prototypes if failure.target != PROTOTYPE else ():
+    is_compiled_prototype = failure.target != PROTOTYPE and failure.route.by == OURS
+    for name in judge.subject.prototypes if is_compiled_prototype else ():
         route = Route(PROTOTYPE, name, exactness=failure.route.exactness)
         if (in_eager := judge.attempt(route, failure.inputs)).status == "failed":
             failure = in_eager

@@ -15,12 +15,13 @@ from workbench.checking.causes import find_causes
 from workbench.checking.judging.blame import blame
 from workbench.checking.judging.compare import Tolerance
 from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import UNJUDGED, Route
+from workbench.checking.judging.outcome import OURS, UNJUDGED, Route
 from workbench.checking.judging.subjects import Subject, find
 from workbench.checking.pool import Pool
 from workbench.checking.report import Report
 from workbench.checking.search import Search
 from workbench.compiler.load_torch import traced_source
+from workbench.compiler.port import Opt, port_of
 from workbench.errors import WorkbenchError
 from workbench.process.jobs import positive
 from workbench.targets import TARGETS, checked_runners, checked_targets, lowered_targets
@@ -48,6 +49,8 @@ def check(
     jobs: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    decompose: bool = True,
+    opt: Opt = None,
 ) -> Report:
     """Compare by shape, dtype and value with eager torch, or with ONNX Runtime for a model.
 
@@ -58,6 +61,9 @@ def check(
     By default every target is tried with static shapes, and an op on linalg with `?` shapes too.
     `repairs=False` lowers without the workbench's repairs of upstream's faults. `rtol` and `atol`
     take the place of the tolerance for floats that is otherwise measured.
+
+    `decompose=False` checks upstream's own lowering, as does an op that has no decomposition.
+    `opt` checks your build of `torch-mlir-opt`, or any command from IR to IR, beside the prototype.
     """
     runners = checked_runners(runner)
     for name, value, least in [("cases", cases, 1), ("budget", budget, 0), ("jobs", jobs, 0)]:
@@ -68,7 +74,8 @@ def check(
             raise WorkbenchError(f"{name} must be a finite number of 0 or more, not {bound!r}")
     deadline = time.monotonic() + (math.inf if seconds is None else positive("seconds", seconds))
     required = [] if targets is None else checked_targets(targets)
-    found = find(subject, reference, required or lowered_targets(), timeout)
+    whose: dict = {"decompose": decompose, "port": port_of(opt), "has_inputs": bool(inputs)}
+    found = find(subject, reference, required or lowered_targets(), timeout, **whose)
     if missing := [target for target in required if target not in found.tables]:
         raise WorkbenchError(f"this decomposition is not registered for {', '.join(missing)}")
     user_given = bool(inputs) or type(found) is Subject
@@ -81,14 +88,20 @@ def check(
     if jobs is None:
         jobs = 0 if user_given and not budget else min(os.cpu_count() or 1, _MOST_JOBS)
     if jobs:
-        _warm_up()
+        warm_up()
     judge = Judge(found, required, timeout, Tolerance(rtol=rtol, atol=atol))
     with contextlib.closing(Pool(judge, jobs)) as pool:
         search = Search(pool, seed, deadline, varied=bool(budget))
         search.notes += _left_out(subject, found)
-        search.screen(own, budget, user_given)
+        samples = search.samples(len(own), budget) if budget and not user_given else []
+        search.screen(own, samples, budget, user_given)
         search.run_eagerly()
-        search.compile(routes_of(found, search.cases, runners, dynamic, repairs))
+        routes = routes_of(found, search.cases, runners, dynamic, repairs)
+        if found.port and not required and (written := search.target_written()):
+            routes = [route for route in routes if route.target == written]
+            judge.required = required = [written]
+            pool.close()  # its forks have the judge as it was
+        search.compile(routes)
         causes, upstream = find_causes(pool, search.outcomes, search.limit)
     unjudged = [blame(judge, o) for o in search.outcomes[:1] if o.detail.startswith(UNJUDGED)]
     results = search.outcomes, required, causes, upstream, seed, search.notes
@@ -102,10 +115,11 @@ def routes_of(
     subject: Subject, cases: list[tuple], runners: list[str], dynamic: Any, repairs: bool
 ) -> list[Route]:
     routes, is_free = [], any(map(subject.chooses_shapes, cases))
+    repairs = repairs and subject.by == OURS
     for target in subject.tables:
         both = dynamic is None and is_free and not TARGETS[target].is_static
         for shapes in (False, True) if both else (dynamic or False,):
-            routes += [Route(target, runner, shapes, repairs) for runner in runners]
+            routes += [Route(target, runner, shapes, repairs, by=subject.by) for runner in runners]
     return routes
 
 
@@ -116,6 +130,6 @@ def _left_out(function: Any, subject: Subject) -> list[str]:
 
 
 @functools.cache
-def _warm_up() -> None:
+def warm_up() -> None:
     """The first trace in a process takes seconds, which each fork would otherwise spend again."""
     traced_source(lambda x: (x + 1)[x > 0].sum(), [torch.ones(2)], dynamic=True, keep=())

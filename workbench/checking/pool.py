@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
@@ -33,28 +33,46 @@ class Pool:
 
     def map(self, function: Callable, tasks: Sequence[tuple], label: str, seconds: float) -> list:
         """A task whose process dies, or takes over `seconds`, has a Crash for its result."""
-        results: list = [None] * len(tasks)
+        results = dict(self.as_they_end(function, tasks, label, seconds))
+        return [results[number] for number in range(len(tasks))]
+
+    def as_they_end(
+        self,
+        function: Callable,
+        tasks: Sequence[tuple],
+        label: str,
+        seconds: float,
+        is_enough: Callable[[Any], bool] = lambda result: False,
+    ) -> Iterator[tuple[int, Any]]:
+        """Each task's number and result. After one that `is_enough`, no more are started."""
         waiting = list(enumerate(tasks))[::-1]
-        running: dict[Any, tuple[int, float]] = {}
         with progress.counted(label, len(tasks)) as advance:
-            while waiting and not self.size:
-                number, task = waiting.pop()
-                results[number] = function(self.context, *task)
+            run = self._in_forks if self.size else self._here
+            for number, result in run(function, waiting, seconds):
+                if is_enough(result):
+                    waiting.clear()
                 advance()
-            while waiting or running:
-                while waiting and len(running) < self.size:
-                    idle = [pipe for pipe in self.children if pipe not in running]
-                    pipe = idle[0] if idle else self._fork()
-                    number, task = waiting.pop()
-                    pipe.send_bytes(pickle.dumps((function, task)))
-                    running[pipe] = (number, time.monotonic() + seconds)
-                ready = wait(list(running), 0.2)
-                for pipe, (number, deadline) in list(running.items()):
-                    if pipe in ready or time.monotonic() > deadline:
-                        results[number] = self._result(pipe, pipe in ready, seconds)
-                        del running[pipe]
-                        advance()
-        return results
+                yield number, result
+
+    def _here(self, function: Callable, waiting: list, seconds: float) -> Iterator[tuple]:
+        while waiting:
+            number, task = waiting.pop()
+            yield number, function(self.context, *task)
+
+    def _in_forks(self, function: Callable, waiting: list, seconds: float) -> Iterator[tuple]:
+        running: dict[Any, tuple[int, float]] = {}
+        while waiting or running:
+            while waiting and len(running) < self.size:
+                idle = [pipe for pipe in self.children if pipe not in running]
+                pipe = idle[0] if idle else self._fork()
+                number, task = waiting.pop()
+                pipe.send_bytes(pickle.dumps((function, task)))
+                running[pipe] = (number, time.monotonic() + seconds)
+            ready = wait(list(running), 0.2)
+            for pipe, (number, deadline) in list(running.items()):
+                if pipe in ready or time.monotonic() > deadline:
+                    del running[pipe]
+                    yield number, self._result(pipe, pipe in ready, seconds)
 
     def _result(self, pipe: Connection, ready: bool, seconds: float) -> Any:
         if not ready:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
-from workbench.checking import export
+from workbench import files
+from workbench.checking import end_to_end, export
 from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
 from workbench.checking.report_html import cause_html, matrix_html
 from workbench.compiler.bug_report import quoted, versions
@@ -50,7 +51,7 @@ class Report:
         right = [o for o in own if o.status == "passed" and o.detail != REJECTED]
         # An empty result proves nothing of a function that refuses the cases with values.
         ran = any(o.has_values for o in right) or (right and not any(o.has_values for o in own))
-        return bool(ran) and not self.failures and not self._unproven()
+        return bool(ran) and not (self.failures or self._unproven() or self._left())
 
     def assert_ok(self) -> "Report":
         """Raise, with the counterexamples in the message, unless the report is ok."""
@@ -97,10 +98,18 @@ class Report:
         title = f"{quoted(self.subject)}: {failure.verdict} at the layer `{failure.layer}`"
         return known[cause].repro.markdown(title, str(known[cause]), path)
 
+    def e2e_tests(self, path: str | os.PathLike | None = None) -> str:
+        """The smallest failures and a few varied passes, for torch-mlir's end-to-end suite."""
+        failures = [cause.smallest for cause in [*self.causes, *self.upstream_faults]]
+        return files.written_new(path, end_to_end.tests(self.subject, failures, self.passed))
+
     def _unproven(self) -> list[str]:
         proven = {outcome.target for outcome in self.passed if outcome.has_values}
         refusing = {outcome.target for outcome in self.refusals}
         return [target for target in self.required if target in refusing - proven]
+
+    def _left(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.is_left and outcome.has_values]
 
     def _with(self, status: Status) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.status == status]
@@ -114,9 +123,13 @@ class Report:
         lines += [f"on {target} the variant {name} ran" for target, name in self.others.items()]
         if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
             lines.append(f"in {len(rejected)} case(s) the right result was an error")
-        reasons = Counter((o.target, o.detail.splitlines()[0]) for o in self.refusals)
+        others = (outcome for outcome in self.refusals if not outcome.is_left)
+        reasons = Counter((o.target, o.detail.splitlines()[0]) for o in others)
         lines += [f"{count} refused on {target}: {why}" for (target, why), count in reasons.items()]
-        if not self.ok and not self.failures:
+        if left := self._left():
+            cases = len({outcome.number for outcome in left})
+            lines.append(f"in {cases} case(s), such as {left[0].case}: {left[0].detail}")
+        elif not self.ok and not self.failures:
             lines.append(f"no result was right on {', '.join(self._unproven()) or 'any target'}")
         return lines
 

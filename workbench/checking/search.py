@@ -9,9 +9,9 @@ from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
 from workbench.checking.judging import references, subjects
 from workbench.checking.judging.judge import Expectation, Judge
-from workbench.checking.judging.outcome import PROTOTYPE, Outcome, Route
+from workbench.checking.judging.outcome import OURS, PROTOTYPE, Outcome, Route
 from workbench.checking.pool import Pool, in_a_fork
-from workbench.errors import Crash, NoReference, WorkbenchError
+from workbench.errors import Crash, NoReference, TimedOut, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import tensors_in
 
@@ -39,16 +39,17 @@ class Search:
         self.limit = 10 * jobs.time_limit(timeout)  # of a whole task, in case tracing hangs
         self.exactness = "close"
         self.cases: list[tuple] = []  # those to compile come first
-        self.compiled = 0
+        self.own = self.compiled = 0  # how many of them were given, and are to be compiled
         self.outcomes: list[Outcome] = []
-        self.notes: list[str] = []
+        self.notes = list(self.subject.notes)
 
-    def screen(self, own: list[tuple], budget: int, user_given: bool) -> None:
-        samples = []
-        if budget and not user_given:
-            task = len(own), _FURTHER_OWN * budget, self.seed
-            (further,) = self.pool.map(_further_own, [task], "cases", self.eager_limit)
-            samples = samples_of(self.subject) + ([] if isinstance(further, Crash) else further)
+    def samples(self, skipped: int, budget: int) -> list[tuple]:
+        """The outside ones, and those of the op's own that come after the first."""
+        task = skipped, _FURTHER_OWN * budget, self.seed
+        (further,) = self.pool.map(_further_own, [task], "cases", self.eager_limit)
+        return samples_of(self.subject) + ([] if isinstance(further, Crash) else further)
+
+    def screen(self, own: list[tuple], samples: list[tuple], budget: int, user_given: bool) -> None:
         if not own and not samples:
             raise WorkbenchError(
                 f"{self.subject.name} has no cases, and no samples were found: pass its arguments, "
@@ -71,9 +72,14 @@ class Search:
         picks = vary.most_varied([features or {"rejected"} for _, features in more], budget)
         order = dict.fromkeys([*picks, *range(len(more))])
         self.cases = [case for case, _ in first] + [more[position][0] for position in order]
-        self.compiled = len(first) + len(picks)
+        self.own, self.compiled = len(first), len(first) + len(picks)
         (found,) = self.pool.map(_exactness, [(seeds[:40],)], "probing", self.limit)
         self.exactness = "close" if isinstance(found, Crash) else found
+
+    def target_written(self) -> str | None:
+        """See `Programs.target_written`."""
+        (found,) = self.pool.map(_target_written, [(self.cases[:4],)], "probing", self.limit)
+        return None if isinstance(found, Crash) else found
 
     def run_eagerly(self) -> None:
         routes = [Route(PROTOTYPE, name) for name in self.subject.prototypes]
@@ -83,24 +89,36 @@ class Search:
         self._try(self.compiled, _BATCH, routes, "compiled", self.limit)
 
     def _try(self, count: int, batch: int, routes: Sequence[Route], how: str, limit: float) -> None:
-        routes = [route._replace(exactness=self.exactness) for route in routes]
         for start in range(0, count, batch):
             if start and (reason := self._reason_to_stop()):
                 self.notes.append(f"{count - start} more case(s) were not {how}, {reason}")
                 return
             stop = min(start + batch, count)
             pairs = [(number, route) for number in range(start, stop) for route in routes]
-            tasks = [(route, self.cases[n], self.seed + n, self.varied) for n, route in pairs]
             label = f"cases {start + 1} to {stop} of {count}, {how}"
-            results = self.pool.map(Judge.attempt_and_rerun, tasks, label, limit)
-            for (number, route), result in zip(pairs, results, strict=True):
-                if isinstance(result, Crash):
-                    result = self.judge.of_crash(route, self.cases[number], result)
-                self.outcomes.append(dataclasses.replace(result, number=number))
+            self.outcomes += self.outcomes_of(pairs, label, limit)
+
+    def outcomes_of(
+        self, pairs: list[tuple[int, Route]], label: str, limit: float
+    ) -> list[Outcome]:
+        """Each pair has the number of a case."""
+        pairs = [(number, route._replace(exactness=self.exactness)) for number, route in pairs]
+        tasks = [(route, self.cases[n], self.seed + n, self.varied) for n, route in pairs]
+        results = dict(self.pool.as_they_end(Judge.attempt_and_rerun, tasks, label, limit, _hung))
+        outcomes = []
+        for position in sorted(results):
+            (number, route), result = pairs[position], results[position]
+            if isinstance(result, Crash):
+                result = self.judge.of_crash(route, self.cases[number], result)
+            outcomes.append(dataclasses.replace(result, number=number))
+        return outcomes
 
     def _reason_to_stop(self) -> str:
         failures = [outcome for outcome in self.outcomes if outcome.status == "failed"]
-        if len(failures) >= _ENOUGH_FAILURES or any(f.verdict == "timed out" for f in failures):
+        hung = any(failure.verdict == "timed out" for failure in failures)
+        # C++ is quick to try, and mostly has gaps that would hide its wrong answers.
+        is_alive = any(o.route.by != OURS and o.status == "passed" for o in self.outcomes)
+        if hung or (len(failures) >= _ENOUGH_FAILURES and not is_alive):
             return "since enough had failed"
         return "since time ran out" if time.monotonic() > self.deadline else ""
 
@@ -110,6 +128,15 @@ class Search:
         if lost := sum(isinstance(result, Crash) for result in results):
             self.notes.append(f"the reference itself crashed or hung on {lost} case(s), left out")
         return [result for result in results if isinstance(result, tuple)]
+
+
+def _hung(result: Outcome | Crash) -> bool:
+    """Then the others are likely to, and each would take as long."""
+    return isinstance(result, TimedOut) or getattr(result, "verdict", "") == "timed out"
+
+
+def _target_written(judge: Judge, cases: list[tuple]) -> str | None:
+    return judge.programs.target_written(list(filter(judge.has_values, cases)))
 
 
 def _further_own(judge: Judge, skipped: int, count: int, seed: int) -> list[tuple]:
@@ -146,7 +173,7 @@ def _screened_variation(judge: Judge, case: tuple, seed: int) -> tuple | None:
 def _described(case: tuple, expectation: Expectation, may_be_rejected: bool) -> tuple | None:
     if expectation.rejection:
         return (case, None) if may_be_rejected else None
-    return case, vary.features(case, expectation.has_values)
+    return case, vary.features(case, expectation.results)
 
 
 def _exactness(judge: Judge, cases: list[tuple]) -> str:

@@ -1,5 +1,7 @@
 """What the kernel and the worker tell each other. In all of them a module is bytecode."""
 
+import os
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +14,8 @@ from workbench.targets import Target
 
 SUBGRAPH_CALL = "workbench.subgraph"  # in a trace, where a region of the replaced op is to go
 ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
+# A server that dies of one of these is forked again, which is quicker than a new worker.
+FAULTS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGILL, signal.SIGBUS)
 
 Timed = tuple[list[np.ndarray], list[float]]  # a function's results, and the seconds of each call
 
@@ -22,6 +26,7 @@ class Step(NamedTuple):
     stage: str
     command: Sequence[str] = ()  # repeats the step, given the file of its input
     probe: str = ""  # a pipeline on which each op of that input can be tried alone
+    reads_stdin: bool = False  # and so takes no file name
 
 
 class Plan(NamedTuple):
@@ -31,6 +36,30 @@ class Plan(NamedTuple):
     ops: tuple[str, ...]  # those that have a decomposition
     repairs: bool
     upstream_only: bool  # nothing of ours applies
+
+
+class Port(NamedTuple):
+    """The user's own compiler: a command from IR on standard input to IR on standard output."""
+
+    words: tuple[str, ...]
+    folder: str  # the kernel's, with its environment, since the worker may be older than either
+    environment: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.words[0])
+
+    @property
+    def is_build(self) -> bool:
+        """A bare path, which is given the target's pipelines."""
+        return len(self.words) == 1
+
+
+class Invocation(NamedTuple):
+    """Of a port, on one module."""
+
+    words: tuple[str, ...]
+    given: str
 
 
 @dataclass

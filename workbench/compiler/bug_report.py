@@ -7,7 +7,7 @@ import platform
 import re
 import shlex
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workbench import files, registry, schemas, tensors
@@ -16,6 +16,7 @@ from workbench.compiler.as_code import as_python
 from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch
 from workbench.compiler.lower import Lowering
+from workbench.compiler.port import PortLowering
 from workbench.errors import WorkbenchError
 from workbench.process import jobs
 
@@ -56,20 +57,18 @@ class Repro(NamedTuple):
             parts.append("Zeros stand for a tensor that is too large to write out.")
         parts += ["### Command", _fenced(self.command or "python repro.py", "sh")]
         parts += ["### Versions", "\n".join(f"- {name} {n}" for name, n in versions().items())]
-        text = "\n\n".join(parts) + "\n"
-        if path is not None:
-            files.require_new(Path(path))
-            files.write_atomically(Path(path), text.encode())
-        return text
+        return files.written_new(path, "\n\n".join(parts) + "\n")
 
 
+@dataclass(frozen=True)
 class Attempt:
     """A source on its way through a lowering."""
 
-    def __init__(self, lowering: Lowering, source: Any, examples: tuple, dynamic: Any) -> None:
-        self.lowering, self.examples, self.dynamic = lowering, examples, dynamic
-        self.source = source
-        self.shown = source if callable(source) else None  # the function that a report quotes
+    lowering: Lowering
+    source: Any
+    examples: tuple = ()
+    dynamic: Any = False
+    is_users: bool = True  # and not just our own call of an op, which a report need not quote
 
     @contextlib.contextmanager
     def reporting(self, runner: str = "", inputs: tuple = (), function: Any = None) -> Iterator:
@@ -91,9 +90,9 @@ class Attempt:
     ) -> Repro:
         """With `decomposed`, the IR has the decompositions in it, if it came that far."""
         lowering, plan = self.lowering, self.lowering.plan
-        is_spliced = bool(decomposed and lowering.decomposed and not lowering.pasted)
-        draft = lowering.decomposed if is_spliced else lowering.imported
-        file, ir = "repro.mlir", lowering.pasted or (draft and _printed(draft.code))
+        is_spliced = decomposed and "decomposed" in lowering.stages and not lowering.pasted
+        code = lowering.stages.get("decomposed" if is_spliced else "imported")
+        file, ir = "repro.mlir", lowering.pasted or (_printed(code) if code else "")
         if not ir and is_torch(self.source):
             options = f"target={plan.target.name!r}, dynamic={self.dynamic!r}"
             return self._script(f"workbench.emit(function, *inputs, {options})")
@@ -102,13 +101,16 @@ class Attempt:
         words = ["workbench", "run" if runner else "emit", file, "--target", plan.target.name]
         words += ["--runner", runner] if runner else []
         words += ["--function", function] if function else []
-        words += ["--no-decompose"] if plan.upstream_only else []
-        words += [] if plan.repairs or plan.upstream_only else ["--no-repairs"]
+        words += lowering.options()
         words += ["--timeout", f"{lowering.timeout}"] if lowering.timeout and not decomposed else []
         words += ["--load", "repro.py"] if self._decompositions() and not is_spliced else []
         if count := len(tensors.leaves(inputs)):
             words += ["--input", *(f"input{n}.npy" for n in range(count))]
-        return Repro(ir, self._code({}), inputs, shlex.join(words), file)
+        commands = [shlex.join(words)]
+        if isinstance(lowering, PortLowering) and (call := lowering.invocation):
+            ir = call.given if len(call.given) <= _WHOLE else ir
+            commands.insert(0, f"{shlex.join(call.words)} < {file}")
+        return Repro(ir, self._code({}), inputs, "\n".join(commands), file)
 
     def in_eager_mode(self, op: Any, reference: Any, bounds: dict[str, float | None]) -> Repro:
         options = [f"targets={[self.lowering.plan.target.name]}"]
@@ -133,7 +135,8 @@ class Attempt:
         }
 
     def _code(self, named: dict[str, Any]) -> str:
-        named, registering = named | ({"function": self.shown} if self.shown else {}), []
+        is_quoted = self.is_users and callable(self.source)
+        named, registering = named | ({"function": self.source} if is_quoted else {}), []
         for op, function in self._decompositions().items():
             entry, _ = registry.registration(op)  # type: ignore[misc]
             rules = {"compare": entry.compare, "assume": entry.assume}

@@ -7,7 +7,6 @@ from typing import Any
 
 import cachetools
 import torch
-from torch_mlir.extras import fx_importer
 
 from workbench import frames, progress, registry, schemas
 from workbench.common.records import Constant, Site
@@ -21,12 +20,6 @@ from workbench.tracing.control.primitives import redirected
 from workbench.tracing.control.regions import subgraph
 from workbench.tracing.fx_import import import_trace
 from workbench.tracing.trace import Parameter, trace
-
-_ENUMS = {
-    "ScalarType": fx_importer.TORCH_DTYPE_TO_INT,
-    "Layout": fx_importer.TORCH_LAYOUT_TO_INT,
-    "MemoryFormat": fx_importer.TORCH_MEMORY_FORMAT_TO_INT,
-}
 
 Table = Mapping[Any, registry.Function]
 
@@ -105,15 +98,7 @@ def _arguments(op: Any, site: Site, values: list) -> tuple[list, dict[str, Any]]
     if isinstance(op, str):
         regions = enumerate(site.subgraphs)
         return values, site.attributes | {s.signature.name: subgraph(n, s) for n, s in regions}
-    return schemas.bind(op, map(as_python, values, schema(op).arguments))
-
-
-def as_python(value: Any, argument: torch.Argument) -> Any:
-    """IR and schemas have a number for a dtype, a layout or a memory format."""
-    kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
-    if value is not None and kind in _ENUMS:
-        return next(member for member, number in _ENUMS[kind].items() if number == value)
-    return torch.device(value) if value is not None and kind == "Device" else value
+    return schemas.bind(op, map(schemas.as_python, values, schema(op).arguments))
 
 
 def _checked_results(returned: Any, site: Site) -> list:

@@ -18,7 +18,7 @@ from workbench.process import jobs
 from workbench.targets import Target
 
 _JIT_CHECK = re.compile(r"Runtime op verification failed.*?\^ (.*?)\nLocation: ([^\n]*)", re.DOTALL)
-_UNCHECKED = "the jit stopped the compiled code at a fault that the code does not check for"
+UNCHECKED = "the jit stopped the compiled code at a fault that the code does not check for"
 _FLUSHES = 'IREE takes the subnormal numbers in this input for zero; runner="jit" does not'
 _numbers = itertools.count()
 _discarded: list[int] = []  # to be unloaded when the next is loaded
@@ -83,7 +83,7 @@ class Executable:
             return errors.InvalidArgument("a run-time check failed", [finding], stage="run")
         if match := _JIT_CHECK.search(last_words):
             finding = Finding(match[1].strip(), _origin(match[2]))
-            return WorkbenchError(_UNCHECKED, [finding], stage="run")
+            return WorkbenchError(UNCHECKED, [finding], stage="run")
         return None
 
 

@@ -1,7 +1,8 @@
 """Taking a source through the worker's jobs, load, decompose and lower, and tracing for them."""
 
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from workbench import schemas
@@ -16,9 +17,9 @@ from workbench.targets import TARGETS, TORCH
 
 
 class Module(NamedTuple):
-    """One module of a source, as each job left it."""
+    """One module of a source: its code at each stage, and what two of the jobs made of it."""
 
-    imported: Draft
+    stages: dict[str, bytes]
     decomposed: Draft
     lowered: Lowered
 
@@ -32,34 +33,38 @@ class Lowering:
         self.table, self.timeout = dict(table or {}), timeout
         ops, upstream_only = tuple(sorted(map(schemas.op_name, self.table))), table is None
         self.plan = Plan(TARGETS[target], ops, repairs and not upstream_only, upstream_only)
+        self.kept: Collection = self.table  # the ops that a trace leaves whole
         self.applied: set[str] = set()  # the ops that a trace has replaced
-        # How far the latest source came, for a bug report.
+        # How far the latest module came, for a bug report and for the explorer.
         self.tried: set[str] = set()
         self.pasted = ""
-        self.imported: Draft | None = None
-        self.decomposed: Draft | None = None
+        self.stages: dict[str, bytes] = {}
+        self._decomposed: Draft | None = None
         self._traces: dict[str, bytes | None] = {}
 
     def modules(self, source: Any, examples: Sequence, dynamic: Any) -> list[Module]:
-        found = []
-        for imported in self.load(source, examples, dynamic):
-            decomposed = self.decompose(imported)
-            found.append(Module(imported, decomposed, self.lower(decomposed)))
-        return found
+        return list(map(self.module, self.load(source, examples, dynamic)))
 
-    def stages(self, source: Any, examples: Sequence, dynamic: Any) -> Iterator[tuple[str, bytes]]:
-        """Of a source of one module, each as soon as it exists."""
-        (draft,) = self.load(source, examples, dynamic)
-        yield "imported", draft.code
-        yield "decomposed", (draft := self.decompose(draft)).code
-        try:
-            lowered = self.lower(draft)
-        except WorkbenchError:
-            in_torch = Lowering(TORCH.name, self.table, self.timeout, self.plan.repairs)
-            yield TORCH.name, in_torch.lower(draft).code
-            raise
-        yield TORCH.name, lowered.torch
-        yield self.plan.target.name, lowered.code
+    def module(self, imported: Draft) -> Module:
+        self._decomposed = decomposed = self.decompose(imported)
+        lowered = self._tracing_for("lower.lower", decomposed)
+        self.stages |= {TORCH.name: lowered.torch, self.plan.target.name: lowered.code}
+        return Module(self.stages, decomposed, lowered)
+
+    def stages_so_far(self) -> dict[str, bytes]:
+        """One job makes the last two, so where it failed the first is made alone."""
+        if self._decomposed and self.plan.target.name not in self.stages:
+            with contextlib.suppress(WorkbenchError):
+                table = None if self.plan.upstream_only else self.table
+                in_torch = Lowering(TORCH.name, table, self.timeout, self.plan.repairs)
+                self.stages[TORCH.name] = in_torch.module(self._decomposed).lowered.code
+        return self.stages
+
+    def options(self) -> list[str]:
+        """Those of `workbench emit` that lower in this way."""
+        if self.plan.upstream_only:
+            return ["--no-decompose"]
+        return [] if self.plan.repairs else ["--no-repairs"]
 
     def load(self, source: Any, examples: Sequence = (), dynamic: Any = False) -> list[Draft]:
         if dynamic and not callable(source):
@@ -68,22 +73,22 @@ class Lowering:
                 "model and MLIR declare their own shapes: make the dimension dynamic there"
             )
         if is_torch(source):
-            job: tuple = "load.read_traced", traced_source(source, examples, dynamic, self.table)
+            job: tuple = "load.read_traced", traced_source(source, examples, dynamic, self.kept)
         else:
             job = reading(source)
             self.pasted = job[1] if isinstance(job[1], str) else ""
-        drafts = self.job(*job, self.plan, stage="load")
-        self.imported = drafts[0]
-        return drafts
+        return self.job(*job, self.plan, stage="load")
+
+    def prepare_report(self, draft: Draft) -> None:
+        """Go as far as a bug report needs."""
+        self.decompose(draft)
 
     def decompose(self, draft: Draft) -> Draft:
+        self.stages = {"imported": draft.code}
         if draft.wanted or draft.has_onnx:
             draft = self._tracing_for("decompose.decompose", draft, "decompose")
-        self.decomposed = draft
+        self.stages["decomposed"] = draft.code
         return draft
-
-    def lower(self, draft: Draft) -> Lowered:
-        return self._tracing_for("lower.lower", draft)
 
     def _tracing_for(self, job: str, draft: Draft, stage: str = "torch") -> Any:
         """Give a job its draft again for as long as it wants traces."""

@@ -11,6 +11,7 @@ from workbench.common.signature import Signature
 from workbench.compiler.bug_report import Attempt
 from workbench.compiler.executable import CompiledFunction, Recipe, executable
 from workbench.compiler.lower import Lowering
+from workbench.compiler.port import Opt, PortLowering, port_of
 from workbench.drawing.ir import stage_html
 from workbench.errors import Origin, WorkbenchError
 from workbench.process import jobs
@@ -20,13 +21,14 @@ from workbench.targets import JIT, LINALG, checked_runners, checked_targets
 def emit(
     source: Any,
     *examples: Any,
-    target: str = "linalg",
+    target: str | None = None,
     dynamic: Any = False,
     decompose: bool = True,
     timeout: float | None = None,
     repairs: bool = True,
+    opt: Opt = None,
 ) -> "Program":
-    """Lower `source` to `target`: "torch", "linalg", "tosa" or "stablehlo".
+    """Lower `source` to `target`: "torch", "linalg" (the default), "tosa" or "stablehlo".
 
     `source` is a callable or `nn.Module` with example arguments, an `ExportedProgram`, an
     `onnx.ModelProto`, MLIR text, or a path to `.onnx`, `.onnxtxt`, `.mlir` or `.mlirbc`.
@@ -35,8 +37,15 @@ def emit(
     picks the dimensions of each argument. `decompose=False` gives upstream's own behaviour;
     `repairs=False` keeps our decompositions, but not our repairs of upstream's lowerings.
     `timeout` limits each compiler step, in seconds.
+
+    `opt` is your own build of `torch-mlir-opt`, or any command from IR to IR. It takes the place
+    of our decompositions and repairs, and the default target is the one that it writes.
     """
-    checked_targets([target])
+    if target is not None:
+        checked_targets([target])
+    if port := port_of(opt):
+        return Program(PortLowering(target, port, timeout), source, examples, dynamic)
+    target = target or LINALG.name
     table = registry.functions_for(target) if decompose else None
     return Program(Lowering(target, table, timeout, repairs), source, examples, dynamic)
 
@@ -69,18 +78,14 @@ class Program:
     """One or more functions, lowered to `target`."""
 
     def __init__(self, lowering: Lowering, source: Any, examples: Sequence, dynamic: Any) -> None:
-        self._lowering, self._attempt = lowering, Attempt(lowering, source, (*examples,), dynamic)
-        with self._attempt.reporting():
+        self._lowering = lowering
+        with Attempt(lowering, source, (*examples,), dynamic).reporting():
             self._modules = lowering.modules(source, examples, dynamic)
-        self._attempt.source, self._attempt.examples = None, ()  # the IR stands for them now
+        self._attempt = Attempt(lowering, source if callable(source) else None)  # the IR will do
         self._lowered = [module.lowered for module in self._modules]
         self.target = lowering.plan.target.name
-        self._codes = {
-            "imported": [module.imported.code for module in self._modules],
-            "decomposed": [module.decomposed.code for module in self._modules],
-            "torch": [lowered.torch for lowered in self._lowered],
-            self.target: [lowered.code for lowered in self._lowered],
-        }
+        shared = [name for name in lowering.stages if all(name in m.stages for m in self._modules)]
+        self._codes = {name: [module.stages[name] for module in self._modules] for name in shared}
         self.stages = Stages(list(self._codes), self._text)
 
     @functools.cached_property
@@ -128,7 +133,8 @@ class Program:
 
     def regions(self) -> list[Region]:
         """Each function of the `torch` stage, as a tree of its loops and branches."""
-        return [tree for trees in self._printed("ir.history.regions", "torch") for tree in trees]
+        stage = "torch" if "torch" in self.stages else "imported"
+        return [tree for trees in self._printed("ir.history.regions", stage) for tree in trees]
 
     def compile(
         self,

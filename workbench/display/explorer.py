@@ -8,16 +8,17 @@ from typing import Any
 import ipywidgets
 import torch
 
-from workbench import registry
 from workbench.checking.cases.draw import Draw
 from workbench.checking.judging import references, subjects
 from workbench.checking.judging.compare import brief
 from workbench.checking.judging.judge import Expectation, Judge
 from workbench.checking.judging.named_values import named_steps
-from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Outcome, Route
+from workbench.checking.judging.outcome import OURS, PROTOTYPE, REJECTED, Outcome, Route
+from workbench.checking.judging.programs import Programs
 from workbench.checking.report_html import SIGNS, compared
 from workbench.checking.search import samples_of
 from workbench.compiler.as_code import MOST_ELEMENTS
+from workbench.compiler.port import Opt, port_of
 from workbench.compiler.program import Program
 from workbench.display import literals
 from workbench.display.fields import Fields, in_dtype
@@ -36,19 +37,24 @@ _AS_GIVEN, _LAST = "as given", "last"
 _MISTYPED = "Expected a value of type"  # torch, of an argument that does not fit the schema
 
 
-def explore(subject: Any, *inputs: Any) -> None:
-    """Try a decomposition or its op on its cases or `inputs`; or step through a program."""
+def explore(subject: Any, *inputs: Any, decompose: bool = True, opt: Opt = None) -> None:
+    """Try a decomposition or an op on its cases or `inputs`; or step through a program.
+
+    `decompose` and `opt` are as in `check`.
+    """
     if isinstance(subject, Program):
         return step_through(subject)
-    if registry.registration(subject) is None:
-        raise WorkbenchError("explore takes a registered decomposition, its op, or a program")
-    explorer = Explorer(subject, inputs)
+    if subjects.op_of(subject) is None:
+        raise WorkbenchError("explore takes a registered decomposition, an op, or a program")
+    explorer = Explorer(subject, inputs, decompose, opt)
     display_widget(explorer.widget, explorer.static_view(), f"explorer of {explorer.name}")
 
 
 class Explorer:
-    def __init__(self, subject: Any, inputs: tuple) -> None:
-        self.subject = subject
+    def __init__(
+        self, subject: Any, inputs: tuple, decompose: bool = True, opt: Opt = None
+    ) -> None:
+        self.subject, self.decompose, self.port = subject, decompose, port_of(opt)
         found = self._judge().subject
         self.name = found.name
         given = [found.checked(inputs)] if inputs else []
@@ -68,7 +74,8 @@ class Explorer:
         names = "dtype", "shapes", "target", "runner", "stage"
         options = [choice(name, []) for name in names]
         self.dtype, self.shapes, self.target, self.runner, self.stage = options
-        offer(self.target, list(found.tables))
+        written = Programs(found, _SECONDS).target_written(self.cases[:2])
+        offer(self.target, [written] if written else list(found.tables))
         offer(self.runner, [name for name, runner in RUNNERS.items() if runner.is_installed()])
         self.arguments = ipywidgets.VBox()
         views = [ipywidgets.HTML(layout={"min_width": "0"}) for _ in range(4)]
@@ -90,7 +97,8 @@ class Explorer:
 
     def _judge(self) -> Judge:
         """Made anew each time, so that a cell that was run again takes effect."""
-        found = subjects.find(self.subject, None, lowered_targets(), _SECONDS)
+        whose: dict = {"decompose": self.decompose, "port": self.port}
+        found = subjects.find(self.subject, None, lowered_targets(), _SECONDS, **whose)
         return Judge(found, list(found.tables), _SECONDS)
 
     def _choose_case(self, _: object = None) -> None:
@@ -126,15 +134,17 @@ class Explorer:
         expectation = judge.expect(inputs)
         if _MISTYPED in expectation.rejection:
             raise WorkbenchError(expectation.rejection[expectation.rejection.index(_MISTYPED) :])
-        route = Route(self.target.value, self.runner.value, self.shapes.value == "dynamic")
+        by, is_dynamic = judge.subject.by, self.shapes.value == "dynamic"
+        route = Route(self.target.value, self.runner.value, is_dynamic, by == OURS, by=by)
         routes = [*(Route(PROTOTYPE, name) for name in judge.subject.prototypes), route]
         routes = [route._replace(exactness=self.exactness) for route in routes]
         outcomes = [judge.attempt(route, inputs, None, expectation) for route in routes]
         panels = self._panels(judge, outcomes[-1], expectation)
         self.steps.value = image_html(picture(panels), "the steps") if panels else ""
         self.values.value = _in_full(panels)
-        self.stages = judge.programs.stages(route, inputs)
+        self.stages = judge.programs.stages()
         remark = "" if judge.is_fair(inputs) else "The op's result is unspecified for these inputs."
+        remark = "\n".join(filter(None, [remark, *judge.subject.notes]))
         return _verdicts(outcomes, expectation) + (remark and text_html(remark, ORANGE))
 
     def _panels(self, judge: Judge, compiled: Outcome, expectation: Expectation) -> list:

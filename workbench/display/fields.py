@@ -6,10 +6,10 @@ from typing import Any
 import ipywidgets
 import torch
 
+from workbench import schemas
 from workbench.checking.cases import onnx_models
 from workbench.checking.judging.subjects import Subject
 from workbench.common.regions import onnx_inputs
-from workbench.compiler.decompose import as_python
 from workbench.compiler.load import is_model
 from workbench.display import literals
 from workbench.errors import WorkbenchError
@@ -19,7 +19,7 @@ from workbench.tensors import map_tensors, tensors_in
 class Fields:
     def __init__(self, subject: Subject, case: tuple, on_change: Callable) -> None:
         self.arguments = subject.arguments
-        self.values = [*case, *(as_python(a.default_value, a) for a in self.arguments[len(case) :])]
+        self.values = [*case, *map(schemas.default, self.arguments[len(case) :])]
         self.model = case[0] if case and is_model(case[0]) else None
         inputs = onnx_inputs(self.model.graph) if self.model else []
         self.names = ["", *(v.name for v in inputs)] if inputs else [a.name for a in self.arguments]

@@ -39,13 +39,13 @@ def has_whole_blocks(model: Any, *inputs: Tensor) -> bool:
 
 
 BY_THREES = """<ir_version: 9, opset_import: ["" : 17]>
-by_threes (float[1, 18, 1, 2] x) => (float[1, 2, 3, 6] y) {{ y = DepthToSpace<{}>(x) }}"""
+by_threes (float[1, 27, 1, 2] x) => (float[1, 3, 3, 6] y) {{ y = DepthToSpace<{}>(x) }}"""
 
 
 def depth_to_space_cases(draw: wb.Draw) -> Iterator[tuple]:
     """ONNX's own tests have only blocks of 2, where b × b is b + b."""
     for attributes in ["blocksize = 3", 'blocksize = 3, mode = "CRD"']:
-        yield BY_THREES.format(attributes), torch.arange(36.0).reshape(1, 18, 1, 2)
+        yield BY_THREES.format(attributes), torch.arange(54.0).reshape(1, 27, 1, 2)
 
 
 @wb.decomposition("onnx.DepthToSpace", cases=depth_to_space_cases, assume=has_whole_blocks)

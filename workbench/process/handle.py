@@ -17,7 +17,7 @@ import psutil
 
 from workbench import progress
 from workbench.common.channel import Channel, shared_file
-from workbench.common.records import Step
+from workbench.common.records import FAULTS, Step
 from workbench.errors import Crash, TimedOut
 
 _POLL_SECONDS = 0.1
@@ -68,7 +68,7 @@ class Worker:
                 self.process.wait(5)
             message = self.process.returncode or 0
         if isinstance(message, int):  # the exit status of the process that served
-            is_forked_again = message == -signal.SIGABRT and self.process.poll() is None
+            is_forked_again = -message in FAULTS and self.process.poll() is None
             self.is_ready = is_forked_again and self.step is not None
             raise Crash.of_status(message)
         return message
@@ -106,7 +106,7 @@ class Worker:
         with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
             for child in psutil.Process(self.process.pid).children():
                 if child.name() != "sh":
-                    child.kill()
+                    _kill_with_children(child)
                     self.process.wait(1)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -118,3 +118,10 @@ class Worker:
         for end in ends:
             with contextlib.suppress(OSError):  # closing flushes, and the reader may be gone
                 end.close()
+
+
+def _kill_with_children(process: psutil.Process) -> None:
+    """A user's command may have left the worker's group, as `timeout` and `setsid` do."""
+    for member in reversed([process, *process.children(recursive=True)]):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()

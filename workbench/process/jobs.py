@@ -65,7 +65,8 @@ def call(
         code = worker.step_input() if step.command else b""
     result.stage = result.stage or step.stage
     if step.command:
-        result.command = shlex.join([*step.command, _saved(code)])
+        joint = " < " if step.reads_stdin else " "
+        result.command = shlex.join(step.command) + joint + shlex.quote(_saved(code))
     raise explain(result, step, code) if explain and step.probe else result
 
 

@@ -61,11 +61,27 @@ def record(
         # Without this torch takes every `?` to be 2 or more, and does not say so.
         symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         _override_composite_implicit_decomp(dict.fromkeys(composites, _special_op_to_preserve_cia)),
+        _without_python_autograd(keep),
         sizes.ignore_fresh_unbacked_symbols(),  # `symbols_of` finds them without torch's help
         FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True) as fake_mode,
     ):
         traced = make_fx(call_traced_function, table, "symbolic", _allow_non_fake_inputs=True)
         return traced(*make_arguments())
+
+
+@contextmanager
+def _without_python_autograd(keep: Collection) -> Iterator[None]:
+    """Such a kernel splits a few ops, softshrink among them, before a trace sees them."""
+    key = torch.DispatchKey.Autograd
+    kernels = {op: op.py_kernels.pop(key) for op in keep if key in getattr(op, "py_kernels", ())}
+    try:
+        for op in kernels:
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, kernel in kernels.items():
+            op.py_kernels[key] = kernel
+            op._dispatch_cache.clear()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
         while True:
             if draft.rounds and (wanted := decompose.apply(module, plan, traces)):
                 return draft._replace(code=bytecode(module), wanted=wanted)
-            steps.run_pipeline(module, "torch", _torch_pipeline(draft, plan), plan.target.pipeline)
+            steps.run_pipeline(module, "torch", torch_pipeline(draft, plan), plan.target.pipeline)
             draft = draft._replace(rounds=draft.rounds + 1)
             if not _has_sites_left(module, plan, draft.rounds):
                 break
@@ -29,7 +29,7 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
         return _to_target(module, plan, draft.dtypes)
 
 
-def _torch_pipeline(draft: Draft, plan: Plan) -> str:
+def torch_pipeline(draft: Draft, plan: Plan) -> str:
     ours = ",".join(name for name in plan.ops if not name.startswith("onnx."))
     pipeline = f"{draft.entry}-to-torch-backend-pipeline"
     pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
@@ -86,7 +86,7 @@ def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
 def passes(decomposed: Draft, torch: bytes, plan: Plan) -> dict[str, list[tuple[str, str]]]:
     """For each stage that a pipeline leads to, the passes that change something on the way."""
     with mlir.opened(decomposed.code) as module:
-        found = {"torch": history.by_pass(module, _torch_pipeline(decomposed, plan))}
+        found = {"torch": history.by_pass(module, torch_pipeline(decomposed, plan))}
     if plan.target.pipeline:
         with mlir.opened(torch) as module:
             _prepare(module, plan)

@@ -2,12 +2,11 @@
 
 import os
 import resource
-import signal
 import subprocess
 import sys
 
 from workbench.common.channel import Channel
-from workbench.common.records import Step
+from workbench.common.records import FAULTS, Step
 from workbench.common.signature import numpy_dtype
 from workbench.errors import WorkbenchError, first_line
 from workbench.worker import steps
@@ -31,7 +30,7 @@ def main() -> None:
     while server := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
         channel.send(status)
-        if status != -signal.SIGABRT:
+        if -status not in FAULTS:
             return
         numpy_dtype("bfloat16")  # slow to load, so not again in each of the forks to come
     while True:

@@ -1,5 +1,6 @@
 """Where an op's first cases come from: its notebook, PyTorch's OpInfo, and ONNX's node tests."""
 
+import collections
 import contextlib
 import copy
 import functools
@@ -13,6 +14,7 @@ import torch
 from workbench import registry, schemas, tensors
 from workbench.checking.cases.draw import Draw
 from workbench.common.regions import onnx_nodes
+from workbench.process import jobs
 from workbench.torch_private.eager import Intercept, op_infos
 
 LARGEST = 4096  # elements of a tensor in a case that nobody chose
@@ -23,6 +25,7 @@ _OTHER_NAMES = {
     "to_copy": "to",
     "convolution": "conv2d",
     "upsample": "interpolate",
+    "constant_pad_nd": "pad",
 }
 
 
@@ -54,27 +57,45 @@ def declared(cases: Any, count: int, seed: int) -> list:
 
 def opinfo(op: Any) -> list[tuple]:
     """The calls of `op` that the samples and error samples of each OpInfo of its name make."""
-    name = op.overloadpacket.__name__.strip("_")
-    wanted = {name, name.removeprefix("native_").removesuffix("_with_indices")}
-    wanted |= {_OTHER_NAMES.get(start, name) for start in (name, name.partition("_")[0])}
-    calls: list[tuple] = []
-
-    def record(called: Any, args: tuple, kwargs: dict) -> Any:
-        if called is op:
-            calls.append(tensors.map_leaves(_copy, schemas.in_schema_order(op, args, kwargs)))
-        return called(*args, **kwargs)
-
-    def names(info: Any) -> set[str]:
-        spellings = [info.name, info.aten_name, *(alias.name for alias in info.aliases)]
-        return {str(spelling).rpartition(".")[2].strip("_") for spelling in spellings}
-
     # In inference mode an op that torch would split up arrives whole, and outside it its parts do.
     for whole in (True, False):
-        for info in [] if calls else [info for info in op_infos() if wanted & names(info)]:
-            for sample in _samples(info):
-                with contextlib.suppress(Exception), torch.inference_mode(whole), Intercept(record):
-                    info.op(sample.input, *sample.args, **sample.kwargs)
-    return calls[:: len(calls) // _MOST_SAMPLES + 1]
+        if calls := [call for n in infos_of(op) for call in _calls(n, whole).get(op, ())]:
+            return calls[:: len(calls) // _MOST_SAMPLES + 1]
+    return []
+
+
+def infos_of(op: Any) -> list[int]:
+    """Their places in PyTorch's list."""
+    wanted = _names(op.overloadpacket.__name__)
+    return [n for n, spellings in enumerate(_spellings()) if wanted & spellings]
+
+
+def _names(packet: str) -> set[str]:
+    name = packet.strip("_")
+    names = {name, name.removeprefix("native_").removesuffix("_with_indices")}
+    return names | {_OTHER_NAMES.get(start, name) for start in (name, name.partition("_")[0])}
+
+
+@functools.cache
+def _spellings() -> list[set[str]]:
+    every = ([i.name, i.aten_name, *(alias.name for alias in i.aliases)] for i in op_infos())
+    return [{str(name).rpartition(".")[2].strip("_") for name in names} for names in every]
+
+
+@functools.lru_cache(16)  # an op's overloads are mostly asked for in a row
+def _calls(number: int, whole: bool) -> dict[Any, list[tuple]]:
+    info, calls = op_infos()[number], collections.defaultdict(list)
+
+    def record(op: Any, args: tuple, kwargs: dict) -> Any:
+        if _names(op.overloadpacket.__name__) & _spellings()[number]:
+            calls[op].append(tensors.map_leaves(_copy, schemas.in_schema_order(op, args, kwargs)))
+        return op(*args, **kwargs)
+
+    torch.manual_seed(0)
+    for sample in _samples(info):
+        with contextlib.suppress(Exception), torch.inference_mode(whole), Intercept(record):
+            info.op(sample.input, *sample.args, **sample.kwargs)
+    return calls
 
 
 def _samples(info: Any) -> Iterator[Any]:
@@ -119,26 +140,40 @@ def onnx_data(test: Any) -> list[list]:
 
 
 def onnx_cases(op_type: str) -> list[tuple]:
-    """The tests of that one node. Axes, shapes and the like become constants, as in real models."""
+    """The tests of that one node. Axes, shapes and the like become constants, as in real models.
+
+    Indices that may also be int32, as those of Slice and Gather, are tried both ways.
+    """
     import onnx
 
-    cases = []
+    cases, newest = [], jobs.call_cached("onnx.runtime.newest_opset", stage="onnxruntime")
     for test in onnx_node_tests(op_type):
         (node, *others), (arrays, _) = test.model.graph.node, onnx_data(test)
         if others or node.domain or not all(map(_is_plain, arrays)):
             continue
-        model = copy.deepcopy(test.model)
-        formal = zip(node.input, onnx.defs.get_schema(op_type).inputs, strict=False)
-        integers = {name for name, operand in formal if operand.type_str == "tensor(int64)"}
-        inputs: list = []
-        for value, array in zip(list(model.graph.input), arrays, strict=True):
-            if value.name in integers and inputs:
-                model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
-                model.graph.input.remove(value)
-            else:
-                inputs.append(tensors.to_torch(array))
-        cases.append((model, *inputs))
+        formal = dict(zip(node.input, onnx.defs.get_schema(op_type).inputs, strict=False))
+        for names in dict.fromkeys(
+            tuple(name for name, operand in formal.items() if operand.types <= kinds)
+            for kinds in ({"tensor(int64)"}, {"tensor(int64)", "tensor(int32)"})
+        ):
+            model, *inputs = _with_constants(test.model, arrays, names)
+            for opset in model.opset_import:  # mostly a new version of an op only adds dtypes
+                opset.version = min(opset.version, newest)
+            cases.append((model, *inputs))
     return cases
+
+
+def _with_constants(model: Any, arrays: list, names: tuple[str, ...]) -> tuple:
+    from onnx import numpy_helper
+
+    model, inputs = copy.deepcopy(model), []  # type: ignore[var-annotated]
+    for value, array in zip(list(model.graph.input), arrays, strict=True):
+        if value.name in names and inputs:
+            model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+            model.graph.input.remove(value)
+        else:
+            inputs.append(tensors.to_torch(array))
+    return model, *inputs
 
 
 def _is_plain(x: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench import tensors
+from workbench import schemas, tensors
 from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
 from workbench.common.regions import onnx_nodes
@@ -171,25 +171,36 @@ def _near_a_size(case: tuple, draw: Draw) -> int:
     return draw.choice([size, size - 1, size + 1, -size, -size - 1, 0, -1])
 
 
-def _index(case: tuple, draw: Draw) -> tuple:
+def _index(case: tuple, draw: Draw, chosen: int | None = None, value: int = 0) -> tuple:
     """One element of an integer tensor, moved to the edge of a range or just past it."""
-    chosen = draw.integer(0, max(len(tensors_in(case)) - 1, 0))
+    if chosen is None:
+        chosen = draw.integer(0, max(len(tensors_in(case)) - 1, 0))
 
     def change(place: int, x: Tensor) -> Tensor:
         if place == chosen and x.numel() and x.dtype in _INDEX_TYPES:
             x = x.clone(memory_format=torch.contiguous_format)
-            x.view(-1)[draw.integer(0, x.numel() - 1)] = _near_a_size(case, draw)
+            x.view(-1)[draw.integer(0, x.numel() - 1)] = value or _near_a_size(case, draw)
         return x
 
     return map_tensors(case, change)
 
 
+def at_edges(case: tuple, draw: Draw) -> list[tuple]:
+    """As `_index`, for a tensor after the first: the last place, and just past both ends."""
+    found = tensors_in(case)
+    places = [i for i, x in enumerate(found) if i and x.numel() and x.dtype in _INDEX_TYPES]
+    size = max([1, *found[0].shape]) if places else 0
+    return [_index(case, draw, draw.choice(places), n) for n in (size, -1, -size - 1) if places]
+
+
 def _option(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> tuple:
     """Another value for one argument, or the optional ones at the end left out."""
-    values = [*case, *(argument.default_value for argument in arguments[len(case) :])]
+    values = [*case, *map(schemas.default, arguments[len(case) :])]
     position = draw.integer(0, len(values) - 1)
     argument, value = arguments[position], values[position]
     kind = str(argument.real_type)
+    if argument.name == "pin_memory":  # whether torch takes that depends on the machine
+        return case
     if all(a.has_default_value() for a in arguments[position:]) and draw.integer(0, 3) == 0:
         return tuple(values[:position])
     if kind.startswith("Optional") and value is not None and draw.integer(0, 2) == 0:
@@ -233,11 +244,13 @@ def _other_value(kind: str, value: Any, case: tuple, draw: Draw) -> Any:
         return draw.choice(draw.dtypes)
     if kind == "List[int" and isinstance(value, list | tuple | None):
         old = list(value or [0])
-        return draw.choice([old[::-1], old[1:], [*old[:-1], integer(old[-1])]])
+        cancelling = [-1, 1, *[0] * len(old)][: len(old)]
+        changed = [old[::-1], old[1:], [*old[:-1], integer(old[-1])]]
+        return draw.choice([*changed, cancelling, cancelling])
     return value
 
 
-def features(case: tuple, has_values: bool) -> set:
+def features(case: tuple, results: Sequence[Tensor]) -> set:
     """What sets a case apart to a compiler. Most count only if there is a result to compare."""
     found: set = {("arguments", len(case))}
     for place, leaf in enumerate(tensors.leaves(case)):
@@ -253,7 +266,12 @@ def features(case: tuple, has_values: bool) -> set:
             found.add((place, type(leaf), leaf < 0, leaf == 0))
         else:
             found.add((place, hash(str(leaf))))
-    if has_values:
+    if any(result.numel() for result in results):
+        # A folder that goes by types alone takes such a case for one that does nothing.
+        for x in tensors_in(case)[:1]:
+            is_alike = tensors.type_of(x) == tensors.type_of(results[0])
+            if is_alike and not x.nan_to_num().equal(results[0].nan_to_num()):
+                found |= {("same type", weight) for weight in range(4)}
         return found
     return {"no values", *(("no values", feature) for feature in found if "empty" in feature)}
 

@@ -14,7 +14,7 @@ from workbench.checking.judging import references
 from workbench.checking.judging.compare import of_one
 from workbench.checking.judging.judge import Judge
 from workbench.checking.judging.named_values import named_steps
-from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome
+from workbench.checking.judging.outcome import OURS, PROTOTYPE, Cause, Outcome, Route
 from workbench.checking.judging.rounding import Rounding
 from workbench.compiler.load import onnx_model
 from workbench.errors import Origin
@@ -22,6 +22,10 @@ from workbench.process import jobs
 from workbench.tensors import as_tensors, tensors_in
 from workbench.torch_private.eager import OnCall
 from workbench.tracing import markers
+
+_WHEELS_FAULT = (
+    "with the workbench's repairs it is right, so the port uses an op that the wheel lowers wrongly"
+)
 
 Call = tuple[str, tuple, int]  # an op, the lines that called it, and which such call it is
 
@@ -67,7 +71,9 @@ def _recorded(function: Callable, inputs: tuple) -> dict[Call, torch.Tensor]:
 def blame(judge: Judge, failure: Outcome) -> Cause:
     cause = Cause(failure, origin=failure.origin)
     with contextlib.suppress(Exception):  # the failure stands, with or without its place
-        if failure.verdict == "wrong":
+        if failure.route.by != OURS and judge.subject.is_op:
+            cause = _beside_others(judge, cause)
+        elif failure.verdict == "wrong":
             locate = _in_prototype if failure.target == PROTOTYPE else _in_compiled
             cause = locate(judge, cause)
     with contextlib.suppress(Exception):
@@ -76,6 +82,21 @@ def blame(judge: Judge, failure: Outcome) -> Cause:
         repro = judge.programs.repro(failure.route, failure.inputs, traced_on, bounds)
         cause = dataclasses.replace(cause, repro=repro)
     return cause
+
+
+def _beside_others(judge: Judge, cause: Cause) -> Cause:
+    """C++ has no lines to blame. But the prototype can be asked, and so can our repairs."""
+    failure, lines = cause.smallest, []
+    for name in list(judge.subject.prototypes)[:1]:
+        route = Route(PROTOTYPE, name, exactness=failure.route.exactness)
+        lines.append(
+            f"in Python, the prototype {name}: {judge.attempt(route, failure.inputs).verdict}"
+        )
+    if judge.subject.port and not judge.subject.port.is_build and failure.verdict != "timed out":
+        route = failure.route._replace(repairs=True)
+        if judge.attempt(route, failure.inputs, failure.traced_on).status == "passed":
+            lines.append(_WHEELS_FAULT)
+    return dataclasses.replace(cause, explanation="\n".join(lines))
 
 
 def _in_prototype(judge: Judge, cause: Cause) -> Cause:

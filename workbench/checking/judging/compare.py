@@ -55,7 +55,7 @@ def of_one(got: Tensor, wanted: Tensor, tolerance: Tolerance, position: int, nam
         return _first_wrong(got, wanted, right, f"{name} are not equal", torch.zeros(()))
     for allowed, centre in [] if right.all() else _allowances(wanted, tolerance, position):
         is_near = rounding.distance(got, centre) <= allowed
-        right |= is_near & got.isfinite() & centre.isfinite()
+        right |= (is_near & got.isfinite() & centre.isfinite()) | (got == centre)
         if right.all():
             return ""
     return "" if right.all() else _first_wrong(got, wanted, right, f"{name} are not close", allowed)

@@ -15,6 +15,8 @@ from workbench.checking.cases.draw import Draw
 from workbench.checking.judging import references
 from workbench.checking.judging.compare import Tolerance, brief, difference, of_one
 from workbench.checking.judging.outcome import (
+    OURS,
+    PORT,
     PROTOTYPE,
     REJECTED,
     UNJUDGED,
@@ -27,12 +29,15 @@ from workbench.checking.judging.programs import Programs, fits
 from workbench.checking.judging.references import Rule
 from workbench.checking.judging.rounding import Rounding
 from workbench.checking.judging.subjects import Subject, unknown
+from workbench.compiler import port
 from workbench.errors import Finding, InvalidArgument, Origin, Refusal, TimedOut, WorkbenchError
 from workbench.targets import TARGETS
 from workbench.tensors import as_tensors, tensors_in
 
-_OTHER_VALUES, _OTHER_SIZES = 6, 8  # further runs of a program, which cost little once it is built
+# Further runs of a program, which cost little once it is built.
+_OTHER_VALUES, _OTHER_SIZES = 6, 8
 _PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
+_VERIFIER = re.compile(r"'[\w.]+' op ")
 _LAYERS = {"load": "trace", "decompose": "trace", "onnx": "torch"}
 
 
@@ -133,7 +138,8 @@ class Judge:
         results = actual, expectation.results
         got, wanted = ([*map(tensors.type_of, side)] for side in results)
         symptom = "values" if got == wanted else _without_specifics(detail)
-        outcome = replace(outcome, symptom=symptom, results=results)
+        layer = port.STAGE if route.by == PORT else outcome.layer  # which is what is under test
+        outcome = replace(outcome, symptom=symptom, results=results, layer=layer)
         return _changed(outcome, "failed", "wrong", detail)
 
     def _is_right_but_for_subnormals(self, inputs: tuple, actual: list, exact: Expectation) -> bool:
@@ -155,6 +161,9 @@ class Judge:
     def _of_error(self, outcome: Outcome, error: Exception, is_expected: bool) -> Outcome:
         route = outcome.route
         raised_well = route.target == PROTOTYPE or isinstance(error, InvalidArgument)
+        is_malformed = _wrote_invalid_ir(route, error)
+        if route.by != OURS and isinstance(error, errors.NoLowering) and not is_malformed:
+            raised_well = True  # that is how a pattern rejects
         if not isinstance(error, WorkbenchError):
             kind = Refusal if isinstance(error, NotImplementedError) else WorkbenchError
             lines = frames.raised_at(error)
@@ -167,19 +176,29 @@ class Judge:
         finding = min(error.findings, key=lambda f: not f.origin.lines, default=Finding(""))
         status: Status = "failed"
         verdict: Verdict = "timed out" if isinstance(error, TimedOut) else "crashed"
-        if isinstance(error, Refusal | errors.NoLowering):
-            is_static = route.target in TARGETS and TARGETS[route.target].is_static
+        is_static = route.target in TARGETS and TARGETS[route.target].is_static
+        # No fault of another's compiler: it never got the IR, or what it wrote was valid.
+        is_beside = error.stage == "load" or (is_static and error.stage == route.runner)
+        if route.by != OURS and is_beside and not isinstance(error, errors.Crash):
+            status, verdict = "refused", "not expressible"
+        elif isinstance(error, Refusal | errors.NoLowering) and not is_malformed:
             optional = is_static and route.target not in self.required
             verdict = "not expressible"
             status = "refused" if optional or isinstance(error, Refusal) else "failed"
         elif outcome.traced_on and isinstance(error, InvalidArgument) and _is_assumption(finding):
             status, verdict = "refused", "not expressible"
         stage = (error.stage or "").removesuffix("-validate")
-        layer = "verify" if isinstance(error, errors.InvalidIR) else _LAYERS.get(stage, stage)
+        is_invalid = isinstance(error, errors.InvalidIR) and route.by != PORT
+        layer = "verify" if is_invalid else _LAYERS.get(stage, stage)
         layer = layer if layer in route.layers else route.layers[-1]
-        symptom = repr((_without_specifics(error.summary), finding.origin.lines[:1]))
+        # Of another's C++ there is no line, so only the message tells one fault from another.
+        place = (
+            finding.origin.lines[:1] if route.by == OURS else _without_specifics(finding.message)
+        )
+        symptom = repr((_without_specifics(error.summary), place))
         error.command = None  # it names a file, which would differ from run to run
         outcome = replace(outcome, layer=layer, origin=finding.origin, symptom=symptom)
+        outcome = replace(outcome, is_left=isinstance(error, errors.LeftAsItWas))
         return _changed(outcome, status, verdict, str(error))
 
     def attempt_and_rerun(self, route: Route, inputs: tuple, seed: int, varied: bool) -> Outcome:
@@ -191,8 +210,10 @@ class Judge:
         others = [vary.revalued(inputs, draw) for _ in range(_OTHER_VALUES if varied else 0)]
         if route.dynamic or varied:
             others += self._other_sizes(route, inputs, draw, varied)
-        for other in others:
-            if (expectation := self.expect_of_made_up(other)) and not expectation.rejection:
+        is_strict = varied and self.subject.tests_rejection and not TARGETS[route.target].is_static
+        for number, other in enumerate(others + (vary.at_edges(inputs, draw) if is_strict else [])):
+            expectation = self.expect_of_made_up(other)
+            if expectation and (not expectation.rejection or number >= len(others)):
                 further = self.attempt(route, other, inputs, expectation)
                 if further.status == "failed":
                     if further.case == outcome.case:
@@ -230,6 +251,14 @@ def _flushed(values: Any) -> Any:
         return torch.where(x.abs() < torch.finfo(x.dtype).tiny, x * 0, x)
 
     return tensors.map_tensors(values, flush)
+
+
+def _wrote_invalid_ir(route: Route, error: Exception) -> bool:
+    """The compiler under test did, which is a fault and not a lack of a lowering."""
+    if not isinstance(error, errors.NoLowering) or route.by == OURS:
+        return False
+    stages = [port.STAGE] if route.by == PORT else ["onnx", "torch", route.target]
+    return error.stage in stages and any(_VERIFIER.search(f.message) for f in error.findings)
 
 
 def _is_assumption(finding: Finding) -> bool:

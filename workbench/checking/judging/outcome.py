@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from workbench.checking.judging.compare import brief
+from workbench.compiler import port
 from workbench.compiler.bug_report import Repro
 from workbench.errors import Origin
 
 PROTOTYPE = "prototype"
+OURS, UPSTREAM, PORT = "ours", "upstream", "port"  # whose code lowers a subject
 REJECTED = "raised an error, as the reference does"
 UNJUDGED = "it compiles, but there is no reference to judge its results by"
 
@@ -25,12 +27,15 @@ class Route(NamedTuple):
     dynamic: Any = False
     repairs: bool = True
     exactness: str = "close"  # see `Tolerance`
+    by: str = OURS
 
     @property
     def how(self) -> str:
         if self.target == PROTOTYPE:
             return self.runner
         shapes = "dynamic" if self.dynamic else "static"
+        if self.by != OURS:
+            return f"{shapes}, {self.runner}, {self.by}"
         return f"{shapes}, {self.runner}{'' if self.repairs else ', no repairs'}"
 
     @property
@@ -38,7 +43,8 @@ class Route(NamedTuple):
         """What a case passes through, after the reference."""
         if self.target == PROTOTYPE:
             return [PROTOTYPE]
-        return list(dict.fromkeys(["trace", "verify", "torch", self.target, self.runner]))
+        own = [port.STAGE] if self.by == PORT else []
+        return list(dict.fromkeys(["trace", "verify", *own, "torch", self.target, self.runner]))
 
 
 def _not_shown(default: Any) -> Any:
@@ -65,6 +71,7 @@ class Outcome:
     repaired: tuple[str, ...] = _not_shown(())
     applied: frozenset[str] = _not_shown(frozenset())  # the decomposed ops of the code that ran
     raised: str = _not_shown("")  # the error's own words, where it was right to raise one
+    is_left: bool = _not_shown(False)  # by the user's command, as it was
 
     target = property(lambda self: self.route.target)
     how = property(lambda self: self.route.how)
@@ -107,7 +114,7 @@ class Cause:
         lines = [f"input: {failure.case}", failure.detail, self.explanation]
         if self.values:
             lines += [f"  {name} = {brief(value)}" for name, value in self.values]
-        elif not self.origin.lines or self.origin.describe().splitlines()[-1] not in failure.detail:
+        elif self.origin.describe().rpartition("\n")[2] not in failure.detail:
             lines.append(self.origin.describe())
         return (
             f"{failure.verdict} {where} ({failure.how}), at the layer `{failure.layer}`, "

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from workbench import tensors
-from workbench.checking.judging.outcome import PROTOTYPE, Route
+from workbench import registry, tensors
+from workbench.checking.judging.outcome import PORT, PROTOTYPE, Route
 from workbench.checking.judging.subjects import Subject
 from workbench.common.records import ELIDED
 from workbench.common.signature import Signature, ValueType
@@ -14,8 +14,9 @@ from workbench.compiler.bug_report import Attempt, Repro
 from workbench.compiler.executable import CompiledFunction
 from workbench.compiler.load import is_model
 from workbench.compiler.lower import Lowering
+from workbench.compiler.port import PortLowering
 from workbench.compiler.program import Program
-from workbench.errors import Refusal, WorkbenchError
+from workbench.errors import Refusal, TimedOut, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import tensors_in
 
@@ -29,13 +30,14 @@ class Programs:
     def __init__(self, subject: Subject, timeout: float | None) -> None:
         self.subject, self.timeout = subject, timeout
         self._latest: tuple[tuple, CompiledFunction] | None = None
-        self.applied: frozenset[str] = frozenset()  # the decomposed ops of the latest build
+        self.lowering: Lowering | None = None  # of the latest build, whether or not it succeeded
+        self.applied: frozenset[str] = frozenset()  # the ops that were decomposed in it
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
         key = route, tensors.map_leaves(_as_traced, inputs)
         if not self._latest or self._latest[0] != key:
-            self._latest, lowering = None, self._lowering(route)
+            self._latest, self.lowering = None, (lowering := self._lowering(route))
             source, dynamic = self.subject.source(inputs, route.dynamic)
             try:
                 program = Program(lowering, source, inputs, dynamic)
@@ -43,7 +45,8 @@ class Programs:
                 self.applied = frozenset(lowering.tried)
                 raise
             self.applied = frozenset(lowering.applied)
-            if self.subject.is_op and self.subject.name not in self.applied:
+            has_own = self.subject.is_op and self.subject.entry.op in lowering.table
+            if has_own and self.subject.name not in self.applied:
                 raise Refusal(_NOT_APPLIED, stage="decompose")
             self._latest = key, program.compile(route.runner)
         return self._latest[1]
@@ -56,8 +59,31 @@ class Programs:
         return Program(self._lowering(route), source, inputs, dynamic)
 
     def _lowering(self, route: Route) -> Lowering:
-        table = self.subject.tables[route.target]
-        return Lowering(route.target, table, self.timeout, route.repairs)
+        subject = self.subject
+        if route.by != PORT or not subject.port:
+            table = subject.tables[route.target]
+            if subject.port:  # the route is a prototype's
+                table = registry.functions_for(route.target)
+            return Lowering(route.target, table, self.timeout, route.repairs)
+        lowering = PortLowering(route.target, subject.port, self.timeout, subject.tested)
+        lowering.plan = lowering.plan._replace(repairs=route.repairs)
+        return lowering
+
+    def target_written(self, cases: list[tuple]) -> str | None:
+        """The one to which the user's command lowers by itself, if it does."""
+        if not (port := self.subject.port) or port.is_build:
+            return None
+        for inputs in cases:
+            lowering = PortLowering(None, port, self.timeout, self.subject.tested)
+            try:
+                lowering.decompose(lowering.load(self.subject.source(inputs, False)[0], inputs)[0])
+            except TimedOut:
+                break
+            except WorkbenchError:  # the attempts tell of it
+                continue
+            if lowering.written:
+                return lowering.written
+        return None
 
     def run(self, function: CompiledFunction, inputs: tuple) -> Any:
         return function(*self.arguments(inputs))
@@ -66,14 +92,9 @@ class Programs:
         """Python values among the inputs are part of a traced program, but MLIR takes them."""
         return inputs if self._fixed_source else tuple(tensors_in(inputs))
 
-    def stages(self, route: Route, inputs: tuple) -> dict[str, Callable[[], str]]:
-        """What prints each stage that exists, even if a later one fails."""
-        source, dynamic = self.subject.source(inputs, route.dynamic)
-        lowering = self._lowering(route)
-        codes: dict[str, bytes] = {}
-        with contextlib.suppress(WorkbenchError):
-            for stage, code in lowering.stages(source, inputs, dynamic):
-                codes[stage] = code
+    def stages(self) -> dict[str, Callable[[], str]]:
+        """What prints each stage that the latest build reached."""
+        codes = self.lowering.stages_so_far() if self.lowering else {}
         printed = functools.partial(jobs.call_cached, "ir.mlir.to_text", stage="printing")
         return {stage: functools.partial(printed, code, ELIDED) for stage, code in codes.items()}
 
@@ -82,12 +103,12 @@ class Programs:
         is_eager = route.target == PROTOTYPE
         target = self.subject.target_of(route.runner) if is_eager else route.target
         source, dynamic = self.subject.source(traced_on, route.dynamic)
-        attempt = Attempt(self._lowering(route._replace(target=target)), source, traced_on, dynamic)
+        lowering = self._lowering(route._replace(target=target))
+        attempt = Attempt(lowering, source, traced_on, dynamic, not self.subject.is_op)
         if self.subject.is_op:
-            attempt.lowering.tried.add(self.subject.name)
-            attempt.shown = None  # only our own call of the op
+            lowering.tried.add(self.subject.name)
         with contextlib.suppress(WorkbenchError):
-            attempt.lowering.decompose(attempt.lowering.load(source, traced_on, dynamic)[0])
+            lowering.prepare_report(lowering.load(source, traced_on, dynamic)[0])
         if not is_eager:
             return attempt.repro(route.runner, self.arguments(inputs), decomposed=True)
         if self.subject.is_op:

@@ -17,6 +17,7 @@ _ROUNDS = 8
 # 16-bit results are computed in float32 and rounded once. float64 must only tell itself from that.
 _UNITS = {16: 2, 32: 16, 64: 4096}
 _MOST_UNITS = 1024
+_FLOAT64_EPSILON = torch.finfo(torch.float64).eps
 
 Results = list[Tensor | None]  # None where a run failed, or gave another shape
 
@@ -36,13 +37,6 @@ def distance(a: Tensor | None, b: Tensor | None) -> Tensor:
     return torch.where(a.isfinite() & b.isfinite(), (a.to(wide) - b.to(wide)).abs(), 0)
 
 
-def _grain(x: Tensor | None) -> Tensor:
-    """The last bit that is set in each number. It tells of digits that float64 itself has lost."""
-    fraction, exponent = torch.frexp(distance(x, torch.zeros(())))
-    bits = (fraction * 2**53).long()
-    return torch.where(bits == 0, math.inf, torch.ldexp((bits & -bits).double(), exponent - 53))
-
-
 class Rounding:
     """`results` are what `reference` gives for `inputs`. Nothing runs until it is asked for."""
 
@@ -52,7 +46,7 @@ class Rounding:
         self._reference, self._in_float64 = reference, in_float64
         self._inputs, self._results = inputs, results
         self.elements = max((x.numel() for x in tensors_in(inputs)), default=0)
-        self._nearby: dict[int, tuple[Results, Results, Results]] = {}
+        self._nearby: dict[int, list[Results]] = {}
 
     @functools.cached_property
     def exact(self) -> Results:
@@ -62,17 +56,27 @@ class Rounding:
         """For one result. Each is measured at one more nearby input."""
         result, exact = self._results[position], self.exact[position]
         scale = max(float(distance(result, torch.zeros_like(result)).max()), 1)
-        own_error, slope, grain = distance(result, exact), distance(None, None), _grain(exact)
+        own_error, slope, noise = (
+            distance(result, exact),
+            distance(None, None),
+            distance(None, None),
+        )
+        has_moved = torch.tensor(exact is None)
         for number in range(_ROUNDS):
-            up, down, exactly_up = (results[position] for results in self._near(number))
+            up, down, exactly_up, exactly_down = (found[position] for found in self._near(number))
             # The lesser side, since a jump, as in `floor`, is no licence to land on either.
             moved = torch.minimum(distance(up, result), distance(down, result))
             slope = torch.maximum(slope, moved / self._step)
             own_error = torch.maximum(own_error, distance(up, exactly_up))
-            grain = torch.minimum(grain, _grain(exactly_up))
             # Any further from float64 is no rounding: the op is random, or depends on the dtype.
             credible = own_error.clamp(max=math.sqrt(torch.finfo(result.dtype).eps) * scale)
-            of_float64 = grain.clamp(max=torch.finfo(torch.float64).eps * scale)
+            # Nothing is wider than float64. Having lost digits, it moves in steps or not at all.
+            rise, fall = distance(exactly_up, exact), distance(exactly_down, exact)
+            noise, has_moved = (
+                torch.maximum(noise, (rise - fall).abs()),
+                has_moved | (rise + fall > 0),
+            )
+            of_float64 = noise.where(has_moved, math.inf).clamp(max=_FLOAT64_EPSILON * scale)
             of_inputs = relative(result.dtype, self.elements) * slope
             yield of_inputs + OWN_ERRORS * (credible + of_float64)
 
@@ -83,16 +87,16 @@ class Rounding:
         floats = [x.dtype for x in given if x.is_floating_point() or x.is_complex()]
         return math.sqrt(max(torch.finfo(dtype).eps for dtype in floats))
 
-    def _near(self, number: int) -> tuple[Results, Results, Results]:
-        """A step up, the same step down, and the step up in float64."""
+    def _near(self, number: int) -> list[Results]:
+        """A step up and the same step down, and then both in float64."""
         if number not in self._nearby:
-            up, down = (Nudge(number, sign * self._step) for sign in (1, -1))
+            nudges = [Nudge(number, sign * self._step) for sign in (1, -1)]
+            found = [self._run(nudge.of(self._reference)) for nudge in nudges]
             has_exact = any(result is not None for result in self.exact)
-            self._nearby[number] = (
-                self._run(up.of(self._reference)),
-                self._run(down.of(self._reference)),
-                self._run(up.of(self._in_float64)) if has_exact else self.exact,
-            )
+            found += [
+                self._run(n.of(self._in_float64)) if has_exact else self.exact for n in nudges
+            ]
+            self._nearby[number] = found
         return self._nearby[number]
 
     def _run(self, function: Callable) -> Results:

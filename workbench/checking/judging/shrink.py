@@ -16,11 +16,11 @@ MOST_ATTEMPTS = 400
 MOST_SECONDS = 20.0
 
 
-def shrink(judge: Judge, failure: Outcome) -> Outcome:
+def shrink(judge: Judge, failure: Outcome, most: int = MOST_ATTEMPTS) -> Outcome:
     """Greedy: shapes first, since they decide most, and then values, which need no new program."""
     if failure.verdict == "timed out":
         return failure
-    deadline, attempts = time.monotonic() + MOST_SECONDS, iter(range(1, MOST_ATTEMPTS + 1))
+    deadline, attempts = time.monotonic() + MOST_SECONDS, iter(range(1, most + 1))
     was_rejected = bool(judge.expect(failure.inputs).rejection)
 
     def outcomes(candidates: Iterator[tuple]) -> Iterator[Outcome]:

@@ -12,8 +12,10 @@ from workbench import registry, schemas, tensors
 from workbench.checking.cases import onnx_models, samples
 from workbench.checking.cases.draw import Draw
 from workbench.checking.judging import conventions, eager_onnx, references
+from workbench.checking.judging.outcome import OURS, PORT, UPSTREAM
+from workbench.common.records import Port
 from workbench.common.regions import onnx_nodes
-from workbench.compiler.load import onnx_model
+from workbench.compiler.load import SUFFIXES, onnx_model
 from workbench.errors import NoReference, WorkbenchError
 from workbench.torch_private import eager
 
@@ -36,10 +38,20 @@ class Subject:
 
     def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
         self.name, self._source, self.reference = name, source, reference
-        self.tables = {target: registry.functions_for(target) for target in targets}
+        self.tables: dict[str, Any] = {target: registry.functions_for(target) for target in targets}
         self.in_float64 = references.in_float64(reference)
         self.prototypes: dict[str, Callable] = {}
         self.others: dict[str, str] = {}  # by target, a variant that takes the subject's place
+        self.by = OURS
+        self.port: Port | None = None
+        self.tested: Any = ""  # see `PortLowering`
+        self.notes: list[str] = []
+
+    def leave_to(self, port: Port | None, targets: Sequence[str]) -> None:
+        """To the user's command, with the prototypes beside it; or else to upstream alone."""
+        self.by, self.port = PORT if port else UPSTREAM, port
+        self.tables, self.others = dict.fromkeys(targets), {}
+        self.prototypes = self.prototypes if port and self.is_op else {}
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
         """What to emit for a case, and emit's `dynamic`."""
@@ -58,7 +70,8 @@ class Subject:
 
     def target_of(self, prototype: str) -> str:
         """The first on which that function is compiled."""
-        named = (t for t, table in self.tables.items() if prototype in map(_name, table.values()))
+        tables = ((target, table or {}) for target, table in self.tables.items())
+        named = (target for target, table in tables if prototype in map(_name, table.values()))
         return next(named, next(iter(self.tables)))
 
     def is_traced_whole(self, case: tuple) -> bool:
@@ -83,7 +96,7 @@ class _Op(Subject):
         self.entry, keys = registry.registration(subject) or (registry.Entry(subject), [None])
         op = self.entry.op
         super().__init__(schemas.op_name(op), reference, reference, targets)
-        functions = [self.entry.functions.get(None)]
+        self.tested, functions = op, [self.entry.functions.get(None)]
         if not schemas.is_op(subject):
             functions = [subject]
             self.tables = {t: table for t, table in self.tables.items() if {None, t} & set(keys)}
@@ -104,7 +117,8 @@ class _Op(Subject):
         return True
 
     def function_for(self, target: str) -> Callable | None:
-        return self.on_case(self.tables[target][self.entry.op])
+        function = (self.tables[target] or {}).get(self.entry.op)
+        return self.on_case(function) if function else next(iter(self.prototypes.values()), None)
 
     def own_cases(self, count: int, seed: int) -> list[tuple]:
         return list(map(self.checked, samples.declared(self.entry.cases, count, seed)))
@@ -211,14 +225,47 @@ def of_op(subject: Any, targets: Sequence[str] = (), timeout: float | None = Non
 
 
 def find(
-    subject: Any, reference: Callable | None, targets: Sequence[str], timeout: float | None
+    subject: Any,
+    reference: Callable | None,
+    targets: Sequence[str],
+    timeout: float | None,
+    *,
+    decompose: bool = True,
+    port: Port | None = None,
+    has_inputs: bool = False,
 ) -> Subject:
-    if registry.registration(subject):
+    op, is_ours = op_of(subject), decompose and not port
+    is_bare = op is not None and not registry.registration(op)
+    is_packet = isinstance(subject, eager.OpOverloadPacket)  # whose inputs choose the overload
+    if is_bare and callable(subject) and (reference or (has_inputs and (is_ours or is_packet))):
+        found = _of_source(subject, reference, targets, timeout)  # an op is a callable too
+    elif op is not None:
         if reference:
             raise WorkbenchError("an op's reference is the op itself: leave out reference=")
-        return of_op(subject, targets, timeout)
-    if not reference and isinstance(subject, str) and re.fullmatch(r"onnx\.\w+", subject):
-        raise WorkbenchError(f"{subject} has no decomposition: write one, as `workbench new` shows")
+        found = of_op(op, targets, timeout)
+    else:
+        found = _of_source(subject, reference, targets, timeout)
+    if is_bare and is_ours:
+        how = "alone" if found.is_op else "with the workbench's repairs"
+        found.notes.append(f"it has no decomposition, so upstream's own lowering ran, {how}")
+    if not is_ours or (is_bare and found.is_op):
+        found.leave_to(port, targets)
+    return found
+
+
+def op_of(subject: Any) -> Any:
+    """The op that `subject` is or names, or `subject` if it is a decomposition; or else None."""
+    if registry.registration(subject) or isinstance(subject, eager.OpOverload):
+        return subject
+    if isinstance(subject, eager.OpOverloadPacket):
+        return getattr(subject, "default", None)
+    is_name = isinstance(subject, str) and re.fullmatch(r"(aten|onnx)\.[\w.]+", subject)
+    return registry.find_op(subject) if is_name and not subject.endswith(SUFFIXES) else None
+
+
+def _of_source(
+    subject: Any, reference: Callable | None, targets: Sequence[str], timeout: float | None
+) -> Subject:
     function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
     if callable(function):
         found = Subject(_name(subject), subject, reference or function, targets)

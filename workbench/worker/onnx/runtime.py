@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from workbench.common.records import Timed
@@ -50,3 +51,14 @@ def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
     names = [value.name for value in onnx_inputs(evaluator.proto_.graph)]
     with np.errstate(all="ignore"):
         return list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))
+
+
+def newest_opset() -> int:
+    """That ONNX Runtime takes, which lags behind the one that onnx writes."""
+    for opset in range(onnx.defs.onnx_opset_version(), 17, -1):
+        header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
+        model = onnx.parser.parse_model(header + "g (float x) => (float y) { y = Neg(x) }")
+        with contextlib.suppress(Exception):
+            run(model.SerializeToString(), [np.zeros((), np.float32)], 10)
+            return opset
+    return 17

@@ -1,0 +1,169 @@
+"""Checking the wheel's own lowerings and older builds', and writing tests from a report."""
+
+import subprocess
+import sys
+import types
+
+import pytest
+import torch
+from helpers import T, assert_same, aten, onnx_model
+
+import workbench as wb
+from workbench.checking.judging import subjects
+from workbench.checking.judging.judge import Judge
+from workbench.cli import main
+
+LINALG = {"targets": ["linalg"]}
+
+
+def test_an_op_without_a_decomposition_is_left_to_upstream():
+    report = wb.check(aten.sort.default, budget=4, **LINALG)
+    assert "it has no decomposition, so upstream's own lowering ran" in str(report)
+    assert any(cause.smallest.verdict == "wrong" for cause in report.causes)
+    assert {outcome.how.rpartition(", ")[2] for outcome in report.outcomes} == {"upstream"}
+
+
+def test_an_onnx_op_without_a_decomposition():
+    model = onnx_model("""g (uint8[1] x, uint8[1] n) => (uint8[1] y) {
+      y = BitShift<direction = "LEFT">(x, n) }""")
+    one = T([1], dtype=torch.uint8)
+    assert wb.check("onnx.BitShift", model, one, one, **LINALG).ok
+    assert not wb.check("onnx.BitShift", model, one, 33 * one, **LINALG).ok
+
+
+def test_decompose_false_leaves_out_decompositions_and_repairs():
+    assert wb.check(aten.nonzero.default, T(3), **LINALG).ok
+    assert not wb.check(aten.nonzero.default, T(3), decompose=False, **LINALG).ok
+    large = T([2**24 + 1], dtype=torch.int32)
+    assert wb.check(aten.neg.default, large, **LINALG).ok  # with inputs, an op is a function
+    for subject in (aten.neg.default, aten.neg, "aten.neg", torch.neg):
+        assert not wb.check(subject, large, decompose=False, **LINALG).ok
+
+
+def test_the_inputs_choose_an_overload():
+    assert wb.check(aten.add, T([1.0]), T([2.0]), decompose=False, **LINALG).ok
+
+
+def test_the_command(tmp_path, capsys):
+    words = ["check", "aten.nonzero", "--no-decompose", "--cases", "2", "--target", "linalg"]
+    assert main([*words, "--e2e", str(tmp_path / "tests.py")]) == 1
+    assert "static, jit, upstream" in capsys.readouterr().out
+    assert "@register_test_case" in (tmp_path / "tests.py").read_text()
+    assert main([*words, "--e2e", str(tmp_path / "tests.py")]) == 2
+    assert main(["check", "onnx.Neg", "--e2e", str(tmp_path / "other.py")]) == 2
+
+
+def ran_as_their_suite_does(text, monkeypatch):
+    """Each test's name, the annotations of its module, its inputs and its results."""
+    tests, parts = {}, types.ModuleType("suite")
+    parts.TestUtils, parts.export = None, lambda forward: forward
+    parts.annotate_args = lambda given: lambda forward: setattr(forward, "given", given) or forward
+    parts.register_test_case = lambda module_factory: lambda f: tests.update({f: module_factory})
+    for name in ("", ".framework", ".registry", ".annotations"):
+        monkeypatch.setitem(sys.modules, f"torch_mlir_e2e_test{name}", parts)
+    exec(text, {})
+    for test, factory in tests.items():
+        calls, module = [], factory()
+        test(types.SimpleNamespace(forward=lambda *inputs, calls=calls: calls.append(inputs)), None)
+        yield test.__name__, module.forward.given, calls[0], module(*calls[0])
+
+
+@pytest.mark.parametrize(
+    "op", [aten.index.Tensor, aten.nonzero_static.default, aten.kthvalue.default]
+)
+def test_end_to_end_tests(op, monkeypatch):
+    report = wb.check(op, cases=3, **LINALG)
+    tests = list(ran_as_their_suite_does(report.e2e_tests(), monkeypatch))
+    assert tests and len({name for name, *_ in tests}) == len(tests)
+    for name, (none, *annotations), inputs, _ in tests:
+        assert none is None and name.startswith("Aten") and name.endswith("Module_basic")
+        for (shape, dtype, _), x in zip(annotations, inputs, strict=True):
+            assert dtype == x.dtype
+            assert all(size in (-1, given) for size, given in zip(shape, x.shape, strict=True))
+
+
+def test_an_end_to_end_test_holds_the_smallest_failure(monkeypatch):
+    inputs = T([1.0, torch.nan]), [-1, 1], -torch.inf
+    report = wb.check(
+        aten.constant_pad_nd.default, *inputs, decompose=False, dynamic=False, **LINALG
+    )
+    ((_, _, _, result),) = ran_as_their_suite_does(report.e2e_tests(), monkeypatch)
+    assert_same(result, aten.constant_pad_nd(*report.causes[0].smallest.inputs))
+
+
+@pytest.fixture(scope="session")
+def old_opt(tmp_path_factory):
+    """IREE's releases hold torch-mlir as it was then."""
+    root = tmp_path_factory.mktemp("iree")
+
+    def installed(version):
+        if not (root / version).exists():
+            pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", root / version]
+            subprocess.run([*pip, f"iree-base-compiler=={version}"], check=True)
+        return root / version / "iree/compiler/_mlir_libs/iree-opt"
+
+    return installed
+
+
+DECOMPOSING = "--pass-pipeline=builtin.module(func.func(torch-decompose-complex-ops,canonicalize))"
+
+
+@pytest.mark.slow
+def test_the_first_nonzero_fails_on_a_question_mark(old_opt):
+    report = wb.check(aten.nonzero.default, opt=[old_opt("3.5.0"), DECOMPOSING])
+    assert not report.ok and report.layers()["prototype"].keys() == {"right"}
+    dynamic = [c.smallest for c in report.causes if c.smallest.route.dynamic]
+    (x,) = next(failure.inputs for failure in dynamic if 0 < failure.inputs[0].numel() <= 4)
+    options = {"opt": [old_opt("3.5.0"), DECOMPOSING], "dynamic": False, **LINALG}
+    assert wb.check(aten.nonzero.default, x, **options).ok
+    assert "DecomposeAtenNonzeroOp::matchAndRewrite" in str(report)  # its crash at rank 0
+
+
+@pytest.mark.slow
+def test_a_right_pattern_of_that_build_passes(old_opt):
+    wb.check(aten.hardswish.default, opt=[old_opt("3.5.0"), DECOMPOSING]).assert_ok()
+
+
+def named(part):
+    return lambda f: part in f.inputs[0].graph.name
+
+
+def has_negative_padding(failure):
+    x, weight, _, _, padding, *_ = *failure.inputs, None, None, [0]
+    return x.dim() == weight.dim() and any(
+        p >= k for p, k in zip(padding, weight.shape[2:], strict=False)
+    )
+
+
+# By the pull request of torch-mlir that mended it: the op, a release that has it, and its sign.
+HISTORY = {
+    3894: ("onnx.Pow", "2.9.0", lambda f: f.results and f.inputs[1].dtype != f.inputs[2].dtype),
+    4096: ("aten.conv_transpose2d.input", "2.9.0", has_negative_padding),
+    4144: ("onnx.AveragePool", "3.5.0", lambda f: f.results and named("ceil")(f)),
+    4250: ("aten.max_pool2d", "3.5.0", lambda f: "Segmentation fault" in f.detail),
+    4404: ("aten.matmul", "3.5.0", lambda f: "batch_matmul" in f.detail),
+    4509: ("aten.logaddexp", "3.9.0", lambda f: f.inputs[0].shape != f.inputs[1].shape),
+    4540: ("onnx.ReduceProd", "3.9.0", named("do_not_keepdims")),
+    4671: ("onnx.AveragePool", "3.9.0", lambda f: f.results and named("dilations")(f)),
+    4696: ("onnx.NonMaxSuppression", "3.9.0", lambda f: f.results and named("flipped")(f)),
+    4701: ("aten.amax", "3.9.0", lambda f: f.results and f.inputs[0].dtype == torch.bool),
+    4714: ("aten.nonzero", "3.9.0", lambda f: f.route.dynamic and f.has_values),
+    3890: (
+        "aten.max_pool2d",
+        "2.9.0",
+        lambda f: f.inputs[5:] == (True,) and "Segm" not in f.detail,
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pull_request", HISTORY)
+def test_a_fault_that_upstream_has_since_mended(pull_request, old_opt):
+    """The default check finds an input with its sign, on which the wheel is right."""
+    op, version, has_sign = HISTORY[pull_request]
+    report = wb.check(op, opt=old_opt(version), **LINALG)
+    wheel = Judge(subjects.find(op, None, ["linalg"], None, decompose=False), ["linalg"], None)
+    assert any(
+        wheel.attempt(f.route._replace(by="upstream"), f.inputs, f.traced_on).status == "passed"
+        for f in filter(has_sign, report.failures)
+    )

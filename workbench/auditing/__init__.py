@@ -1,0 +1,1 @@
+"""`workbench audit`: a short check of every op that has samples."""

@@ -1,0 +1,160 @@
+"""The audit of one op: a check with a small budget, whose outcomes become plain data."""
+
+import contextlib
+import hashlib
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+from workbench import registry
+from workbench.auditing.results import VERDICTS
+from workbench.checking import check
+from workbench.checking.cases import vary
+from workbench.checking.cases.draw import Draw
+from workbench.checking.judging import subjects
+from workbench.checking.judging.judge import Judge
+from workbench.checking.judging.outcome import OURS, REJECTED, Outcome, Route
+from workbench.checking.judging.shrink import shrink
+from workbench.checking.pool import Pool
+from workbench.checking.search import Search
+from workbench.common.records import Port
+from workbench.compiler.as_code import as_python
+from workbench.compiler.executable import UNCHECKED
+from workbench.errors import WorkbenchError
+from workbench.process import jobs
+from workbench.targets import IREE, LINALG
+from workbench.tensors import tensors_in
+
+_ENOUGH_MISSING = 4  # cases in a row, before any other, after which an op has no lowering
+_MOST_FAILURES = 3  # of different kinds, on one target
+_SHRINKING = {"wrong": 24, "crashed": 8}  # attempts
+_LONGEST_TEXT = 4000
+
+
+class Settings(NamedTuple):
+    targets: list[str]
+    runners: list[str]
+    budget: int
+    seed: int
+    timeout: float
+    decompose: bool
+    shard: str
+    port: Port | None
+
+
+def audited(settings: Settings, name: str, forks: int) -> dict[str, Any]:
+    """For a fork, since finding samples leaves a mess. With `forks`, torch itself may crash."""
+    try:
+        judge = Judge(_subject(settings, name), settings.targets, settings.timeout)
+        if not (samples := judge.subject.samples()):
+            return {"skipped": "no sample calls it"}
+        with contextlib.closing(Pool(judge, forks)) as pool:
+            search = Search(pool, settings.seed, math.inf, varied=True)
+            is_few = isinstance(judge.subject, subjects.OnnxOp)  # and each is there for a reason
+            own, budget = (samples, settings.budget // 2) if is_few else ([], settings.budget)
+            search.screen(own, [] if is_few else samples, budget, user_given=False)
+            return {"targets": {t: _on_target(search, settings, t) for t in settings.targets}}
+    except WorkbenchError as error:
+        return {"skipped": error.summary}
+
+
+def _subject(settings: Settings, name: str) -> subjects.Subject:
+    subject = subjects.find(name, None, settings.targets, settings.timeout, decompose=False)
+    if settings.port:
+        subject.leave_to(settings.port, settings.targets)
+        if settings.port.is_build:  # it gets what the wheel does, so that the two compare
+            subject.tested = ""
+    elif settings.decompose:
+        subject.by, subject.tables = OURS, {t: registry.functions_for(t) for t in settings.targets}
+    return subject
+
+
+def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any]:
+    routes = check.routes_of(search.subject, search.cases, settings.runners, None, True)
+    outcomes: list[Outcome] = []
+    for number in range(search.compiled):
+        # A `?` is tried on every other case, and only where the static one has a lowering.
+        for route in (r for r in routes if r.target == target and not (r.dynamic and number % 2)):
+            if not (route.dynamic and _verdict(outcomes[-1]) == "missing"):
+                outcomes += search.outcomes_of([(number, route)], target, search.limit)
+        told = [_verdict(outcome) for outcome in outcomes if outcome.has_values]
+        if told == ["missing"] * _ENOUGH_MISSING or outcomes[-1].verdict == "timed out":
+            break
+    outcomes += _unchecked_indices(search, settings, outcomes)
+    counts = Counter(map(_verdict, outcomes))
+    failures = [o for o in outcomes if o.status == "failed" or (o.is_left and o.has_values)]
+    is_proven = any(o.status == "passed" and o.detail != REJECTED for o in outcomes)
+    if not any(o.status == "passed" and o.has_values for o in outcomes):
+        failures = failures or [outcome for outcome in outcomes if outcome.status == "refused"]
+    worst = _distinct(failures, search.own)
+    return {
+        "verdict": min(map(_verdict, failures), key=VERDICTS.index, default="")
+        or ("right" if is_proven else "missing"),
+        "counts": {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]},
+        "failures": [_described(search, f, not n) for n, f in enumerate(worst)],
+        "cases": {_key(search.cases[o.number], o.route): _verdict(o) for o in outcomes},
+    }
+
+
+def _unchecked_indices(
+    search: Search, settings: Settings, outcomes: list[Outcome]
+) -> list[Outcome]:
+    """IREE drops an assertion inside a kernel, so one index out of range is tried there too."""
+    if IREE.name in settings.runners or not IREE.is_installed():
+        return []
+    for outcome in outcomes if search.subject.tests_rejection else []:
+        if outcome.status == "passed" and outcome.has_values and outcome.target == LINALG.name:
+            for case in vary.at_edges(outcome.inputs, Draw(settings.seed))[:1]:
+                if search.judge.expect(case).rejection:
+                    route = outcome.route._replace(runner=IREE.name, dynamic=False)
+                    search.cases.append(case)
+                    found = search.outcomes_of([(len(search.cases) - 1, route)], "", search.limit)
+                    jobs.stop()  # it may have written outside its buffers
+                    return [o for o in found if o.verdict in ("right", "wrong")]
+    return []
+
+
+def _verdict(outcome: Outcome) -> str:
+    """An access out of bounds that only the jit's own checks stop is silent everywhere else."""
+    if outcome.verdict == "crashed" and UNCHECKED in outcome.detail:
+        return "wrong"
+    return {"timed out": "crashed", "not expressible": "missing"}.get(
+        outcome.verdict, outcome.verdict
+    )
+
+
+def _key(case: tuple, route: Route) -> str:
+    data = as_python([case, bool(route.dynamic), route.runner]).encode()
+    return hashlib.sha256(data).hexdigest()[:8]
+
+
+def _distinct(failures: list[Outcome], own: int) -> list[Outcome]:
+    """The worst first: a wrong value for a valid input, and best for one of the first `own`."""
+
+    def order(failure: Outcome) -> tuple:
+        size = sum(x.numel() for x in tensors_in(failure.inputs))
+        is_made_up = failure.number >= own or failure.traced_on is not None
+        worse = VERDICTS.index(_verdict(failure)), not failure.results, not failure.has_values
+        return *worse, is_made_up, size
+
+    kinds: dict[tuple, Outcome] = {}
+    for failure in sorted(failures, key=order):
+        is_float = any(x.is_floating_point() for x in tensors_in(failure.inputs)[:1])
+        kinds.setdefault((failure.symptom, is_float and bool(failure.results)), failure)
+    return list(kinds.values())[:_MOST_FAILURES]
+
+
+def _described(search: Search, failure: Outcome, is_worst: bool) -> dict[str, Any]:
+    if attempts := is_worst and _SHRINKING.get(_verdict(failure), 0):
+        (smaller,) = search.pool.map(shrink, [(failure, attempts)], "shrinking", search.limit)
+        failure = smaller if isinstance(smaller, Outcome) else failure
+    code = as_python(failure.inputs)
+    return {
+        "verdict": _verdict(failure),
+        "how": failure.how,
+        "layer": failure.layer,
+        "case": failure.case,
+        "inputs": code if len(code) <= _LONGEST_TEXT else None,
+        "detail": failure.detail[:_LONGEST_TEXT],
+        "is_valid_input": not search.judge.expect(failure.inputs).rejection,
+    }
