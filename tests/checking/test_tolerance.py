@@ -115,6 +115,12 @@ def test_digits_that_float64_loses_and_a_nan_that_only_float32_gives():
     assert wb.check(by_erf, T([torch.inf, 0]), reference=torch.nn.functional.gelu, **LINALG).ok
 
 
+def test_the_exact_result_for_integers():
+    x, by_halves = T([89] * 32), lambda x: (x / 2).exp() / 2 * (x / 2).exp()  # torch may overflow
+    assert wb.check(by_halves, x, reference=torch.cosh, **LINALG).ok
+    assert torch.get_default_dtype() == torch.float32
+
+
 def test_a_model_whose_inputs_cannot_be_moved():
     layers = torch.nn.Embedding(50, 64), torch.nn.LayerNorm(64), torch.nn.Linear(64, 999)
     model, tokens, file = torch.nn.Sequential(*layers).eval(), torch.arange(9), io.BytesIO()

@@ -170,6 +170,8 @@ class Judge:
             error = kind(
                 errors.first_line(error), [Finding("raised", Origin(lines))] if lines else []
             )
+        if is_malformed:
+            error.summary = "the compiler wrote IR that does not verify"
         if raised_well and is_expected and not isinstance(error, Refusal | TimedOut):
             error.command = None
             return replace(outcome, detail=REJECTED, raised=str(error))

@@ -53,9 +53,13 @@ def in_float64(function: Callable) -> Callable:
     widen = functools.partial(_map_floats, torch.Tensor.double)
 
     def widened(*inputs: Any) -> Any:
-        wide = widen(inputs)
-        with Intercept(lambda op, args, kwargs: widen(op(*widen(args), **widen(kwargs)))):
-            return function(*wide)
+        wide, default = widen(inputs), torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)  # in which an op computes on integers
+        try:
+            with Intercept(lambda op, args, kwargs: widen(op(*widen(args), **widen(kwargs)))):
+                return function(*wide)
+        finally:
+            torch.set_default_dtype(default)
 
     return widened
 
