@@ -156,5 +156,5 @@ def test_the_exit_code_of_check_tells_the_result(tmp_path, capsys):
     for options, status in [([], 0), (["--target=tosa"], 3), (["--load=wrong.py"], 1)]:
         assert main(command + options) == status
         assert json.loads(capsys.readouterr().out)["ok"] == (status == 0)
-    assert main(["check", "aten.flip"]) == 2
-    assert "workbench new aten.flip" in capsys.readouterr().err
+    assert main(["check", "aten.flipp"]) == 2
+    assert "did you mean aten.flip" in capsys.readouterr().err

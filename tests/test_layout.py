@@ -14,6 +14,7 @@ ALLOWED = {
     "_check",
     "_assert_async",
     "_replace",
+    "_fields",
     "_exit",
     "_getframe",
     "_fields_",
