@@ -15,6 +15,7 @@ ALLOWED = {
     "_assert_async",
     "_replace",
     "_fields",
+    "_asdict",
     "_exit",
     "_getframe",
     "_fields_",
