@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 from collections import Counter
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from workbench.tensors import tensors_in
 
 _ENOUGH_MISSING = 4  # cases in a row, before any other, after which an op has no lowering
 _MOST_FAILURES = 3  # of different kinds, on one target
+_COMMON_FORMS = 3
 _SHRINKING = {"wrong": 24, "crashed": 8}  # attempts
 _LONGEST_TEXT = 4000
 
@@ -80,6 +82,7 @@ def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any
         told = [_verdict(outcome) for outcome in outcomes if outcome.has_values]
         if told == ["missing"] * _ENOUGH_MISSING or outcomes[-1].verdict == "timed out":
             break
+    outcomes += _common_forms(search, outcomes)
     outcomes += _unchecked_indices(search, settings, outcomes)
     counts = Counter(map(_verdict, outcomes))
     failures = [o for o in outcomes if o.status == "failed" or (o.is_left and o.has_values)]
@@ -94,6 +97,31 @@ def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any
         "failures": [_described(search, f, not n) for n, f in enumerate(worst)],
         "cases": {_key(search.cases[o.number], o.route): _verdict(o) for o in outcomes},
     }
+
+
+def _common_forms(search: Search, outcomes: list[Outcome]) -> list[Outcome]:
+    """Varied cases join rare options, so one option that does not lower can hide a wrong value."""
+    verdicts = {_verdict(outcome) for outcome in outcomes if outcome.has_values}
+    if "wrong" in verdicts or verdicts <= {"right", "refused"} or verdicts == {"missing"}:
+        return []
+    if any(outcome.verdict == "timed out" for outcome in outcomes):
+        return []
+    forms: dict[tuple, list[int]] = {}
+    for number, case in list(enumerate(search.cases))[search.compiled :]:
+        forms.setdefault(_form(case), []).append(number)
+    for outcome in outcomes:
+        if outcome.status == "passed" and outcome.has_values:
+            forms.pop(_form(outcome.inputs), None)
+    route, pairs = outcomes[0].route, []
+    for numbers in sorted(forms.values(), key=len, reverse=True)[:_COMMON_FORMS]:
+        with_values = (n for n in numbers if search.judge.has_values(search.cases[n]))
+        pairs += [(number, route) for number in itertools.islice(with_values, 1)]
+    return search.outcomes_of(pairs, route.target, search.limit)
+
+
+def _form(case: tuple) -> tuple:
+    """Which options are set."""
+    return tuple(x if isinstance(x, bool | str | None) else type(x) for x in case)
 
 
 def _unchecked_indices(

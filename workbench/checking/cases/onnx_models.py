@@ -74,7 +74,8 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
     is_retyped = False
     for value, x in zip(onnx_inputs(model.graph), inputs, strict=True):
         element = element_type(x.dtype)
-        is_retyped |= element != value.type.tensor_type.elem_type
+        declared = value.type.tensor_type
+        is_retyped |= (element, x.dim()) != (declared.elem_type, len(declared.shape.dim))
         shape = [None if dynamic and size >= 2 else size for size in x.shape]
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
     del model.graph.value_info[:]

@@ -146,7 +146,7 @@ def onnx_cases(op_type: str) -> list[tuple]:
     """
     import onnx
 
-    cases, newest = [], jobs.call_cached("onnx.runtime.newest_opset", stage="onnxruntime")
+    cases = []
     for test in onnx_node_tests(op_type):
         (node, *others), (arrays, _) = test.model.graph.node, onnx_data(test)
         if others or node.domain or not all(map(_is_plain, arrays)):
@@ -157,8 +157,8 @@ def onnx_cases(op_type: str) -> list[tuple]:
             for kinds in ({"tensor(int64)"}, {"tensor(int64)", "tensor(int32)"})
         ):
             model, *inputs = _with_constants(test.model, arrays, names)
-            for opset in model.opset_import:  # mostly a new version of an op only adds dtypes
-                opset.version = min(opset.version, newest)
+            job, data = "onnx.runtime.with_a_known_opset", model.SerializeToString()
+            model = onnx.load_from_string(jobs.call_cached(job, data, stage="onnxruntime"))
             cases.append((model, *inputs))
     return cases
 

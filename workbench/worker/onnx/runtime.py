@@ -53,12 +53,13 @@ def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
         return list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))
 
 
-def newest_opset() -> int:
-    """That ONNX Runtime takes, which lags behind the one that onnx writes."""
-    for opset in range(onnx.defs.onnx_opset_version(), 17, -1):
-        header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
-        model = onnx.parser.parse_model(header + "g (float x) => (float y) { y = Neg(x) }")
+def with_a_known_opset(data: bytes) -> bytes:
+    """ONNX Runtime lags behind onnx, op by op. Mostly a new version of an op only adds dtypes."""
+    model = onnx.load_from_string(data)
+    (opset,) = (entry for entry in model.opset_import if not entry.domain)
+    for version in range(opset.version, 6, -1):
+        opset.version = version
         with contextlib.suppress(Exception):
-            run(model.SerializeToString(), [np.zeros((), np.float32)], 10)
-            return opset
-    return 17
+            _session(model.SerializeToString())
+            return model.SerializeToString()
+    return data
