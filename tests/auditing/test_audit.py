@@ -67,7 +67,8 @@ def test_an_audit_and_its_changes(wheel, tmp_path):
 
 @pytest.mark.slow
 def test_with_our_decompositions(tmp_path):
-    assert audit(tmp_path, "aten.nonzero.default", "onnx.NonZero", *QUICK).returncode == 1
+    done = audit(tmp_path, "aten.nonzero.default", "onnx.NonZero", "--target", "linalg")
+    assert done.returncode == 1 and "crashed aten.nonzero on linalg" in done.stdout
     done = audit(tmp_path, "nonzero.default", "NonZero", "--decompose", "--baseline", "audit.json")
     assert done.returncode == 0 and "improved aten.nonzero on linalg" in done.stdout
 
