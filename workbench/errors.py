@@ -169,8 +169,23 @@ class TimedOut(Crash):
     """A step or a call passed its time limit."""
 
 
+class Stopped(KeyboardInterrupt):
+    """An interrupt, with the `report` of what had been learnt by then."""
+
+    def __init__(self, report: Any) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def _render_traceback_(self) -> list[str]:
+        return [*str(self.report).splitlines(), "KeyboardInterrupt"]
+
+
 class SubnormalWarning(RuntimeWarning):
     """An input holds numbers that the runner takes for zero."""
+
+
+class SourceWarning(UserWarning):
+    """A source is not whole, or not all of it is read."""
 
 
 def first_line(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Reading users' files with clear errors, and writing ours atomically."""
 
+import codecs
 import hashlib
 import os
 import shutil
@@ -22,6 +23,8 @@ def read_bytes(path: Path) -> bytes:
         raise WorkbenchError(f"cannot read {path}: {error.strerror}") from None
     if not data.strip():
         raise WorkbenchError(f"{path} is empty")
+    if data.removeprefix(codecs.BOM_UTF8).startswith(b"version https://git-lfs"):
+        raise WorkbenchError(f"{path} is a git-lfs pointer, and not the file: run `git lfs pull`")
     return data
 
 

@@ -1,6 +1,9 @@
-"""The `.npy` files of `workbench run`."""
+"""The `.npy` and `.npz` files of `--input` and `--output`."""
 
 import io
+import re
+import zipfile
+import zlib
 from pathlib import Path
 
 import ml_dtypes
@@ -11,7 +14,25 @@ from workbench.errors import WorkbenchError
 
 
 def read(path: Path) -> np.ndarray:
-    data = files.read_bytes(path)
+    return _parsed(files.read_bytes(path), path)
+
+
+def read_archive(path: Path) -> list[tuple[str, np.ndarray]]:
+    """Each array with its name, which is empty if `numpy.savez` was given none."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as archive:
+            if sum(member.file_size for member in archive.infolist()) > files.MAX_FILE_BYTES:
+                raise WorkbenchError(f"{path} holds more than the limit of 2 GiB")
+            members = [(name, archive.read(name)) for name in archive.namelist()]
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise WorkbenchError(f"{path} is truncated, or is not a .npz file ({error})") from None
+    return [
+        (re.sub(r"^arr_\d+\.npy$|\.npy$", "", name), _parsed(data, path / name))
+        for name, data in members
+    ]
+
+
+def _parsed(data: bytes, path: Path) -> np.ndarray:
     if not data.startswith(np.lib.format.MAGIC_PREFIX):
         raise WorkbenchError(f"{path} is not a .npy file: save one array with numpy.save")
     try:

@@ -1,7 +1,9 @@
 """From `workbench new` to a passing check."""
 
+import onnx
 import pytest
 import torch
+from planted_ops import chain
 
 import workbench as wb
 from workbench.authoring import headless, notebooks, signatures
@@ -85,3 +87,34 @@ def test_a_wrong_name_gets_advice(name, advice, capsys, tmp_path):
 def test_the_default_of_an_enum_is_written_by_name():
     _, parameters, _ = signatures.of_aten(torch.ops.aten.contiguous.default)
     assert parameters.endswith("memory_format: torch.memory_format = torch.contiguous_format")
+
+
+@pytest.mark.slow
+def test_from_a_model_to_its_op_and_back(tmp_path):
+    onnx.save(chain(9, ["onnx.Softsign"]), "model.onnx")
+    assert main(["triage", "model.onnx"]) == 1
+    assert main(["new", "onnx.Softsign", "--from", "model.onnx"]) == 0
+    notebook = notebooks.read(path := tmp_path / "onnx_softsign.ipynb")
+    (body,) = [cell for cell in notebook.cells if "NotImplementedError" in cell.source]
+    body.source = body.source.rpartition("\n")[0] + BODIES["onnx.Softsign"]
+    assert "float[2,8]" in notebook.cells[2].source
+    notebook.cells[-1].source += "\nassert found.ok"
+    run(path, notebook, budget=2)
+    notebooks.write(path, notebook)
+    assert main(["ship", path.name, "-o", "mine.py"]) == 0
+    assert main(["triage", "model.onnx", "--load", "mine.py"]) == 0
+
+
+def test_from_a_model_that_lacks_the_op(capsys):
+    onnx.save(chain(2), "model.onnx")
+    assert main(["new", "onnx.Det", "--from", "model.onnx"]) == 1
+    assert "has no onnx.Det: its ops are onnx.Add, onnx.Tanh" in capsys.readouterr().err
+
+
+def test_from_mlir(tmp_path):
+    program = wb.emit(lambda x: x.cumprod(1), torch.rand(50, 3), target="torch")
+    (tmp_path / "model.mlir").write_text(program.stages["imported"])
+    assert main(["new", "aten.cumprod", "--from", "model.mlir"]) == 0
+    exec(notebooks.read(tmp_path / "cumprod.ipynb").cells[2].source, names := {})
+    x, dim, *_ = names["EXAMPLE"]
+    assert (x.shape, dim) == ((50, 3), 1)

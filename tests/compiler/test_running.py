@@ -167,3 +167,16 @@ def test_the_optimised_jit_keeps_the_programs_own_checks():
     assert_same(run(x, T([5, -1])), x[T([5, -1])].nonzero())
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         run(x, T([300, 0]))
+
+
+def test_the_jit_sums_in_order_whatever_the_order_of_its_loops():
+    generator = torch.Generator().manual_seed(0)
+    x, w = (torch.randn(shape, generator=generator) for shape in [(2, 3, 40), (5, 3, 4)])
+    terms = (
+        x[:, None, c, 2 * k :][..., :34] * w[:, c, k, None] for c in range(3) for k in range(4)
+    )
+    convolved = wb.emit(lambda x, w: torch.conv1d(x, w, dilation=2), x, w).compile("jit")
+    assert_same(convolved(x, w), sum(terms))
+    a, b = w[:, :, 0], x[0]
+    product = wb.emit(torch.mm, a, b, dynamic=True).compile("jit")
+    assert_same(product(a, b), sum(a[:, k, None] * b[k] for k in range(3)))

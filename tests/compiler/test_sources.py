@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import NONZERO_MLIR, RUNNERS, T, assert_same, compiled, each_target, tool_path
+from helpers import NONZERO_MLIR, T, assert_same, compiled, each_target, tool_path
 from torch_mlir import fx
 
 import workbench as wb
@@ -85,15 +85,6 @@ def test_what_was_emitted_can_be_run_again(target):
     x, rows = torch.arange(6).reshape(3, 2), T([2, 0])
     emitted = wb.emit(lambda x, rows: x[rows] > 2, x, rows, target=target).mlir
     assert_same(compiled(emitted, target=target)(x, rows), x[rows] > 2)
-
-
-def test_an_elided_constant_can_be_emitted_but_not_run():
-    t = "!torch.vtensor<[4],f32>"
-    literal = f"torch.vtensor.literal(dense_resource<__elided__> : tensor<4xf32>) : {t}"
-    program = wb.emit(f"func.func @f() -> {t} {{ %0 = {literal} return %0 : {t} }}")
-    for runner in RUNNERS:
-        with pytest.raises(wb.WorkbenchError, match="elided"):
-            program.compile(runner)
 
 
 def test_files(tmp_path):

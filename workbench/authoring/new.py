@@ -9,11 +9,10 @@ import torch
 
 from workbench import files, registry, schemas
 from workbench.authoring import notebooks, signatures
+from workbench.authoring.uses import Model, case_code, cases_code, triage_code
 from workbench.checking.judging import subjects
 from workbench.checking.judging.judge import Judge
 from workbench.checking.search import samples_of
-from workbench.compiler.as_code import as_python, as_text
-from workbench.compiler.load import is_model
 from workbench.tensors import map_tensors, tensors_in
 from workbench.torch_private import eager
 
@@ -40,7 +39,7 @@ from torch import Tensor
 
 import workbench as wb
 
-EXAMPLE = {example}
+{cases}
 %% text
 ## The decomposition
 
@@ -48,7 +47,7 @@ A size may be a `?`: compute with it, but do not branch on it. State what must h
 `torch._check(condition, lambda: "why")`.
 %% code
 #| export
-@wb.decomposition({op}, cases=[EXAMPLE])
+@wb.decomposition({op}, cases={listed})
 def {function}({parameters}) -> {result}:
     raise NotImplementedError("write the body of {function}, the decomposition of {name}")
 %% code
@@ -70,21 +69,31 @@ program
 ## Shipping
 %% code
 wb.ship_button({shipping})"""
+_TRIAGE = """
+%% text
+## The model again
+
+With this decomposition, {name} is no longer among its findings.
+%% code
+{triage}
+found"""
 _IMPORTS = {
+    r"\bIterator\b": "from collections.abc import Iterator\n",
     r"\bCallable\b": "from collections.abc import Callable\n",
     r"\b(inf|nan)\b": "from math import inf, nan\n",
     r"\bAny\b": "from typing import Any\n",
 }
 
 
-def new(name: str, output: Path | None) -> Path:
+def new(name: str, output: Path | None, model: Model | None = None) -> Path:
     op = registry.find_op(name)
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", schemas.op_name(op).removeprefix("aten."))
     function = signatures.identifier(re.sub(r"\W+", "_", words).lower().strip("_"))
     folder = Path("notebooks" if Path("notebooks").is_dir() else ".")
     path = output or folder / f"{function}.ipynb"
     files.require_new(path)
-    fields, parts = _fields(op, function, path), re.split(r"\n%% (\w+)\n", _NOTEBOOK)
+    fields = _fields(op, function, path, model)
+    parts = re.split(r"\n%% (\w+)\n", _NOTEBOOK + (_TRIAGE if model else ""))
     makers = {"text": nbformat.v4.new_markdown_cell, "code": nbformat.v4.new_code_cell}
     pairs = enumerate(zip(["text", *parts[1::2]], parts[::2], strict=True), 1)
     cells = [makers[kind](text.format(**fields), id=f"cell-{n}") for n, (kind, text) in pairs]
@@ -95,15 +104,15 @@ def new(name: str, output: Path | None) -> Path:
     return path
 
 
-def _fields(op: Any, function: str, path: Path) -> dict[str, str]:
+def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str, str]:
     if isinstance(op, str):
         spelt, (about, parameters, result) = repr(op), signatures.of_onnx(op)
         emitting = "import onnx\n\nprogram = wb.emit(onnx.parser.parse_model(EXAMPLE[0]))"
     else:
         spelt, (about, parameters, result) = f"torch.ops.{op}", signatures.of_aten(op)
         emitting = f"{signatures.by_position(op)}\n\n\nprogram = wb.emit(call, *EXAMPLE)"
-    example = _example(op)
-    code = f"{parameters} {result} {example}"
+    cases = cases_code(schemas.op_name(op), model) if model else f"EXAMPLE = {_example(op)}"
+    code = f"{parameters} {result} {cases}"
     imports = "".join(line for use, line in _IMPORTS.items() if re.search(use, code))
     in_checkout = (path.absolute().parent.parent / "workbench" / "ops").is_dir()
     module = "" if in_checkout else f", output={path.with_suffix('.py').name!r}"
@@ -114,7 +123,9 @@ def _fields(op: Any, function: str, path: Path) -> dict[str, str]:
         "function": function,
         "parameters": parameters,
         "result": result,
-        "example": example,
+        "cases": cases,
+        "listed": "uses" if model else "[EXAMPLE]",
+        "triage": triage_code(model, path) if model else "",
         "imports": imports and f"{imports}\n",
         "emitting": emitting,
         "shipping": f"{path.name!r}{module}",
@@ -136,14 +147,7 @@ def _example(op: Any) -> str:
         return f"{hint}  # no sample was found: put the op's arguments here"
     case = min(valid, key=awkwardness)
     rounded = map_tensors(case, lambda _, x: (x * 8).round() / 8 if x.is_floating_point() else x)
-    lines = map(_quoted, rounded if judge.has_values(rounded) else case)
-    return "(\n" + "".join(f"    {line},\n" for line in lines) + ")"
-
-
-def _quoted(value: Any) -> str:
-    if not is_model(value):
-        return as_python(value)
-    return "\n    ".join(repr(f"{line}\n") for line in as_text(value).split("\n"))
+    return case_code(rounded if judge.has_values(rounded) else case)
 
 
 def _guess(op: Any) -> tuple:

@@ -82,6 +82,7 @@ def bench(
 
 def _cases(judge: Judge, inputs: tuple, workload: Any, sizes: list) -> Iterator[tuple[int, tuple]]:
     subject: Any = judge.subject
+    inputs = subject.by_position(inputs, None)
     workload = workload or (subject.entry.workload if subject.is_op else None)
     if workload and not inputs:
         yield from ((size, subject.checked(workload(size))) for size in sizes)

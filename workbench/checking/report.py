@@ -31,6 +31,7 @@ class Report:
     notes: Sequence[str] = ()
     others: Mapping[str, str] = field(default_factory=dict)  # by target, the variant that ran there
     unjudged: Sequence[Cause] = ()  # of MLIR without a reference, which may yet be reported
+    is_stopped: bool = False  # by an interrupt
 
     @property
     def passed(self) -> list[Outcome]:
@@ -51,7 +52,9 @@ class Report:
         right = [o for o in own if o.status == "passed" and o.detail != REJECTED]
         # An empty result proves nothing of a function that refuses the cases with values.
         ran = any(o.has_values for o in right) or (right and not any(o.has_values for o in own))
-        return bool(ran) and not (self.failures or self._unproven() or self._left())
+        return bool(ran) and not (
+            self.failures or self._unproven() or self._left() or self.is_stopped
+        )
 
     def assert_ok(self) -> "Report":
         """Raise, with the counterexamples in the message, unless the report is ok."""
@@ -106,7 +109,8 @@ class Report:
     def _unproven(self) -> list[str]:
         proven = {outcome.target for outcome in self.passed if outcome.has_values}
         refusing = {outcome.target for outcome in self.refusals}
-        return [target for target in self.required if target in refusing - proven]
+        tried = {outcome.target for outcome in self.outcomes}
+        return [t for t in self.required if t in refusing - proven or t not in tried]
 
     def _left(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.is_left and outcome.has_values]
@@ -129,6 +133,8 @@ class Report:
         if left := self._left():
             cases = len({outcome.number for outcome in left})
             lines.append(f"in {cases} case(s), such as {left[0].case}: {left[0].detail}")
+        elif self.is_stopped:
+            lines.append("it was stopped, and this is what it had found")
         elif not self.ok and not self.failures:
             lines.append(f"no result was right on {', '.join(self._unproven()) or 'any target'}")
         return lines

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
@@ -35,7 +35,9 @@ class Search:
         self.pool, self.seed, self.deadline, self.varied = pool, seed, deadline, varied
         self.judge: Judge = pool.context
         self.subject, timeout = self.judge.subject, self.judge.timeout
-        self.eager_limit = timeout or EAGER_SECONDS
+        self.eager_limit = timeout or (
+            EAGER_SECONDS if self.subject.is_op else jobs.time_limit(None)
+        )
         self.limit = 10 * jobs.time_limit(timeout)  # of a whole task, in case tracing hangs
         self.exactness = "close"
         self.cases: list[tuple] = []  # those to compile come first
@@ -96,22 +98,39 @@ class Search:
             stop = min(start + batch, count)
             pairs = [(number, route) for number in range(start, stop) for route in routes]
             label = f"cases {start + 1} to {stop} of {count}, {how}"
-            self.outcomes += self.outcomes_of(pairs, label, limit)
+            found: dict[int, Outcome] = {}
+            try:
+                found.update(self._as_they_end(pairs, label, limit))
+            finally:  # after an interrupt too
+                self.outcomes += [found[position] for position in sorted(found)]
+            if self._is_late() and len(found) < len(pairs):
+                left = len(routes) * (count - start) - len(found)
+                self.notes.append(f"{left} more attempt(s) were not made, since time ran out")
+                return
 
     def outcomes_of(
         self, pairs: list[tuple[int, Route]], label: str, limit: float
     ) -> list[Outcome]:
         """Each pair has the number of a case."""
+        found = dict(self._as_they_end(pairs, label, limit))
+        return [found[position] for position in sorted(found)]
+
+    def _as_they_end(self, pairs: list, label: str, limit: float) -> Iterator[tuple[int, Outcome]]:
+        def is_enough(result: Outcome | Crash) -> bool:
+            return _hung(result) or (self._is_late() and pairs[0][1].target != PROTOTYPE)
+
         pairs = [(number, route._replace(exactness=self.exactness)) for number, route in pairs]
         tasks = [(route, self.cases[n], self.seed + n, self.varied) for n, route in pairs]
-        results = dict(self.pool.as_they_end(Judge.attempt_and_rerun, tasks, label, limit, _hung))
-        outcomes = []
-        for position in sorted(results):
-            (number, route), result = pairs[position], results[position]
+        results = self.pool.as_they_end(Judge.attempt_and_rerun, tasks, label, limit, is_enough)
+        for position, result in results:
+            number, route = pairs[position]
             if isinstance(result, Crash):
                 result = self.judge.of_crash(route, self.cases[number], result)
-            outcomes.append(dataclasses.replace(result, number=number))
-        return outcomes
+            yield position, dataclasses.replace(result, number=number)
+
+    def _is_late(self) -> bool:
+        """An op's first cases are always tried, but one case of a model may take minutes."""
+        return not self.subject.is_op and time.monotonic() > self.deadline
 
     def _reason_to_stop(self) -> str:
         failures = [outcome for outcome in self.outcomes if outcome.status == "failed"]

@@ -2,12 +2,13 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from workbench import files
 from workbench.cli.common import note, write_bug_report
 from workbench.cli.parser import parser
-from workbench.errors import WorkbenchError
+from workbench.errors import Stopped, WorkbenchError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,14 +17,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if bug_report:
             files.require_new(bug_report)
-        status = options.handler(options) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda words, *_, **__: note(f"note: {words}")
+            status = options.handler(options) or 0
         sys.stdout.flush()
     except WorkbenchError as error:
         note(f"error: {error}")
         if bug_report and error.reporter:
             write_bug_report(error, bug_report)
         return options.on_error
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        if isinstance(interrupt, Stopped):
+            print(interrupt.report.to_json() if getattr(options, "json", 0) else interrupt.report)
         return 130
     except BrokenPipeError:  # as after `| head`; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""`workbench check` and `workbench bench`."""
+"""`workbench check`, `triage` and `bench`."""
 
 import os
 from argparse import Namespace
@@ -8,6 +8,7 @@ from typing import Any
 import workbench
 from workbench import files
 from workbench.cli.common import given, load_modules, note, write_bug_report
+from workbench.cli.inputs import read, shapes
 
 
 def check(options: Namespace) -> int:
@@ -28,7 +29,7 @@ def check(options: Namespace) -> int:
         chosen["reference"] = unknown
     if inputs and not isinstance(subject, Path) and not registry.registration(subject):
         chosen["decompose"] = False  # with inputs, `check` would take the op for a function
-    report = workbench.check(subject, *inputs, **chosen)
+    report = workbench.check(subject, *inputs, shapes=shapes(options.shape), **chosen)
     print(report.to_json() if options.json else report)
     if options.bug_report and (report.causes or report.upstream_faults or report.unjudged):
         write_bug_report(report, options.bug_report)
@@ -36,6 +37,17 @@ def check(options: Namespace) -> int:
         report.e2e_tests(options.e2e)
         note(f"wrote {options.e2e}")
     return 0 if report.ok else 1 if report.failures else 3
+
+
+def triage(options: Namespace) -> int:
+    """List all that stands between a model and a right result."""
+    load_modules(options)
+    names = "target", "runner", "decompose", "timeout", "seed", "jobs", "rtol", "atol"
+    chosen = given(options, *names)
+    inputs = read(options.input, options.file)
+    found = workbench.triage(options.file, *inputs, shapes=shapes(options.shape), **chosen)
+    print(found.to_json() if options.json else found)
+    return 0 if found.ok else 1 if found.findings else 3
 
 
 def bench(options: Namespace) -> int:
@@ -48,11 +60,10 @@ def bench(options: Namespace) -> int:
 
 
 def _subject(options: Namespace) -> tuple[Any, list]:
-    from workbench import npy, registry
+    from workbench import registry
     from workbench.compiler.load import SUFFIXES
 
     load_modules(options)
-    inputs = [npy.read(path) for path in options.input]
-    if options.subject.lower().endswith(SUFFIXES) or os.path.isfile(options.subject):
-        return Path(options.subject), inputs
-    return registry.find_op(options.subject), inputs
+    is_file = options.subject.lower().endswith(SUFFIXES) or os.path.isfile(options.subject)
+    subject = Path(options.subject) if is_file else registry.find_op(options.subject)
+    return subject, read(options.input, subject)

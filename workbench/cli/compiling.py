@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import workbench
 from workbench import files
 from workbench.cli.common import STANDARD_STREAM, given, load_modules, note
+from workbench.cli.inputs import in_order, paths, read
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
@@ -46,13 +47,13 @@ def _test(program: "Program", options: Namespace) -> str:
 
 
 def run(options: Namespace) -> None:
-    """Compile a file, and run it on .npy inputs."""
+    """Compile a file, and run it on inputs from files."""
     from workbench import npy, tensors
 
     if options.output == [STANDARD_STREAM]:
         options.output = []
-    _keep_apart(options.output, [options.file, *options.load, *options.input])
-    inputs = [npy.read(path) for path in options.input]
+    _keep_apart(options.output, [options.file, *options.load, *paths(options.input)])
+    inputs = in_order(read(options.input, options.file), options.file)
     run = _program(options).compile(options.runner, function=options.function)
     if options.output and len(set(options.output)) != len(run.signature.results):
         raise WorkbenchError(f"{run.signature} needs a different --output file for each result")

@@ -4,15 +4,20 @@ from argparse import Namespace
 from pathlib import Path
 
 from workbench.cli.common import load_modules, note
+from workbench.cli.inputs import read, shapes
 from workbench.errors import WorkbenchError
 
 
 def new(options: Namespace) -> None:
     """Write the notebook for a new op."""
     from workbench.authoring.new import new
+    from workbench.authoring.uses import Model
 
     load_modules(options)
-    print(f"wrote {new(options.op, options.output)}: open it, and write the body")
+    if not (path := options.model) and (options.input or options.shape):
+        raise WorkbenchError("--input and --shape are of a model: give --from MODEL too")
+    model = path and Model(path, read(options.input, path), shapes(options.shape))
+    print(f"wrote {new(options.op, options.output, model)}: open it, and write the body")
 
 
 def share(options: Namespace) -> None:

@@ -13,7 +13,10 @@ from workbench.targets import RUNNERS, TARGETS
 _STREAM: dict[str, Any] = {"type": Path, "default": STANDARD_STREAM}
 _PATHS: dict[str, Any] = {"type": Path, "action": "append", "default": []}
 _NPY_FILES = {**_PATHS, "action": "extend", "nargs": "+", "metavar": "NPY"}
+_INPUTS = {**_NPY_FILES, "metavar": "INPUT"}
+_INPUT_FORMS = ".npy files in order, NAME=FILE.npy, NAME=16000, a .npz, or a test_data_set_N folder"
 _PAIRS = {"action": "append", "default": [], "nargs": 2, "metavar": ("NAME", "VALUE")}
+_SHAPES = {"action": "extend", "nargs": "+", "default": [], "metavar": "NAME=1x128"}
 _COPIES = {"type": Path, "default": Path("build/notebooks"), "metavar": "DIR"}
 
 
@@ -37,29 +40,38 @@ def parser() -> argparse.ArgumentParser:
     emit("--filecheck", action="store_true", help="write a lit test, with RUN and CHECK lines")
     emit("--lit", action="store_true", help="the same for torch-mlir's tree, with torch-mlir-opt")
     emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
-    run("--input", **_NPY_FILES, help="one file for each argument")
+    run("--input", **_INPUTS, help=_INPUT_FORMS)
     run("-o", "--output", **_NPY_FILES, help="one file for each result (default: print them)")
     run("--runner", default="jit", help=f"{', '.join(RUNNERS)} (default: jit)")
     run("--function", metavar="NAME", help="which of several functions to run")
 
     # Where 1 means that a fault was found, an error of the command's own is 2.
     check, audit = command(checking.check, 2), command(auditing.audit, 2)
-    bench = command(checking.bench)
+    triage, bench = command(checking.triage, 2), command(checking.bench)
+    triage("file", type=Path, metavar="FILE", help="ONNX or MLIR")
+    triage("--target", help=f"{', '.join(TARGETS)} (default: linalg)")
+    triage("--runner", help=f"{', '.join(RUNNERS)} (default: jit)")
     for add in (check, bench):
         add("subject", metavar="OP|FILE", help="such as aten.nonzero, onnx.Loop or a model.onnx")
-        add("--input", **_NPY_FILES, help="one file for each argument (default: generate them)")
+    for add in (check, triage, bench):
+        add("--input", **_INPUTS, help=f"{_INPUT_FORMS} (default: generate them)")
     for add in (check, audit, bench):
         add("--runner", help=f"{', '.join(RUNNERS)}, or several with commas")
+    for add in (check, audit, triage, bench):
         add("--json", action="store_true", help="print JSON")
     for add in (check, audit):
         add("--target", dest="targets", help="one or several, with commas (default: all)")
         add("--budget", type=int, metavar="N", help="how many further cases of an op to compile")
+    for add in (check, audit, triage):
         add("--seed", type=int)
         add("--jobs", type=int, metavar="N", help="processes (default: one for each core)")
+    for add in (check, triage):
+        add(
+            "--rtol", type=float, help="relative tolerance (default: a few units in the last place)"
+        )
+        add("--atol", type=float, help="absolute tolerance (default: measured for each value)")
     check("--cases", type=int, metavar="N", help="how many of the op's own, or of a model's inputs")
     check("--seconds", type=float, help="stop early after this long")
-    check("--rtol", type=float, help="relative tolerance (default: a few units in the last place)")
-    check("--atol", type=float, help="absolute tolerance (default: measured for each value)")
     check("--e2e", type=Path, metavar="FILE", help="write cases for torch-mlir's end-to-end suite")
     audit("ops", nargs="*", metavar="aten|onnx|PATTERN", help="such as 'aten.*sort' (default: all)")
     audit("--decompose", action=argparse.BooleanOptionalAction, help="with ours (default: without)")
@@ -70,17 +82,23 @@ def parser() -> argparse.ArgumentParser:
     bench("--sizes", type=int, nargs="+", metavar="N", help="of the op's workload")
     bench("--threads", type=int, metavar="N", help="default: 2")
     bench("--dynamic", action="store_true", help="compile for `?` sizes")
-    for add in (emit, run, check):
+    for add in (emit, run, check, triage):
         add("--no-decompose", dest="decompose", action="store_false", help="upstream alone")
+    for add in (emit, run, check):
         add("--no-repairs", dest="repairs", action="store_false", help="do not repair upstream")
         add("--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault")
     for add in (emit, run, check, audit, bench):
         add("--opt", metavar="COMMAND", help="your torch-mlir-opt, or any command from IR to IR")
+    for add in (emit, run, check, audit, triage, bench):
         add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
 
     new, share = command(notebooks.new), command(notebooks.share)
     new("op", metavar="OP", help="such as aten.median.dim or onnx.Det")
     new("-o", "--output", type=Path, metavar="NOTEBOOK", help="default: [notebooks/]<op>.ipynb")
+    new("--from", dest="model", type=Path, metavar="MODEL", help="take the cases from its uses")
+    new("--input", **_INPUTS, help="the inputs of that model (default: generate them)")
+    for add in (check, triage, new):
+        add("--shape", **_SHAPES, help="of an ONNX model's input that is to be generated")
     share("notebook", type=Path, metavar="NOTEBOOK")
     share("-o", "--output", type=Path, metavar="FILE", help="default: <notebook>.shared.ipynb")
     share("--source", metavar="URL", help="install from this git URL, and carry no wheel")

@@ -8,6 +8,8 @@ from typing import Any
 from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 
+from workbench.common.signature import ValueType
+
 INT, BOOL = "!torch.int", "!torch.bool"
 
 
@@ -62,6 +64,14 @@ def boolean(value: bool) -> ir.Value:
 
 def none() -> ir.Value:
     return create("torch.constant.none", "!torch.none")
+
+
+def named_weight(name: str, vtensor: ir.Type) -> ir.Value:
+    """A constant whose data is kept elsewhere."""
+    value_type: Any = ValueType.parse(vtensor)
+    builtin = "x".join([*map(str, value_type.shape), value_type.element])
+    attribute = ir.Attribute.parse(f"dense_resource<{name}> : tensor<{builtin}>")
+    return create("torch.vtensor.literal", vtensor, value=attribute)
 
 
 def cast(value: ir.Value, wanted: ir.Type) -> ir.Value:

@@ -147,6 +147,7 @@ class Build(NamedTuple):
     artifact: Any
     checks: list[Finding]  # by the number that a failed one prints
     flushes_subnormals: bool  # whether it takes a subnormal for zero
+    weights: list[tuple[str, ValueType]]  # which it takes after its own inputs
 
 
 class Specimen(NamedTuple):
@@ -163,3 +164,36 @@ class Region(NamedTuple):
     about: str
     ops: int
     inside: list["Region"]
+
+
+class Known(NamedTuple):
+    """What is known of an ONNX value before the model runs."""
+
+    type: Any  # a TypeProto
+    is_inferred: bool  # and not just seen in a run
+    is_constant: bool
+    holds_sizes: bool
+
+
+class ListedOp(NamedTuple):
+    """Values go by their names in `text`."""
+
+    name: str
+    text: str
+    operands: list[str]
+    results: list[str]
+    attributes: dict[str, Any]
+    origin: Origin
+    blocks: list["Listing"]
+
+
+class Listing(NamedTuple):
+    """Of a function, or of a block in it."""
+
+    name: str
+    attributes: dict[str, str]  # of the function, as text
+    arguments: list[str]
+    ops: list[ListedOp]
+    returned: list[str]
+    types: dict[str, str]
+    captured: list[str]

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import inspect
 import linecache
+import math
 import types
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 
 from workbench import frames, registry
 from workbench.compiler.load import is_model
+from workbench.tensors import dtype_name
 from workbench.torch_private.eager import OpOverload, OpOverloadPacket
 
 MOST_ELEMENTS = 10_000  # of a tensor whose values are written out
@@ -30,10 +32,10 @@ def as_text(value: Any) -> str:
     return str(value)
 
 
-def as_python(value: Any) -> str:
+def as_python(value: Any, most: int = MOST_ELEMENTS) -> str:
     """Code that makes `value`, given `torch`, `nan` and `inf`. `...` stands for what has none."""
     if isinstance(value, list | tuple):
-        parts = ", ".join(map(as_python, value))
+        parts = ", ".join(as_python(part, most) for part in value)
         return f"[{parts}]" if isinstance(value, list) else f"({parts},)" if value else "()"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_python(k)}: {as_python(v)}" for k, v in value.items()) + "}"
@@ -42,14 +44,25 @@ def as_python(value: Any) -> str:
     if isinstance(value, torch.device):
         return f"torch.{value!r}"
     if isinstance(value, torch.Tensor):
-        return _tensor(value)
+        return _tensor(value, most)
     if is_model(value):
         return repr(as_text(value))
     return repr(value) if type(value) in _PLAIN else "..."
 
 
-def _tensor(x: torch.Tensor) -> str:
-    if not 0 < x.numel() <= MOST_ELEMENTS:
+def as_data(value: Any) -> Any:
+    """For JSON. That has no NaN or infinity, so they are strings."""
+    if isinstance(value, list | tuple):
+        return list(map(as_data, value))
+    if isinstance(value, torch.Tensor):
+        values = as_data(value.tolist()) if value.numel() <= MOST_ELEMENTS else None
+        return {"dtype": dtype_name(value.dtype), "shape": list(value.shape), "values": values}
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number or value is None else as_text(value)
+
+
+def _tensor(x: torch.Tensor, most: int) -> str:
+    if not 0 < x.numel() <= most:
         return f"torch.zeros({list(x.shape)}, dtype={x.dtype})"
     values = f"torch.tensor({x.tolist()}, dtype={x.dtype})"
     if x.is_contiguous() or 0 in x.stride():

@@ -22,6 +22,7 @@ from workbench.process import jobs
 
 _PACKAGES = ("workbench", "torch", "torch-mlir", "iree-base-compiler", "onnx", "onnxruntime")
 _WHOLE = 2**20  # bytes of a module whose constants are all written out
+_LEFT_OUT = "// Large constants are left out, so attach the model too.\n"
 _SAVING_INPUTS = """\
 from math import inf, nan
 import numpy
@@ -93,6 +94,8 @@ class Attempt:
         is_spliced = decomposed and "decomposed" in lowering.stages and not lowering.pasted
         code = lowering.stages.get("decomposed" if is_spliced else "imported")
         file, ir = "repro.mlir", lowering.pasted or (_printed(code) if code else "")
+        if ir and any(data is not None for data in lowering.weights.values()):
+            ir = ir if ir.startswith(_LEFT_OUT) else _LEFT_OUT + ir
         if not ir and is_torch(self.source):
             options = f"target={plan.target.name!r}, dynamic={self.dynamic!r}"
             return self._script(f"workbench.emit(function, *inputs, {options})")
@@ -156,14 +159,14 @@ def _named(function: Any, named: dict[str, Any]) -> str:
 def _printed(code: bytes) -> str:
     is_large = len(code) > _WHOLE
     options = {"large_resource_limit": 10_000, "large_elements_limit": 10_000} if is_large else {}
-    note = "// Large constants are left out, so attach the model too.\n" if is_large else ""
+    note = _LEFT_OUT if is_large else ""
     return note + jobs.call("ir.mlir.to_text", code, options, stage="printing")
 
 
 def _model_text(source: Any) -> str:
     """Of a source that did not load, and is not text."""
     with contextlib.suppress(WorkbenchError):
-        job, data, _ = reading(source)
+        job, data, *_ = reading(source)
         if job.startswith("onnx") and len(data) <= _WHOLE:
             import onnx
 

@@ -13,6 +13,8 @@ import numpy as np
 from workbench import errors, tensors
 from workbench.common.records import Timed
 from workbench.common.signature import Signature
+from workbench.compiler import weights
+from workbench.compiler.weights import Weights
 from workbench.errors import Finding, Origin, WorkbenchError
 from workbench.process import jobs
 from workbench.targets import Target
@@ -37,10 +39,10 @@ class Recipe(NamedTuple):
 class Executable:
     """Keeps what it built, so that a restarted worker need only load it again."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, held: Weights) -> None:
         runner, code, target, signature, timeout, optimize, _ = self.recipe = recipe
         self.number = next(_numbers)
-        job = "runners.build", runner, code, target, signature.name, optimize
+        job = "runners.build", runner, code, target, signature.name, optimize, tuple(held)
         try:
             self.build = jobs.call_cached(*job, stage=runner, timeout=timeout)
         except WorkbenchError as error:
@@ -51,22 +53,27 @@ class Executable:
             summary = f"{runner} cannot run this {target.name} with `?` sizes: {remedy}"
             refusal = errors.Refusal(summary, error.findings, stage=runner, command=error.command)
             raise refusal from None
+        self.weights = weights.values(held, self.build.weights)
         self._load()
         weakref.finalize(self, _discarded.append, self.number)
 
     def _load(self) -> None:
         runner, _, _, signature, timeout, _, threads = self.recipe
         stale = [_discarded.pop() for _ in range(len(_discarded))]
-        job = "runners.load", self.number, stale, runner, self.build.artifact, signature, threads
-        jobs.call(*job, stage=runner, timeout=timeout)
+        signature = signature._replace(
+            inputs=(*signature.inputs, *(t for _, t in self.build.weights))
+        )
+        job = "runners.load", self.number, stale, runner, self.weights, self.build.artifact
+        jobs.call(*job, signature, threads, stage=runner, timeout=timeout)
 
     def __call__(self, arrays: list[np.ndarray], repeats: int = 1) -> Timed:
         if self.build.flushes_subnormals and any(map(_has_subnormals, arrays)):
             warnings.warn(errors.SubnormalWarning(_FLUSHES), stacklevel=4)
         job = "runners.run", self.number, arrays, repeats
+        limit = jobs.time_limit(self.recipe.timeout, [self.recipe.code, self.weights, arrays])
         try:
             with jobs.lock:
-                while (ran := jobs.call(*job, stage="run", timeout=self.recipe.timeout)) is None:
+                while (ran := jobs.call(*job, stage="run", timeout=limit)) is None:
                     self._load()  # the worker was restarted since
                 return ran
         except WorkbenchError as error:
@@ -81,18 +88,24 @@ class Executable:
         if match := re.search(r"workbench check (\d+) failed", last_words):
             finding = self.build.checks[int(match[1])]
             return errors.InvalidArgument("a run-time check failed", [finding], stage="run")
+        if match := re.search(r"workbench cannot allocate (\d+)", last_words):
+            summary = f"out of memory: a tensor needs {int(match[1]) / 2**30:,.1f} GiB"
+            return errors.Crash(f"{summary}: use smaller sizes", stage="run")
         if match := _JIT_CHECK.search(last_words):
             finding = Finding(match[1].strip(), _origin(match[2]))
             return WorkbenchError(UNCHECKED, [finding], stage="run")
         return None
 
 
-_recent = functools.lru_cache(32)(Executable)
+@functools.lru_cache(32)
+def _recent(recipe: Recipe) -> Executable:
+    return Executable(recipe, {})
 
 
-def executable(recipe: Recipe) -> Executable:
+def executable(recipe: Recipe, held: Weights) -> Executable:
     """A small one that was made of late from the same recipe is still loaded."""
-    return Executable(recipe) if len(recipe.code) > jobs.LARGEST_REMEMBERED else _recent(recipe)
+    is_large = held or len(recipe.code) > jobs.LARGEST_REMEMBERED
+    return Executable(recipe, held) if is_large else _recent(recipe)
 
 
 def _origin(location: str) -> Origin:

@@ -5,16 +5,19 @@ import linecache
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench import files
 from workbench.common.regions import MAX_NESTING, onnx_constants
+from workbench.compiler import pasted, weights
+from workbench.compiler.weights import Weights
 from workbench.errors import WorkbenchError, first_line
 from workbench.process import jobs
 
 STAGE = "load"
 ONNX_SUFFIXES = (".onnx", ".onnxtxt")
 SUFFIXES = (*ONNX_SUFFIXES, ".mlir", ".mlirbc")
+_ONNX_TEXT = re.compile(r"\ufeff?(\s*#.*\n)*\s*<\s*\w+\s*:")  # its header, after any comments
 
 
 def as_path(source: object) -> Path | None:
@@ -27,12 +30,25 @@ def as_path(source: object) -> Path | None:
     return None
 
 
-def reading(source: Any) -> tuple[str, str | bytes, str]:
-    """The worker's job for a source, with its contents and its name."""
+class Reading(NamedTuple):
+    """The worker's job for a source, and what the kernel keeps of it."""
+
+    job: str
+    contents: str | bytes
+    name: str
+    weights: Weights
+
+
+def reading(source: Any) -> Reading:
     path = as_path(source)
     name = str(path) if path else "the source"
     if (model := onnx_model(source)) is not None:
-        return "onnx.read.read_onnx", model.SerializeToString(), name
+        bare, arrays = weights.of_model(model)
+        held: Weights = {f"parameter_{n}": array for n, array in enumerate(arrays.values())}
+        return Reading("onnx.read.read_onnx", bare.SerializeToString(), name, held)
+    if path and path.suffix.lower() in (".pt", ".pt2", ".pth"):
+        remedy = "load it yourself, and pass the module or the program in Python"
+        raise WorkbenchError(f"{path} holds a pickle, which can run any code: {remedy}")
     data = files.read_bytes(path) if path else source
     if not isinstance(data, str | bytes):
         raise WorkbenchError(
@@ -40,42 +56,44 @@ def reading(source: Any) -> tuple[str, str | bytes, str]:
             f"ExportedProgram, an ONNX model, MLIR text, or a path to {', '.join(SUFFIXES)}"
         )
     if isinstance(data, bytes) and data.startswith(files.BYTECODE_MAGIC):
-        return "load.read_bytecode", data, name
-    text = files.decode(data, name) if isinstance(data, bytes) else data.removeprefix("\ufeff")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    name = name if path else f"<mlir-{hashlib.sha256(text.encode()).hexdigest()[:6]}>"
-    # Errors quote their lines from here, as tracebacks do.
+        return Reading("load.read_bytecode", data, name, {})
+    text = files.decode(data, name) if isinstance(data, bytes) else data
+    text, held = weights.of_text(pasted.tidied(_with_plain_lines(text), name))
+    return Reading("load.read_text", text, _quotable(text, path, "mlir"), held)
+
+
+def _with_plain_lines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _quotable(text: str, path: Path | None, kind: str) -> str:
+    """The name by which errors quote its lines, as tracebacks do."""
+    name = str(path) if path else f"<{kind}-{hashlib.sha256(text.encode()).hexdigest()[:6]}>"
     linecache.cache[name] = (len(text), None, text.split("\n"), name)
-    return "load.read_text", text, name
+    return name
 
 
 def is_model(value: object) -> bool:
     return type(value).__name__ == "ModelProto"  # without importing onnx
 
 
-def parse_onnx(text: str) -> Any:
-    return jobs.call("onnx.parser:parse_model", text, stage=STAGE)
+def parse_onnx(text: str, path: Path | None = None) -> Any:
+    name = _quotable(text := _with_plain_lines(text), path, "onnx")
+    return jobs.call("onnx.read.parse_text", text, name, stage=STAGE)
 
 
 def onnx_model(source: Any) -> Any:
-    """The ModelProto that `source` is or names, or None."""
+    """The ModelProto that `source` is, names or spells in ONNX's text form, or None."""
+    if isinstance(source, str) and _ONNX_TEXT.match(source):
+        return _self_contained(parse_onnx(source))
     path = as_path(source)
     if path is None:
-        return _self_contained(source) if is_model(source) else None
+        return _self_contained(_not_too_large(source, "the model")) if is_model(source) else None
     if path.suffix.lower() not in ONNX_SUFFIXES:
         return None
     import onnx  # slow, and most sources do without
 
-    data = files.read_bytes(path)
-    try:
-        if path.suffix.lower() == ".onnxtxt":
-            model = parse_onnx(files.decode(data, path))
-        else:
-            model = onnx.load_from_string(data)
-    except Exception as error:
-        cause = error.summary if isinstance(error, WorkbenchError) else first_line(error)
-        kinds = f"truncated or is not an ONNX model, or nests more than {MAX_NESTING} deep"
-        raise WorkbenchError(f"{path} is {kinds} ({cause})", stage=STAGE) from None
+    model = _not_too_large(_parsed_file(path), path)
     try:  # this refuses a location that leads out of the folder, by a link too
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except Exception as error:
@@ -83,6 +101,26 @@ def onnx_model(source: Any) -> Any:
         remedy = f"put the data beside it ({first_line(error)})"
         raise WorkbenchError(f"{summary}: {remedy}", stage=STAGE) from None
     return _self_contained(model)
+
+
+def _parsed_file(path: Path) -> Any:
+    import onnx
+
+    data = files.read_bytes(path)
+    if path.suffix.lower() == ".onnxtxt":
+        return parse_onnx(files.decode(data, path), path)
+    try:
+        return onnx.load_from_string(data)
+    except Exception as error:
+        kinds = f"truncated or is not an ONNX model, or nests more than {MAX_NESTING} deep"
+        raise WorkbenchError(f"{path} is {kinds} ({first_line(error)})", stage=STAGE) from None
+
+
+def _not_too_large(model: Any, name: object) -> Any:
+    if (size := sum(map(weights.size_of, onnx_constants(model)))) > files.MAX_FILE_BYTES:
+        summary = f"{name} has {size / 2**30:.2f} GiB of weights, and the limit is 2 GiB"
+        raise WorkbenchError(f"{summary}: export it with fewer layers", stage=STAGE)
+    return model
 
 
 def _self_contained(model: Any) -> Any:

@@ -8,32 +8,41 @@ import torch
 
 from workbench import progress, tensors
 from workbench.common.signature import DTYPES, ValueType
+from workbench.compiler.weights import LEAST_TOTAL, Weights
 from workbench.errors import WorkbenchError
 from workbench.torch_private.eager import pytree
 from workbench.tracing import exported
 from workbench.tracing.control.primitives import redirected
 from workbench.tracing.fx_import import import_trace
-from workbench.tracing.trace import Parameter, trace
+from workbench.tracing.trace import Parameter, Trace, trace
 
 
 def is_torch(source: object) -> bool:
     return callable(source) or isinstance(source, torch.export.ExportedProgram)
 
 
-def traced_source(source: Any, examples: Sequence, dynamic: Any, keep: Collection) -> bytes:
+def traced_source(
+    source: Any, examples: Sequence, dynamic: Any, keep: Collection
+) -> tuple[bytes, Weights]:
     """It is traced every time, since nothing can tell that Python code will do as it did before."""
     name = getattr(source, "__name__", "")
     try:
-        if isinstance(source, torch.export.ExportedProgram):
-            function, parameters = exported.unpack(source)
-        else:
-            function, parameters = _unpack(source, examples, dynamic)
         with progress.ticking("tracing"):
-            traced = trace(redirected()(lambda *args: _results(function(*args))), parameters, keep)
-            return import_trace(traced, name if name.isidentifier() else "main")
+            traced, held = trace_of(source, examples, dynamic, keep), Weights()
+            is_large = sum(x.nbytes for x in traced.constants.values()) >= LEAST_TOTAL
+            name = name if name.isidentifier() else "main"
+            return import_trace(traced, name, weights=held if is_large else None), held
     except WorkbenchError as error:
         error.stage = "load"
         raise
+
+
+def trace_of(source: Any, examples: Sequence, dynamic: Any, keep: Collection) -> Trace:
+    if isinstance(source, torch.export.ExportedProgram):
+        function, parameters = exported.unpack(source)
+    else:
+        function, parameters = _unpack(source, examples, dynamic)
+    return trace(redirected()(lambda *args: _results(function(*args))), parameters, keep)
 
 
 def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callable, list[Parameter]]:

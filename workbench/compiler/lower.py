@@ -11,6 +11,7 @@ from workbench.compiler import failures
 from workbench.compiler.decompose import Table, replacement
 from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch, traced_source
+from workbench.compiler.weights import Weights
 from workbench.errors import WorkbenchError
 from workbench.process import jobs
 from workbench.targets import TARGETS, TORCH
@@ -35,6 +36,7 @@ class Lowering:
         self.plan = Plan(TARGETS[target], ops, repairs and not upstream_only, upstream_only)
         self.kept: Collection = self.table  # the ops that a trace leaves whole
         self.applied: set[str] = set()  # the ops that a trace has replaced
+        self.weights: Weights = {}
         # How far the latest module came, for a bug report and for the explorer.
         self.tried: set[str] = set()
         self.pasted = ""
@@ -67,17 +69,13 @@ class Lowering:
         return [] if self.plan.repairs else ["--no-repairs"]
 
     def load(self, source: Any, examples: Sequence = (), dynamic: Any = False) -> list[Draft]:
-        if dynamic and not callable(source):
-            raise WorkbenchError(
-                "dynamic= applies to a torch callable or module. An exported program, an ONNX "
-                "model and MLIR declare their own shapes: make the dimension dynamic there"
-            )
+        require_traced(source, dynamic)
         if is_torch(source):
-            job: tuple = "load.read_traced", traced_source(source, examples, dynamic, self.kept)
-        else:
-            job = reading(source)
-            self.pasted = job[1] if isinstance(job[1], str) else ""
-        return self.job(*job, self.plan, stage="load")
+            code, self.weights = traced_source(source, examples, dynamic, self.kept)
+            return self.job("load.read_traced", code, self.plan, stage="load")
+        job, contents, name, self.weights = reading(source)
+        self.pasted = contents if isinstance(contents, str) else ""
+        return self.job(job, contents, name, tuple(self.weights), self.plan, stage="load")
 
     def prepare_report(self, draft: Draft) -> None:
         """Go as far as a bug report needs."""
@@ -106,3 +104,11 @@ class Lowering:
     def job(self, name: str, *args: Any, stage: str) -> Any:
         explain = functools.partial(failures.explained, timeout=self.timeout)
         return jobs.call_cached(name, *args, stage=stage, timeout=self.timeout, explain=explain)
+
+
+def require_traced(source: Any, dynamic: Any) -> None:
+    if dynamic and not callable(source):
+        raise WorkbenchError(
+            "dynamic= applies to a torch callable or module. An exported program, an ONNX "
+            "model and MLIR declare their own shapes: make the dimension dynamic there"
+        )

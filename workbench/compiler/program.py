@@ -8,6 +8,7 @@ from typing import Any
 from workbench import registry
 from workbench.common.records import ELIDED, Lowered, Region, TosaRequirements
 from workbench.common.signature import Signature
+from workbench.compiler import weights
 from workbench.compiler.bug_report import Attempt
 from workbench.compiler.executable import CompiledFunction, Recipe, executable
 from workbench.compiler.lower import Lowering
@@ -31,7 +32,7 @@ def emit(
     """Lower `source` to `target`: "torch", "linalg" (the default), "tosa" or "stablehlo".
 
     `source` is a callable or `nn.Module` with example arguments, an `ExportedProgram`, an
-    `onnx.ModelProto`, MLIR text, or a path to `.onnx`, `.onnxtxt`, `.mlir` or `.mlirbc`.
+    `onnx.ModelProto`, ONNX or MLIR text, or a path to `.onnx`, `.onnxtxt`, `.mlir` or `.mlirbc`.
 
     `dynamic=True` turns each dimension of size 2 or more into `?`; a list such as `[[0], None]`
     picks the dimensions of each argument. `decompose=False` gives upstream's own behaviour;
@@ -155,18 +156,20 @@ class Program:
         if threads is not None and threads not in range(1, 65):
             raise WorkbenchError(f"threads must be a whole number from 1 to 64, not {threads!r}")
         timeout = self._lowering.timeout if timeout is None else timeout
-        lowered, name = self._choose(function)
+        (lowered, name), held = self._choose(function), self._lowering.weights
         reporting = functools.partial(self._attempt.reporting, runner, function=function)
         with reporting():
             signature, steps = Signature.parse(name, *lowered.functions[name]), []
             if lowered.dropped_checks:  # they run first, on their own
                 checks = self._in_linalg(lowered, only_checks=True).code
                 silent = signature._replace(results=())
-                steps.append(executable(Recipe(JIT.name, checks, LINALG, silent, timeout)))
+                steps.append(executable(Recipe(JIT.name, checks, LINALG, silent, timeout), held))
             if not (target := self._lowering.plan.target).pipeline:
                 target, lowered = LINALG, self._in_linalg(lowered, only_checks=False)
             options = timeout, optimize, threads or 0
-            steps.append(executable(Recipe(runner, lowered.code, target, signature, *options)))
+            steps.append(
+                executable(Recipe(runner, lowered.code, target, signature, *options), held)
+            )
         return CompiledFunction(steps, lowered.repairs, reporting)
 
     def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
@@ -196,7 +199,8 @@ class Program:
 
     def _text(self, stage: str, **options: Any) -> str:
         parts = self._printed("ir.mlir.to_text", stage, options, len(self._modules) > 1)
-        return "\n// -----\n\n".join(parts)
+        held = {} if options else self._lowering.weights
+        return "\n// -----\n\n".join(weights.with_data(part, held) for part in parts)
 
     def __repr__(self) -> str:
         return self.elided()

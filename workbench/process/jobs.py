@@ -13,7 +13,7 @@ import os
 import pickle
 import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cachetools
@@ -25,7 +25,8 @@ from workbench.errors import Crash, TimedOut, WorkbenchError
 from workbench.process.handle import Worker
 
 DEFAULT_SECONDS = 120.0
-BYTES_PER_EXTRA_SECOND = 1e6  # a model with weights needs longer than an op
+_IR_A_SECOND, _DATA_A_SECOND = 2**13, 2**20  # bytes, for which a step gets one second more
+_MOST_EXTRA_SECONDS = 1800
 LARGEST_REMEMBERED = 2**22  # bytes of IR
 _DEFAULT_GIB = 0.6 * psutil.virtual_memory().total / 2**30
 _LARGEST_TEXT = 10_000_000  # bytes; a larger module is saved as bytecode
@@ -44,7 +45,7 @@ def call(
 
     If a step with a probe fails, `explain` gets the error, the step and its input.
     """
-    seconds = time_limit(timeout, _size(args))
+    seconds = time_limit(timeout, args)
     gib = _setting("WORKBENCH_MEMORY_GB", _DEFAULT_GIB)
     with lock:
         is_new, worker, is_usable = _worker is None, start(), False
@@ -90,7 +91,7 @@ def _pickled_result(job: str, *args: Any, **options: Any) -> bytes:
     return pickle.dumps(call(job, *args, **options))
 
 
-def _size(args: tuple) -> int:
+def _size(args: Sequence) -> int:
     modules = (getattr(arg, "code", arg) for arg in args)
     return sum(len(module) for module in modules if isinstance(module, bytes | str))
 
@@ -120,10 +121,14 @@ def stop() -> None:
         worker.stop()
 
 
-def time_limit(timeout: float | None, size: int = 0) -> float:
+def time_limit(timeout: float | None, given: Sequence = ()) -> float:
+    """The default grows with the IR and the arrays that are `given`."""
     if timeout is not None:
         return positive("timeout", timeout)
-    return _setting("WORKBENCH_TIMEOUT", DEFAULT_SECONDS + size // BYTES_PER_EXTRA_SECOND)
+    arrays = (array for part in given if isinstance(part, list) for array in part)
+    extra = _size(given) // _IR_A_SECOND
+    extra += sum(getattr(array, "nbytes", 0) for array in arrays) // _DATA_A_SECOND
+    return _setting("WORKBENCH_TIMEOUT", DEFAULT_SECONDS + min(extra, _MOST_EXTRA_SECONDS))
 
 
 def _setting(variable: str, default: float) -> float:

@@ -1,6 +1,7 @@
 """`make_fx` on fake tensors, set up so that it assumes nothing of a `?` without saying so."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,15 @@ _one_at_a_time = threading.RLock()  # tracing patches torch globally
 # These log a traceback of their own for an error that is then raised.
 _FAKE_LOG = logging.getLogger("torch._subclasses.fake_tensor")
 _SIZES_LOG = logging.getLogger("torch.fx.experimental.recording")
+
+
+def _free_the_lock() -> None:
+    """A forked child does not have the thread that may hold it."""
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_the_lock)
 
 
 def record(

@@ -27,15 +27,15 @@ _NUMBER = int | float | torch.SymInt | torch.SymFloat
 _SCALAR_FORMS = {"Tensor": "Scalar", "Tensor_mode": "Scalar_mode"}
 
 
-def import_trace(trace: Trace, name: str, prefix: str = "") -> bytes:
+def import_trace(trace: Trace, name: str, prefix: str = "", weights: dict | None = None) -> bytes:
     """A module of one function, with exactly the trace's parameter types.
 
-    `prefix` starts the message of each run-time check.
+    `prefix` starts the message of each run-time check. If `weights` is given, it gets the data of
+    the large float constants, and the module only their names.
     """
+    of_nodes = functools.partial(_Importer, trace, prefix, weights)
     with build.new_context() as context:
-        importer = fx_importer.FxImporter(
-            context=context, graph_node_importer_cls=functools.partial(_Importer, trace, prefix)
-        )
+        importer = fx_importer.FxImporter(context=context, graph_node_importer_cls=of_nodes)
         importer._cc.__class__ = _LocatedByCaller
         for node in trace.graph.nodes:
             node.meta.pop("tensor_meta", None)  # preferred to `val`, and it can be stale
@@ -65,9 +65,9 @@ class _LocatedByCaller(fx_importer.ContextCache):
 
 
 class _Importer(fx_importer.GraphNodeImporter):
-    def __init__(self, trace: Trace, prefix: str, *args: Any) -> None:
+    def __init__(self, trace: Trace, prefix: str, weights: dict | None, *args: Any) -> None:
         super().__init__(*args)
-        self.trace, self.prefix = trace, prefix
+        self.trace, self.prefix, self.weights = trace, prefix, weights
         self.pending = list(trace.assumptions)
         self.symbols: dict[sympy.Basic, Callable[[], ir.Value]] = {}
         self.literals: dict[int, tuple[torch.Tensor, ir.Value]] = {}
@@ -253,10 +253,18 @@ class _Importer(fx_importer.GraphNodeImporter):
         if not isinstance(py_value, torch.Tensor):
             return super()._import_literal(py_value, info)
         if id(py_value) not in self.literals:
-            value_type = self._cc.tensor_to_vtensor_type(py_value)
-            value = create("torch.vtensor.literal", value_type, value=_elements(py_value))
-            self.literals[id(py_value)] = (py_value, value)
+            self.literals[id(py_value)] = (py_value, self._literal(py_value))
         return self.literals[id(py_value)][1]
+
+    def _literal(self, tensor: torch.Tensor) -> ir.Value:
+        value_type = self._cc.tensor_to_vtensor_type(tensor)
+        is_weight = tensor.is_floating_point() and tensor.numel() > _INLINE_ELEMENTS
+        if self.weights is None or not is_weight:
+            return create("torch.vtensor.literal", value_type, value=_elements(tensor))
+        name = f"parameter_{len(self.weights)}"
+        copy = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)  # it may change
+        self.weights[name] = copy.view(torch.uint8).numpy()
+        return build.named_weight(name, value_type)
 
 
 def _elements(tensor: torch.Tensor) -> ir.Attribute:

@@ -38,6 +38,7 @@ class Trace(NamedTuple):
     symbols: dict[sympy.Symbol, tuple[int, int | None]]  # parameter, and dimension if a tensor
     assumptions: list[Assumption]
     kept: Collection
+    constants: dict[torch.fx.Node, torch.Tensor]
 
     @property
     def takes_a_size_from_data(self) -> bool:
@@ -104,10 +105,13 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
 
     with _explained(sizes), tracer.modules_restored() as replaced:
         module = tracer.record(intercepted, fakes, sizes, _table(keep), keep, _note)
-    for node in module.graph.find_nodes(op="get_attr"):
-        if name := replaced.get(id(attrgetter(str(node.target))(module))):
+    held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
+    for node, value in held.items():
+        if name := replaced.get(id(value)):
             raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", located(node))
-    return Trace(module.graph, parameters, symbols, sizes.checkable(module.graph, symbols), keep)
+    assumptions = sizes.checkable(module.graph, symbols)
+    held = {node: value for node, value in held.items() if torch.is_tensor(value)}
+    return Trace(module.graph, parameters, symbols, assumptions, keep, held)
 
 
 def _fake(parameter: Parameter, position: int, sizes: Sizes, symbols: dict) -> Any:

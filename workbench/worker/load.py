@@ -1,6 +1,7 @@
 """The first job: from MLIR or a trace to drafts, one for each module. A parser may crash."""
 
 import re
+from collections.abc import Collection
 
 from torch_mlir import ir
 
@@ -10,7 +11,7 @@ from workbench.common.regions import MAX_NESTING, too_deep
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
 from workbench.worker import decompose
-from workbench.worker.ir import mlir
+from workbench.worker.ir import mlir, weights
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
 _OPSET = "torch.onnx_meta.opset_version"
@@ -20,7 +21,8 @@ _UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '(torch\.[\w.]+)
 _UNNAMED_BUFFER = "-"
 
 
-def read_text(text: str, name: str, plan: Plan) -> list[Draft]:
+def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list[Draft]:
+    """`absent` names the resources whose data is not in the text."""
     drafts, line = [], 0
     for piece in _SPLIT.split(_FENCE.sub("", text)):
         with mlir.context():
@@ -36,6 +38,7 @@ def read_text(text: str, name: str, plan: Plan) -> list[Draft]:
                 place = op.location
                 if isinstance(place, ir.FileLineColLoc) and place.filename == _UNNAMED_BUFFER:
                     op.location = ir.Location.file(name, place.start_line, place.start_col)
+            weights.as_literals(module, absent)
             drafts += _drafts(module, plan)
         line += piece.count("\n")
     return _not_empty(drafts, name)
@@ -49,7 +52,7 @@ def _why_not_valid(name: str, findings: list[Finding]) -> str:
     return f"{name} is not valid MLIR"
 
 
-def read_bytecode(code: bytes, name: str, plan: Plan) -> list[Draft]:
+def read_bytecode(code: bytes, name: str, _: Collection[str], plan: Plan) -> list[Draft]:
     try:
         with mlir.opened(code) as module:
             return _not_empty(_drafts(module, plan), name)
@@ -115,7 +118,7 @@ def draft_of(module: ir.Operation, plan: Plan) -> Draft:
 def _require_shallow(ops: list[ir.Operation]) -> None:
     depths: dict[ir.Operation, int] = {}
     for op in ops:
-        if len(op.regions) and op.name == "torch.operator":
+        if len(op.regions) and op.name in ("torch.operator", "torch.prim.If", "torch.prim.Loop"):
             depths[op] = depths.get(op.parent, 0) + 1
             if depths[op] > MAX_NESTING:
                 raise too_deep(Finding(mlir.op_name(op), mlir.origin(op.location)))

@@ -1,7 +1,9 @@
-"""ONNX models as cases: fitting one to its inputs, and inputs to it."""
+"""ONNX models as cases: fitting one to its inputs, and cutting one from another."""
 
 import copy
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,6 @@ import torch
 from onnx import numpy_helper
 
 from workbench import tensors
-from workbench.checking.cases import vary
-from workbench.checking.cases.draw import Draw
 from workbench.common.regions import (
     onnx_attributes,
     onnx_constants,
@@ -21,16 +21,12 @@ from workbench.common.regions import (
 )
 from workbench.common.signature import numpy_dtype
 from workbench.compiler.load import onnx_model, parse_onnx
-from workbench.errors import WorkbenchError, first_line
 
 
 def model_holding(source: Any, name: str) -> Any:
     """The model that `source` is, names or spells in ONNX's text form, if it holds that op."""
     if isinstance(source, str) and "=>" in source:
-        try:
-            source = parse_onnx(source)
-        except WorkbenchError as error:
-            raise WorkbenchError(f"a case is not valid ONNX text ({first_line(error)})") from None
+        source = parse_onnx(source)
     model = onnx_model(source)
     ops = [f"onnx.{node.op_type}" for node in onnx_nodes(model.graph)] if model else []
     return model if name in ops else None
@@ -87,30 +83,67 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
     return model
 
 
-def random_inputs(model: Any, draw: Draw, first: bool) -> tuple:
-    """Integers are small, since they are mostly counts and indices. The first case is tame."""
-    named: dict[str, int] = {}
-    inputs = []
-    for value in onnx_inputs(model.graph):
-        declared = value.type.tensor_type
-        name = declared.elem_type and onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name
-        if not declared.HasField("shape") or getattr(torch, name or "", None) not in draw.dtypes:
-            raise WorkbenchError(f"cannot make up the input {value.name!r}: pass inputs")
-        shape = []
-        for dimension in declared.shape.dim:
-            size = 2 if first else draw.choice([0, 1, 2, 3, 3, 5, 8])
-            size = named.setdefault(dimension.dim_param, size) if dimension.dim_param else size
-            fixed = dimension.HasField("dim_value") and dimension.dim_value >= 0
-            shape.append(dimension.dim_value if fixed else size)
-        dtype = getattr(torch, name)
-        if not dtype.is_floating_point:
-            low, high = (1, 1) if first else (0, draw.choice([1, 3, 6]))
-            inputs.append(draw.integers(shape, low, high).to(dtype))
-        elif first or draw.integer(0, 2):
-            inputs.append((draw.integers(shape, 1 if first else -64, 64) / 32).to(dtype))
-        else:
-            inputs.append(vary.awkward(draw, shape, dtype))
-    return tuple(inputs)
+def reads(node: Any) -> list[str]:
+    """The values that a node takes from its graph, also for its subgraphs."""
+    names = [*node.input]
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        names += captured(graph)
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def captured(graph: Any) -> list[str]:
+    own = {value.name for value in [*graph.input, *graph.initializer]}
+    own.update(name for node in graph.node for name in node.output)
+    used = [*(name for node in graph.node for name in reads(node)), *(v.name for v in graph.output)]
+    return [name for name in dict.fromkeys(used) if name not in own]
+
+
+def type_for(value: Any, sized: bool = True) -> onnx.TypeProto:
+    """Of an array, or of a list of them."""
+    if isinstance(value, list):
+        element = type_for(value[0] if value else np.float32(0), sized=False)
+        return onnx.helper.make_sequence_type_proto(element)
+    element_number = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return onnx.helper.make_tensor_type_proto(element_number, value.shape if sized else None)
+
+
+def of_nodes(
+    model: Any, nodes: Sequence, inputs: Mapping, outputs: Mapping, constants: Mapping = {}
+) -> Any:
+    """Some of a model's nodes, given types and arrays by name. Equal parts give equal models."""
+    numbers = itertools.count()
+    made = [name for node in nodes for name in node.output if name]
+    kinds = {"x": inputs, "c": constants, "y": made}
+    names = {old: f"{kind}{n}" for kind, olds in kinds.items() for n, old in enumerate(olds)}
+    graph = onnx.GraphProto(name="main", node=nodes)
+    for declared, types in [(graph.input, inputs), (graph.output, outputs)]:
+        declared.extend(onnx.ValueInfoProto(name=name, type=t) for name, t in types.items())
+    for name, x in constants.items():  # not as raw data, which ONNX's text form may leave out
+        element = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        graph.initializer.append(onnx.helper.make_tensor(name, element, x.shape, x.flatten()))
+    _rename(graph, defaultdict(lambda: f"t{next(numbers)}", names | {"": ""}))
+    used = {(node.domain, node.op_type) for node in onnx_nodes(graph)}
+    has_calls = any((function.domain, function.name) in used for function in model.functions)
+    domains = {"", "ai.onnx", *(domain for domain, _ in used)}
+    return onnx.ModelProto(
+        graph=graph,
+        ir_version=max(model.ir_version, 4),
+        opset_import=[o for o in model.opset_import if has_calls or o.domain in domains],
+        functions=model.functions if has_calls else [],
+    )
+
+
+def _rename(graph: Any, names: Mapping[str, str]) -> None:
+    for value in [*graph.input, *graph.output, *graph.initializer, *graph.value_info]:
+        value.name = names[value.name]
+    for node in graph.node:
+        node.input[:], node.output[:] = ([names[x] for x in xs] for xs in (node.input, node.output))
+        for field in ("name", "doc_string", "metadata_props"):
+            node.ClearField(field)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                attribute.g.name = attribute.name
+                _rename(attribute.g, names)
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from workbench import registry, tensors
-from workbench.checking.cases.onnx_models import attribute_value, element_type
+from workbench.checking.cases.onnx_models import attribute_value, reads
 from workbench.checking.judging import references
 from workbench.common.regions import onnx_inputs, onnx_nodes, require_modern_scans
 from workbench.errors import Refusal, WorkbenchError
@@ -85,21 +85,12 @@ class _Run:
 
     def _by_runtime(self, node: Any, values: Values) -> Sequence:
         self._count()
-        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        graph = onnx.helper.make_graph([node], "node", [], outputs)
-        read = {x: values[x] for n in onnx_nodes(graph) for x in n.input if x and x in values}
-        graph.input.extend(
-            onnx.helper.make_tensor_value_info(name, element_type(x.dtype), x.shape)
-            for name, x in read.items()
-        )
-        kept = {name: getattr(self.model, name) for name in ("opset_import", "functions")}
-        alone = onnx.ModelProto(graph=graph, ir_version=self.model.ir_version, **kept)
         try:
-            results = references.onnx_runtime(alone, self.timeout)(*read.values())
-            found = iter([tensors.to_torch(result) for result in results])
+            read = {name: tensors.to_numpy(values[name]) for name in reads(node)}
+            results = references.onnx_node(self.model, node, read, self.timeout)
+            return [x if x is None else tensors.to_torch(x) for x in results]
         except WorkbenchError as error:  # as for a sequence, which is not the function's fault
             raise Refusal(f"{node.op_type} cannot be run in eager mode: {error.summary}") from None
-        return [next(found) if name else None for name in node.output]
 
     def _count(self) -> None:
         self.nodes += 1

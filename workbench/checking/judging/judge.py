@@ -109,6 +109,7 @@ class Judge:
         try:
             with warnings.catch_warnings(record=True) as warned:
                 warnings.simplefilter("always", errors.SubnormalWarning)
+                warnings.simplefilter("always", errors.SourceWarning)
                 if route.target == PROTOTYPE:
                     prototype = self.subject.prototypes[route.runner]
                     actual = as_tensors(references.call(prototype, inputs, pure=self.subject.is_op))
@@ -132,6 +133,7 @@ class Judge:
             detail = expectation.difference(actual, route.exactness)
         if not detail:
             return outcome
+        detail += "".join(f"\n{w.message}" for w in warned if w.category is errors.SourceWarning)
         flushing = [str(w.message) for w in warned if w.category is errors.SubnormalWarning]
         if flushing and self._is_right_but_for_subnormals(inputs, actual, expectation):
             return _changed(outcome, "refused", "not expressible", f"{flushing[0]}\n{detail}")
@@ -200,7 +202,7 @@ class Judge:
         symptom = repr((_without_specifics(error.summary), place))
         error.command = None  # it names a file, which would differ from run to run
         outcome = replace(outcome, layer=layer, origin=finding.origin, symptom=symptom)
-        outcome = replace(outcome, is_left=isinstance(error, errors.LeftAsItWas))
+        outcome = replace(outcome, is_left=isinstance(error, errors.LeftAsItWas), stage=stage)
         return _changed(outcome, status, verdict, str(error))
 
     def attempt_and_rerun(self, route: Route, inputs: tuple, seed: int, varied: bool) -> Outcome:

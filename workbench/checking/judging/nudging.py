@@ -16,6 +16,7 @@ from workbench.tensors import map_tensors, tensors_in
 from workbench.torch_private.eager import Intercept
 
 _LEAST_WEIGHT = 9  # elements; a smaller constant is more likely a setting, such as Resize's scales
+_FIRST_WEIGHT = 2**20  # the number of its direction, apart from those of inputs and constants
 
 _current: ContextVar["Nudge | None"] = ContextVar("nudge", default=None)
 
@@ -63,6 +64,14 @@ class Nudge(NamedTuple):
             return x
         y = (x.double() * torch.from_numpy(self.factors(number, x.shape))).to(x.dtype)
         return y if x.is_floating_point() else torch.where(x.double().abs() > 2**24, y, x)
+
+
+def of_weights(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Moved, if a nudged function is running."""
+    if (nudge := _current.get()) is None:
+        return arrays
+    numbered = enumerate(arrays, _FIRST_WEIGHT)
+    return [(x * nudge.factors(number, x.shape)).astype(x.dtype) for number, x in numbered]
 
 
 def of_model(serialized: bytes) -> bytes:

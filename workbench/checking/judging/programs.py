@@ -30,26 +30,46 @@ class Programs:
     def __init__(self, subject: Subject, timeout: float | None) -> None:
         self.subject, self.timeout = subject, timeout
         self._latest: tuple[tuple, CompiledFunction] | None = None
+        self._fixed: dict[Route, tuple] = {}
         self.lowering: Lowering | None = None  # of the latest build, whether or not it succeeded
         self.applied: frozenset[str] = frozenset()  # the ops that were decomposed in it
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
+        if self._fixed_source and not route.dynamic:
+            return self._build_once(route)
         key = route, tensors.map_leaves(_as_traced, inputs)
         if not self._latest or self._latest[0] != key:
-            self._latest, self.lowering = None, (lowering := self._lowering(route))
-            source, dynamic = self.subject.source(inputs, route.dynamic)
-            try:
-                program = Program(lowering, source, inputs, dynamic)
-            except WorkbenchError:
-                self.applied = frozenset(lowering.tried)
-                raise
-            self.applied = frozenset(lowering.applied)
-            has_own = self.subject.is_op and self.subject.entry.op in lowering.table
-            if has_own and self.subject.name not in self.applied:
-                raise Refusal(_NOT_APPLIED, stage="decompose")
-            self._latest = key, program.compile(route.runner)
+            self._latest = None
+            self._latest = key, self._built(route, inputs)
         return self._latest[1]
+
+    def _build_once(self, route: Route) -> CompiledFunction:
+        """A model may take minutes to compile, or to fail to."""
+        if route not in self._fixed:
+            try:
+                found: Any = self._built(route, ())
+            except WorkbenchError as error:
+                found = error
+            self._fixed[route] = found, self.lowering, self.applied
+        found, self.lowering, self.applied = self._fixed[route]
+        if isinstance(found, WorkbenchError):
+            raise found
+        return found
+
+    def _built(self, route: Route, inputs: tuple) -> CompiledFunction:
+        self.lowering = lowering = self._lowering(route)
+        source, dynamic = self.subject.source(inputs, route.dynamic)
+        try:
+            program = Program(lowering, source, inputs, dynamic)
+        except WorkbenchError:
+            self.applied = frozenset(lowering.tried)
+            raise
+        self.applied = frozenset(lowering.applied)
+        has_own = self.subject.is_op and self.subject.entry.op in lowering.table
+        if has_own and self.subject.name not in self.applied:
+            raise Refusal(_NOT_APPLIED, stage="decompose")
+        return program.compile(route.runner)
 
     def emit(self, route: Route, inputs: tuple, instead: Any = None) -> Program:
         """`instead` is a function or a model to emit in the place of the subject's source."""

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import onnx
 import psutil
 import torch
 
 from workbench import frames, registry, tensors
 from workbench.checking.cases import onnx_models
-from workbench.checking.judging import nudging
+from workbench.checking.judging import conventions, nudging
+from workbench.compiler import weights
 from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import as_tensors, map_tensors, tensors_in
@@ -116,8 +118,8 @@ def eager(function: Callable, inputs: Sequence) -> tuple[list[torch.Tensor], lis
 
     def record(op: Any, args: tuple, kwargs: dict) -> Any:
         results = op(*args, **kwargs)
-        if op in comparisons:
-            calls.append((comparisons[op], tensors.leaves(results), args, kwargs))
+        if compare := comparisons.get(op) or conventions.tie_rule(op):
+            calls.append((compare, tensors.leaves(results), args, kwargs))
         return results
 
     def recorded(*args: Any) -> Any:
@@ -146,21 +148,41 @@ def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callab
 
 
 def onnx_runtime(model: Any, timeout: float | None) -> Callable:
-    serialized = model.SerializeToString()
-    return lambda *inputs: _run_model("run", serialized, inputs, timeout)[0]
+    bare, held = weights.of_model(model)
+    serialized = bare.SerializeToString()
+    return lambda *inputs: _run_model("run", serialized, inputs, [*held.values()], timeout)[0]
 
 
 def onnx_in_float64(model: Any, timeout: float | None) -> Callable:
+    @functools.cache
+    def widened() -> tuple[bytes, dict]:
+        bare, held = weights.of_model(model)
+        wide = onnx_models.retyped(bare, [torch.float32, torch.float16], torch.float64)
+        return wide.SerializeToString(), held
+
     def run(*inputs: torch.Tensor) -> list:
-        wide = onnx_models.retyped(model, [torch.float32, torch.float16], torch.float64)
-        inputs = _map_floats(torch.Tensor.double, inputs)
-        return _run_model("run_in_float64", wide.SerializeToString(), inputs, timeout)
+        (wide, held), inputs = widened(), _map_floats(torch.Tensor.double, inputs)
+        arrays = [array.astype("float64") for array in held.values()]
+        return _run_model("run_in_float64", wide, inputs, arrays, timeout)
 
     return run
 
 
-def _run_model(job: str, model: bytes, inputs: Sequence, timeout: float | None) -> Any:
-    arrays = list(map(tensors.to_numpy, inputs))
-    seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout)
+def _run_model(job: str, model: bytes, inputs: Sequence, held: list, timeout: float | None) -> Any:
+    arrays = [*map(tensors.to_numpy, inputs), *nudging.of_weights(held)]
+    seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout, [model, arrays])
     options: dict[str, Any] = {"stage": "onnxruntime", "timeout": timeout}
     return jobs.call(f"onnx.runtime.{job}", nudging.of_model(model), arrays, seconds, **options)
+
+
+def onnx_node(model: Any, node: Any, values: Mapping[str, Any], timeout: float | None) -> list:
+    """The results of one node of `model`, alone. A value is an array, or a list of them."""
+    if node.op_type == "Constant" and node.attribute[0].name == "value":  # often half of all nodes
+        return [onnx.numpy_helper.to_array(node.attribute[0].t)]
+    read = onnx_models.reads(node)
+    inputs = {name: onnx_models.type_for(values[name], sized=False) for name in read}
+    outputs = dict.fromkeys(filter(None, node.output))
+    alone = onnx_models.of_nodes(model, [node], inputs, outputs).SerializeToString()
+    job = "onnx.runtime.run", alone, [values[name] for name in read], jobs.time_limit(timeout)
+    results = iter(jobs.call(*job, stage="onnxruntime", timeout=timeout)[0])
+    return [next(results) if name else None for name in node.output]

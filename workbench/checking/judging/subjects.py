@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,13 @@ import torch
 
 from workbench import registry, schemas, tensors
 from workbench.checking.cases import onnx_models, samples
-from workbench.checking.cases.draw import Draw
+from workbench.checking.cases.model_inputs import ModelInputs, Shapes
 from workbench.checking.judging import conventions, eager_onnx, references
 from workbench.checking.judging.outcome import OURS, PORT, UPSTREAM
 from workbench.common.records import Port
 from workbench.common.regions import onnx_nodes
 from workbench.compiler.load import SUFFIXES, onnx_model
-from workbench.errors import NoReference, WorkbenchError
+from workbench.errors import NoReference, WorkbenchError, first_line
 from workbench.torch_private import eager
 
 
@@ -81,6 +81,12 @@ class Subject:
     def checked(self, case: Any) -> tuple:
         arrays = np.ndarray, np.generic
         return eager.pytree.tree_map_only(arrays, tensors.to_torch, tuple(case))
+
+    def by_position(self, inputs: tuple, shapes: Shapes | None) -> tuple:
+        """What the user gave, as one case; or none, if cases are to be made up."""
+        if shapes:
+            raise WorkbenchError("shapes are those of an ONNX model's inputs: pass the inputs here")
+        return inputs
 
     def own_cases(self, count: int, seed: int) -> list[tuple]:
         return [()]
@@ -207,9 +213,33 @@ class OnnxOp(_Op):
 class OnnxModel(Subject):
     screened_per_case = 2
 
+    def __init__(
+        self, model: Any, reference: Callable | None, targets: Sequence[str], timeout: float | None
+    ) -> None:
+        run = reference or references.onnx_runtime(model, timeout)
+        super().__init__(model.graph.name, model, run, targets)
+        if not reference:
+            self.in_float64 = references.onnx_in_float64(model, timeout)
+        self.known: tuple = ()  # of its inputs, by name: values and shapes
+
+    def by_position(self, inputs: tuple, shapes: Shapes | None) -> tuple:
+        is_by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
+        if inputs and not is_by_name:
+            return super().by_position(inputs, shapes)
+        self.known = inputs[0] if inputs else {}, shapes
+        return ModelInputs(self._source, *self.known).complete or ()
+
     def own_cases(self, count: int, seed: int) -> list[tuple]:
-        draw = Draw(seed)
-        return [onnx_models.random_inputs(self._source, draw, first=not n) for n in range(count)]
+        return ModelInputs(self._source, *self.known).cases(count, seed, self._rejection)
+
+    def _rejection(self, case: tuple) -> str:
+        try:
+            references.call(self.reference, case)
+        except NoReference:
+            raise
+        except Exception as error:
+            return getattr(error, "summary", first_line(error))
+        return ""
 
 
 def _name(function: Any) -> str:
@@ -273,11 +303,7 @@ def _of_source(
         found.prototypes["eager"] = references.with_prototypes(function, table)
         return found
     if (model := onnx_model(subject)) is not None:
-        run = reference or references.onnx_runtime(model, timeout)
-        found = OnnxModel(model.graph.name, model, run, targets)
-        if not reference:
-            found.in_float64 = references.onnx_in_float64(model, timeout)
-        return found
+        return OnnxModel(model, reference, targets, timeout)
     if reference is None:
         raise WorkbenchError(
             "MLIR has no reference of its own: pass reference=, a torch function of the same inputs"

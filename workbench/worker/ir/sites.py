@@ -129,7 +129,7 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
         obstacles.append("it has regions that are not those of a loop or a branch")
     subgraphs = list(map(subgraph, names, op.regions))
     attributes = {
-        name.removeprefix(_ONNX_ATTRIBUTE): _python_value(op.attributes[name])
+        name.removeprefix(_ONNX_ATTRIBUTE): python_value(op.attributes[name])
         for name in op.attributes
         if name.startswith(_ONNX_ATTRIBUTE)
     }
@@ -156,9 +156,9 @@ def _small_constant(value: ir.Value) -> Constant | None:
     return Constant(value_type, values.reshape(-1).tolist())
 
 
-def _python_value(attribute: ir.Attribute) -> Any:
+def python_value(attribute: ir.Attribute) -> Any:
     if isinstance(attribute, ir.ArrayAttr):
-        return [_python_value(element) for element in attribute]
+        return [python_value(element) for element in attribute]
     if isinstance(attribute, ir.DenseElementsAttr):
         return np.array(attribute).tolist()
     return attribute.value

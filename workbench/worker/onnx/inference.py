@@ -49,13 +49,13 @@ def with_types(model: onnx.ModelProto) -> onnx.ModelProto:
             users = [at_node(node) for node in model.graph.node if value.name in node.input]
             raise Refusal(f"input {value.name!r}: {NO_CONTAINERS}", users[:1])
     inputs = {value.name: Value.declared(value.type) for value in declared}
-    graph, _ = _Inference(model).graph(model.graph, ChainMap(), inputs, ())
+    graph, _ = Inference(model).graph(model.graph, ChainMap(), inputs, ())
     return helper.make_model(
         graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4)
     )
 
 
-class _Inference:
+class Inference:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.numbers = itertools.count()

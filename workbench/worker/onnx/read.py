@@ -1,6 +1,8 @@
 """An ONNX model through torch-mlir's importer."""
 
 import contextlib
+import re
+from collections.abc import Sequence
 
 import onnx
 import onnx.inliner
@@ -8,8 +10,8 @@ from torch_mlir.extras import onnx_importer
 
 from workbench.common.records import Draft, Plan
 from workbench.common.regions import at_node, onnx_nodes, require_modern_scans
-from workbench.errors import Finding, WorkbenchError, first_line
-from workbench.worker.ir import mlir
+from workbench.errors import Finding, Origin, WorkbenchError, first_line
+from workbench.worker.ir import mlir, weights
 from workbench.worker.load import draft_of
 from workbench.worker.onnx.inference import with_types
 from workbench.worker.onnx.values import Value, ranked
@@ -17,12 +19,26 @@ from workbench.worker.onnx.values import Value, ranked
 _OLDEST_OPSET = 17  # many of upstream's patterns refuse older ones
 
 
-def read_onnx(serialized: bytes, name: str, plan: Plan) -> list[Draft]:
+def parse_text(text: str, name: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except onnx.parser.ParseError as error:
+        words = (
+            error.args[0].decode(errors="replace") if type(error.args[0]) is bytes else str(error)
+        )
+        lines = tuple((name, int(number)) for number in re.findall(r"\(line: (\d+)", words)[:1])
+        cause = Finding(words.strip().rpartition("\n")[2], Origin(lines))
+        raise WorkbenchError(f"{name} is not valid ONNX text", [cause]) from None
+
+
+def read_onnx(serialized: bytes, name: str, absent: Sequence[str], plan: Plan) -> list[Draft]:
+    """The model's last inputs are weights, which take the names in `absent`."""
     model = _prepared(serialized, name, plan.upstream_only)
     with mlir.context() as context:
         info = onnx_importer.ModelInfo(model)
         module = info.create_module(context)
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+        weights.from_last_arguments(module, absent)
         mlir.verify(module)
         return [draft_of(module.operation, plan)]
 
@@ -40,7 +56,7 @@ def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]
 def _prepared(serialized: bytes, name: str, upstream_only: bool) -> onnx.ModelProto:
     """With `upstream_only`, upstream gets only what ONNX's own inference finds."""
     try:
-        model = _modernised(onnx.load_from_string(serialized))
+        model = modernised(onnx.load_from_string(serialized))
         if not upstream_only:
             model = with_types(model)
         onnx.checker.check_model(model)
@@ -53,7 +69,7 @@ def _prepared(serialized: bytes, name: str, upstream_only: bool) -> onnx.ModelPr
     return model
 
 
-def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
+def modernised(model: onnx.ModelProto) -> onnx.ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     for part in [*model.opset_import, *onnx_nodes(model.graph)]:

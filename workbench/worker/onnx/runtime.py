@@ -12,15 +12,18 @@ import onnxruntime
 
 from workbench.common.records import Timed
 from workbench.common.regions import onnx_inputs
-from workbench.errors import WorkbenchError
+from workbench.errors import NoReference, WorkbenchError, first_line
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=4)
 def _session(model: bytes, threads: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise NoReference(f"ONNX Runtime cannot load it ({first_line(error)})") from None
 
 
 def run(model: bytes, arrays: list, limit: float, threads: int = 1, repeats: int = 1) -> Timed:

@@ -1,10 +1,32 @@
-"""Repairs that the jit makes: to write in place only where it may, and to keep small results."""
+"""Repairs that the jit makes: of writing in place, of small results, and of a lack of memory."""
 
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
 from workbench.common.build import recreate, terminator_of
 from workbench.worker.ir import mlir
+
+_CHECKED_MALLOC = r"""
+llvm.mlir.global private constant @workbench_no_memory("workbench cannot allocate %lu\0A\00")
+llvm.func @malloc(i64) -> !llvm.ptr
+llvm.func @abort()
+llvm.func @dprintf(i32, !llvm.ptr, ...) -> i32
+llvm.func private @workbench_malloc(%size: i64) -> !llvm.ptr {
+  %memory = llvm.call @malloc(%size) : (i64) -> !llvm.ptr
+  %null = llvm.mlir.zero : !llvm.ptr
+  %failed = llvm.icmp "eq" %memory, %null : !llvm.ptr
+  llvm.cond_br %failed, ^stop, ^go
+^stop:
+  %errors = llvm.mlir.constant(2 : i32) : i32
+  %words = llvm.mlir.addressof @workbench_no_memory : !llvm.ptr
+  %_ = llvm.call @dprintf(%errors, %words, %size) vararg(!llvm.func<i32 (i32, ptr, ...)>)
+    : (i32, !llvm.ptr, i64) -> i32
+  llvm.call @abort() : () -> ()
+  llvm.unreachable
+^go:
+  llvm.return %memory : !llvm.ptr
+}
+"""
 
 
 def align_carried_values(module: ir.Module) -> None:
@@ -61,3 +83,14 @@ def call_the_c_library(module: ir.Module) -> None:
         call = recreate(op, "func.call", callee=ir.FlatSymbolRefAttr.get(name))
         op.result.replace_all_uses_with(call.result)
         op.erase()
+
+
+def check_allocations(module: ir.Module) -> None:
+    """The code would write through a null pointer, and nobody would know why."""
+    symbols = ir.SymbolTable(module.operation)
+    if "malloc" in symbols:
+        ir.SymbolTable.replace_all_symbol_uses("malloc", "workbench_malloc", module.operation)
+        helpers = mlir.parse(_CHECKED_MALLOC)
+        for helper in list(helpers.body.operations):
+            if helper.attributes["sym_name"].value not in symbols:
+                module.body.append(helper)

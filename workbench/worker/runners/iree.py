@@ -116,6 +116,9 @@ class Function:
             if mismatch := re.search(r"INVALID_ARGUMENT; (.*?mismatch;.*?);", str(error)):
                 # A size that tracing pinned: IREE checks it before our own check is reached.
                 raise InvalidArgument("a run-time check failed", [Finding(mismatch[1])]) from None
+            if "RESOURCE_EXHAUSTED; libc allocator" in str(error):  # which does not say how much
+                types = ", ".join(map(str, signature.results))
+                raise Crash(f"out of memory, on the way to {types}: use smaller sizes") from None
             raise WorkbenchError(f"IREE failed: {str(error).strip()[:1000]}") from None
         return [_download(results, i, t) for i, t in enumerate(signature.results)], seconds
 

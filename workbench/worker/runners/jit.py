@@ -14,7 +14,7 @@ from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.repairs import for_jit
-from workbench.worker.runners import assertions, c_interface
+from workbench.worker.runners import assertions, c_interface, loop_order
 
 _SMALL = 2**14  # elements
 _VERIFY = "generate-runtime-verification{verbose-level=0}"
@@ -97,6 +97,7 @@ def build(module: ir.Module, target: Target, optimize: bool) -> tuple[bytes, int
 def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool) -> None:
     """Shapes are verified before any cast is folded away, and then each access."""
     mlir.run_passes(module, ",".join([*target.to_linalg, *verify, *_PREPARE]))
+    loop_order.put_contiguous_innermost(module)
     for_jit.state_aliasing(module)
     for_jit.align_carried_values(module)
     mlir.run_passes(module, ",".join([*_TO_BUFFERS, *verify, "canonicalize,cse"]))
@@ -107,6 +108,7 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     mlir.run_passes(module, ",".join(_TO_SCALARS))
     for_jit.call_the_c_library(module)
     mlir.run_passes(module, ",".join(_TO_LLVM))
+    for_jit.check_allocations(module)
 
 
 def _is_large(types: set[ir.Type]) -> bool:
@@ -122,8 +124,8 @@ def _engine(code: bytes, level: int) -> ExecutionEngine:
             if not mlir.has_resources(module):
                 raise
             raise WorkbenchError(
-                "a dense_resource constant has no contents: it was elided, or the {-# ... #-} "
-                "section at the end of the file is missing"
+                "a dense_resource constant of this bytecode has no data: give the IR as text, "
+                "and seeded values will stand for it"
             ) from None
     engine.lookup(assertions.ENTRY)  # generates the code now, and not during the first call
     return engine
