@@ -16,6 +16,7 @@ from helpers import (
     each_runner,
     each_target,
     in_worker,
+    onnx_model,
 )
 from torch_mlir import fx
 
@@ -183,6 +184,17 @@ def test_int32_needs_no_tosa_extension(repair, function):
 @each_runner
 def test_an_empty_uint8_result(target, runner):
     assert_matches_eager(lambda x, i: x[i], U8, I64[:0], target=target, runner=runner)
+
+
+@pytest.mark.parametrize("shape", ["1,576", "?,?"])
+def test_a_wide_reflection_on_iree(shape):
+    """Whether it fails without `gather_reflections` depends on the processor's vector width."""
+    graph = f"""g (float[{shape}] x) => (float[?,?] y) <int64[4] pads = {{0, 2, 0, 64}}> {{
+        y = Pad<mode = "reflect">(x, pads)
+    }}"""
+    x = torch.arange(576.0)[None]
+    expected = torch.nn.functional.pad(x, (2, 64), "reflect")
+    assert_same(compiled(onnx_model(graph, opset=19), x, **IREE)(x), expected)
 
 
 def test_a_view_of_nothing_with_dynamic_sizes():

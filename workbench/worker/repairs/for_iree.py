@@ -1,9 +1,10 @@
 """Repairs that the iree runner makes, of what IREE miscompiles or cannot compile."""
 
+import re
 from collections.abc import Iterable
 
 from torch_mlir import ir
-from torch_mlir.dialects import tensor
+from torch_mlir.dialects import linalg, tensor
 
 from workbench.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
@@ -21,6 +22,41 @@ def fence_gathers(module: ir.Module) -> None:
                 sizes = _dynamic_sizes(table)
                 fence = create("util.optimization_barrier", table.type, table)
                 read.operands[0] = create("flow.tensor.tie_shape", table.type, fence, *sizes)
+
+
+def gather_reflections(module: ir.Module) -> None:
+    """A reflecting pad reads by a map such as `-d1 + 63`, of which IREE makes invalid tiles."""
+    for op in mlir.walk(module, "linalg.generic"):
+        if not (reflected := _reflected_dims(op)):
+            continue
+        source, body = op.operands[0], op.regions[0].blocks[0]
+        with ir.InsertionPoint.at_block_begin(body), op.location:
+            places = [linalg.IndexOp(dim).result for dim in range(source.type.rank)]
+            for dim, last in reflected.items():
+                places[dim] = create("arith.subi", "index", index(last), places[dim])
+            body.arguments[0].replace_all_uses_with(tensor.extract(source, places))
+        with ir.InsertionPoint(op), op.location:
+            op.operands[1] = create("tensor.empty", source.type, *_dynamic_sizes(source))
+        identity = op.attributes["indexing_maps"][1]
+        op.attributes["indexing_maps"] = ir.ArrayAttr.get([identity, identity])
+
+
+def _reflected_dims(op: ir.Operation) -> dict[int, int]:
+    """The last index of each dimension that is read backwards, if that is all that `op` does."""
+    body = op.regions[0].blocks[0]
+    if len(op.operands) != 2 or op.operands[0].type != op.operands[1].type:
+        return {}
+    read, written = (each.value for each in op.attributes["indexing_maps"])
+    copies = list(body.operations[0].operands) == [body.arguments[0]] and len(body.operations) == 1
+    if not copies or written != ir.AffineMap.get_identity(read.n_dims, op.context):
+        return {}
+    reflected = {}
+    for dim, place in enumerate(map(str, read.results)):
+        if backwards := re.fullmatch(rf"-d{dim} \+ (\d+)", place):
+            reflected[dim] = int(backwards[1])
+        elif place != f"d{dim}":
+            return {}
+    return reflected
 
 
 def pass_values_by_list(module: ir.Module) -> None:

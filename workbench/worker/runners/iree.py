@@ -43,6 +43,7 @@ def flushes_subnormals(module: ir.Module) -> bool:
 
 def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     module.context.allow_unregistered_dialects = True  # the repairs make ops of IREE's own
+    for_iree.gather_reflections(module)
     for_iree.pass_values_by_list(module)
     done = _compile(module, target)
     if b"unrealized_conversion_cast" in done.stderr:
