@@ -128,31 +128,18 @@ def named(part):
     return lambda f: part in f.inputs[0].graph.name
 
 
-def has_negative_padding(failure):
-    x, weight, _, _, padding, *_ = *failure.inputs, None, None, [0]
-    return x.dim() == weight.dim() and any(
-        p >= k for p, k in zip(padding, weight.shape[2:], strict=False)
-    )
-
-
 # By the pull request of torch-mlir that mended it: the op, a release that has it, and its sign.
 HISTORY = {
     3894: ("onnx.Pow", "2.9.0", lambda f: f.results and f.inputs[1].dtype != f.inputs[2].dtype),
-    4096: ("aten.conv_transpose2d.input", "2.9.0", has_negative_padding),
+    4056: ("aten.conv_transpose2d.input", "2.9.0", lambda f: "linalg.broadcast" in f.detail),
     4144: ("onnx.AveragePool", "3.5.0", lambda f: f.results and named("ceil")(f)),
     4250: ("aten.max_pool2d", "3.5.0", lambda f: "Segmentation fault" in f.detail),
     4404: ("aten.matmul", "3.5.0", lambda f: "batch_matmul" in f.detail),
     4509: ("aten.logaddexp", "3.9.0", lambda f: f.inputs[0].shape != f.inputs[1].shape),
     4540: ("onnx.ReduceProd", "3.9.0", named("do_not_keepdims")),
-    4671: ("onnx.AveragePool", "3.9.0", lambda f: f.results and named("dilations")(f)),
     4696: ("onnx.NonMaxSuppression", "3.9.0", lambda f: f.results and named("flipped")(f)),
     4701: ("aten.amax", "3.9.0", lambda f: f.results and f.inputs[0].dtype == torch.bool),
     4714: ("aten.nonzero", "3.9.0", lambda f: f.route.dynamic and f.has_values),
-    3890: (
-        "aten.max_pool2d",
-        "2.9.0",
-        lambda f: f.inputs[5:] == (True,) and "Segm" not in f.detail,
-    ),
 }
 
 
