@@ -102,7 +102,7 @@ def test_load(folder, capsys):
         ("a.onnx", MODEL[:30], "truncated"),
         ("a.onnx", MODEL[:2], "not a valid ONNX model"),
         ("a.onnx", NONZERO_MLIR.encode(), "not an ONNX model"),
-        ("a.onnxtxt", b"<ir_version: 9", "not an ONNX model"),
+        ("a.onnxtxt", b"<ir_version: 9", "not valid ONNX text"),
     ],
 )
 def test_bad_sources(folder, capfd, name, content, message):

@@ -77,7 +77,7 @@ def test_invalid_tosa():
 
 
 def test_nesting_too_deep_for_the_parser():
-    with pytest.raises(wb.WorkbenchError, match=r"\[load\]"):
+    with pytest.raises(wb.WorkbenchError, match=r"\[load\].* 24 deep"):
         wb.emit("module {" * 100_000 + "}" * 100_000)
 
 

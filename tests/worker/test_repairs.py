@@ -160,7 +160,7 @@ def test_wrong_without_it(case):
 def test_the_jit_copies_a_loops_buffers_unless_they_are_aligned():
     def copies():
         code = wb.emit(with_rows, T([1.0, 2])).compile()._steps[-1].build.artifact[0]
-        return jobs.call("ir.mlir.to_text", code, {}, stage="test").count("llvm.call @malloc")
+        return jobs.call("ir.mlir.to_text", code, {}, stage="test").count("call @workbench_malloc")
 
     aligned = copies()
     with without("for_jit.align_carried_values"):

@@ -33,7 +33,9 @@ def _last_dump(text: str, name: str) -> str:
 def _require_shallow(text: str) -> None:
     changes = (1 if brace == "{" else -1 for brace in _BRACE.findall(text) if brace)
     if max(itertools.accumulate(changes), default=0) > _MOST_BRACES:
-        raise too_deep()
+        refusal = too_deep()
+        refusal.stage = "load"
+        raise refusal
 
 
 def _elided_apart(text: str) -> str:
