@@ -67,6 +67,19 @@ HINTED_MLIR = """func.func @f(%x: !torch.vtensor<[?],si32>) -> !torch.vtensor<[?
   torch.bind_symbolic_shape %x, [%s], affine_map<()[s0] -> (s0)> : !torch.vtensor<[?],si32>
   return %x : !torch.vtensor<[?],si32>
 }"""
+SLICE_MLIR = """!whole = !torch.vtensor<[?,2,?],f32>
+!half = !torch.vtensor<[?,1,?],f32>
+func.func @f(%x: !half) -> !half {
+  %0 = torch.constant.int 0
+  %1 = torch.constant.int 1
+  %minus = torch.aten.neg %x : !half -> !half
+  %both = torch.prim.ListConstruct %x, %minus : (!half, !half) -> !torch.list<vtensor>
+  %y = torch.aten.cat %both, %1 : !torch.list<vtensor>, !torch.int -> !whole
+  %z = torch.aten.relu %y : !whole -> !whole
+  %r = torch.aten.slice.Tensor %z, %1, %0, %1, %1
+    : !whole, !torch.int, !torch.int, !torch.int, !torch.int -> !half
+  return %r : !half
+}"""
 HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e-40, -0.0])
 
 # By repair and target: a function or an identity in MLIR, its input, and options.
@@ -106,6 +119,7 @@ CASES = {
     "for_iree.pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
     "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "for_jit.state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
+    "for_jit.copy_slices_with_gaps linalg": (SLICE_MLIR, torch.arange(4.0).reshape(2, 1, 2), {}),
     "for_jit.call_the_c_library linalg": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),
 }
 TESTED_APART = {

@@ -1,9 +1,9 @@
-"""Repairs that the jit makes: of writing in place, of small results, and of a lack of memory."""
+"""Repairs that the jit makes: of its buffers, of small results, and of a lack of memory."""
 
 from torch_mlir import ir
-from torch_mlir.dialects import func
+from torch_mlir.dialects import func, memref
 
-from workbench.common.build import recreate, terminator_of
+from workbench.common.build import index, recreate, terminator_of
 from workbench.worker.ir import mlir
 
 _CHECKED_MALLOC = r"""
@@ -68,6 +68,23 @@ def state_aliasing(module: ir.Module) -> None:
     for function in mlir.functions(module).values():
         if count := len(mlir.function_type(function).inputs):
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([fixed] * count)
+
+
+def copy_slices_with_gaps(module: ir.Module) -> None:
+    """Bufferization casts a slice whose strides are `?` to a dense buffer, which it is not."""
+    for cast in mlir.walk(module, "memref.cast"):
+        source, dense = cast.operands[0], cast.result.type
+        if _is_strided(source.type) and not _is_strided(dense) and dense.rank > 1:
+            with ir.InsertionPoint(cast), cast.location:
+                dims = filter(dense.is_dynamic_dim, range(dense.rank))
+                copy = memref.alloc(dense, [memref.dim(source, index(dim)) for dim in dims], [])
+                memref.copy(source, copy)
+            cast.result.replace_all_uses_with(copy)
+            cast.erase()
+
+
+def _is_strided(buffer: ir.Type) -> bool:
+    return isinstance(buffer.layout, ir.StridedLayoutAttr)
 
 
 def call_the_c_library(module: ir.Module) -> None:

@@ -31,6 +31,8 @@ _TO_BUFFERS = [
     "refback-mlprogram-bufferize",
     "func.func(tm-tensor-to-loops)",
     "canonicalize",
+]
+_FREE_BUFFERS = [
     "buffer-deallocation-pipeline",
     "convert-bufferization-to-memref",
     "func.func(optimize-allocation-liveness,refback-munge-memref-copy)",
@@ -100,7 +102,9 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     loop_order.put_contiguous_innermost(module)
     for_jit.state_aliasing(module)
     for_jit.align_carried_values(module)
-    mlir.run_passes(module, ",".join([*_TO_BUFFERS, *verify, "canonicalize,cse"]))
+    mlir.run_passes(module, ",".join(_TO_BUFFERS))
+    for_jit.copy_slices_with_gaps(module)
+    mlir.run_passes(module, ",".join([*_FREE_BUFFERS, *verify, "canonicalize,cse"]))
     assertions.erase_repeats(module)
     helpers = mlir.parse(_ROUNDING_HELPERS if narrow else "")
     for helper in list(helpers.body.operations):
