@@ -165,8 +165,8 @@ class ModelInputs:
         if not dtype.is_floating_point:  # mostly counts and indices
             low, high = (1, 1) if is_tame else (0, draw.choice([1, 3, 6]))
             return draw.integers(shape, low, high).to(dtype)
-        if self.is_trained:
-            return (draw.integers(shape, -1024, 1024) / 1024).to(dtype)
+        if self.is_trained:  # as small as embeddings are, since a model may predict sizes from them
+            return (draw.integers(shape, -1024, 1024) / 4096).to(dtype)
         if is_tame or draw.integer(0, 2):
             return (draw.integers(shape, 1 if is_tame else -64, 64) / 32).to(dtype)
         return vary.awkward(draw, shape, dtype)
