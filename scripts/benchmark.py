@@ -171,6 +171,44 @@ def latency():
         print(f"{name}, new signature to result: {ours:.2f} s ÷ {stock:.2f} s = {ours / stock:.2f}")
 
 
+def chain(nodes):
+    calls = ["Tanh({})", "Add({}, v0)", "Neg({})", "Mul({}, v0)"]
+    body = "\n".join(f"v{n + 1} = {calls[n % 4].format(f'v{n}')}" for n in range(nodes))
+    graph = f"g (float[2,8] v0) => (float[2,8] v{nodes}) {{{body}}}"
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> {graph}')
+
+
+def traced(ops):
+    def function(x):
+        for _ in range(ops // 2):
+            x = x.tanh() + 1
+        return x
+
+    return timed(wb.emit, function, torch.ones(8))
+
+
+def with_weights(size):
+    """Of `size` megabytes."""
+    return timed(wb.emit, torch.nn.Linear(500, 500 * size), torch.ones(2, 500))
+
+
+def compiled_chain(nodes):
+    model = chain(nodes)
+    return timed(lambda x: wb.emit(model).compile()(x), torch.rand(2, 8))
+
+
+def models():
+    sized = {
+        "emit of traced ops": (200, traced),
+        "compile and run of ONNX nodes": (500, compiled_chain),
+        "emit of megabytes of weights": (20, with_weights),
+    }
+    for name, (size, seconds) in sized.items():
+        seconds(size // 10)  # warms up
+        small, large = seconds(size), seconds(10 * size)
+        print(f"{name}, {10 * size} ÷ {size}: {large:.1f} s ÷ {small:.1f} s = {large / small:.1f}")
+
+
 def megabytes():
     kernel = psutil.Process()
     in_worker = sum(child.memory_info().rss for child in kernel.children(recursive=True))
@@ -196,5 +234,5 @@ def memory():
 if __name__ == "__main__":
     torch.manual_seed(0)
     warnings.simplefilter("ignore", FutureWarning)  # of torch.export
-    for part in sys.argv[1:] or ["table", "growth", "loops", "latency", "memory"]:
+    for part in sys.argv[1:] or ["table", "growth", "loops", "latency", "models", "memory"]:
         globals()[part]()

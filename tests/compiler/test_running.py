@@ -180,3 +180,14 @@ def test_the_jit_sums_in_order_whatever_the_order_of_its_loops():
     a, b = w[:, :, 0], x[0]
     product = wb.emit(torch.mm, a, b, dynamic=True).compile("jit")
     assert_same(product(a, b), sum(a[:, k, None] * b[k] for k in range(3)))
+
+
+def test_a_chain_that_is_too_long_to_fuse_at_once():
+    def function(x):
+        kept = []
+        for step in range(105):
+            x = x * 3 + step
+            kept += [x] if step in (49, 50) else []
+        return x, *kept
+
+    assert_matches_eager(function, torch.arange(6).reshape(2, 3))

@@ -14,13 +14,12 @@ from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.repairs import for_jit
-from workbench.worker.runners import assertions, c_interface, loop_order
+from workbench.worker.runners import assertions, c_interface, fusion, loop_order
 
 _SMALL = 2**14  # elements
 _VERIFY = "generate-runtime-verification{verbose-level=0}"
+_TO_GENERIC = "canonicalize,func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops)"
 _PREPARE = [
-    "canonicalize",
-    "func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops,linalg-fuse-elementwise-ops)",
     "func.func(refback-generalize-tensor-pad,refback-generalize-tensor-concat)",
     "canonicalize",
     "func.func(tm-tensor-bufferize)",
@@ -98,7 +97,9 @@ def build(module: ir.Module, target: Target, optimize: bool) -> tuple[bytes, int
 
 def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool) -> None:
     """Shapes are verified before any cast is folded away, and then each access."""
-    mlir.run_passes(module, ",".join([*target.to_linalg, *verify, *_PREPARE]))
+    mlir.run_passes(module, ",".join([*target.to_linalg, *verify, _TO_GENERIC]))
+    fusion.fuse_elementwise(module)
+    mlir.run_passes(module, ",".join(_PREPARE))
     loop_order.put_contiguous_innermost(module)
     for_jit.state_aliasing(module)
     for_jit.align_carried_values(module)
