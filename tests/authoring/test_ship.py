@@ -52,8 +52,8 @@ def test_ship_then_check(folder, capsys):
     ("sources", "message"),
     [
         ([*EXPORTS, "assert root(4) == 3, 'wrong root'"], "cell 6:\n  | assert root(4)"),
-        (["import sys; sys.exit(0)", *EXPORTS], "cell 3"),
-        (["import os; os.abort()", *EXPORTS], "cell 3"),
+        pytest.param(["import sys; sys.exit(0)", *EXPORTS], "cell 3", marks=pytest.mark.slow),
+        pytest.param(["import os; os.abort()", *EXPORTS], "cell 3", marks=pytest.mark.slow),
         (["x = 1"], "nothing to ship"),
         (["#| export\n%time x = 1"], "not plain Python"),
         (["y = 1", "#| export\nx = y"], "use `y`"),
@@ -110,6 +110,7 @@ def test_numbers_with_commas_are_a_list():
     assert parameter_value("1000,2000") == [1000, 2000]
 
 
+@pytest.mark.slow
 def test_a_module_that_would_clash_with_a_shipped_one_is_not_written(folder, capsys):
     (folder / "workbench/ops").mkdir(parents=True)
     (folder / "notebooks").mkdir()
@@ -140,6 +141,7 @@ STACKED = """#| export
 def same(x, **options):
     return x * torch.ones_like(x)"""
 RARER = [
+    (["OPTIONS['sign'] = -1", CHECK], "fails a case that passed in the notebook"),
     ([], "had no check, and fails a short one"),
     ([STACKED], "aten.abs had no check, and fails a short one"),
     (["OPTIONS['sign'] = -1", OF_A_MODEL], "gives another result than it did"),
@@ -158,7 +160,6 @@ def exporting(factor, options=""):
     ("cells", "message"),
     [
         ([HELPER.format(1), CHECK], "ran with a `size` other than the exported one"),
-        (["OPTIONS['sign'] = -1", CHECK], "fails a case that passed in the notebook"),
         *(pytest.param(*row, marks=pytest.mark.slow) for row in RARER),
     ],
 )
@@ -168,6 +169,7 @@ def test_a_module_that_is_not_what_was_checked(folder, capsys, cells, message):
     assert message in capsys.readouterr().err and not (folder / "op.py").exists()
 
 
+@pytest.mark.slow
 def test_the_module_that_is_replaced_takes_no_part(folder):
     shutil.copytree(ROOT / "workbench", folder / "workbench")
     (folder / "notebooks").mkdir()

@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from workbench.authoring import new, notebooks
 
+pytestmark = pytest.mark.slow
+
 BODY = """x = x.movedim(dim, -1)
     places = torch.arange(x.shape[-1])
     earlier = torch.where(places[:, None] >= places, x[..., None, :], -torch.inf)

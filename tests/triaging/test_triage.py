@@ -51,6 +51,7 @@ def test_a_fault_on_the_values_of_one_use_among_many():
     assert_fails_alone(finding)
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_use_that_was_not_tried_alone():
     wb.decomposition("onnx.Abs")(lambda x: torch.where(x == -77, x, x * x.sign()))
     model = onnx_model("""g (float[600000] x) => (float[600000] b) {
@@ -99,6 +100,7 @@ def test_what_is_behind_a_node_that_cannot_import_or_has_no_reference():
     assert "no reference for mine.Frobnicate" in repr(found)
 
 
+@pytest.mark.slow
 def test_inside_loops_and_branches():
     plant()
     model = onnx_model("""g (int64 m, bool c, float[2] x) => (float[2] y) {
@@ -270,6 +272,7 @@ def test_nothing_is_ok_without_a_reference():
     assert not found.ok and not found.findings
 
 
+@pytest.mark.slow
 def test_upstream_alone_hangs_and_crashes():
     def model(x):
         return x[x > 2].neg(), x[0, 0].nonzero()
