@@ -1,5 +1,8 @@
 """The third job: through torch-mlir's own pipelines to its backend contract, and to a target."""
 
+import hashlib
+
+import cachetools
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
@@ -13,20 +16,32 @@ _MOST_ROUNDS = 8
 
 def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft:
     """Upstream's own decompositions can produce our ops, so the two take turns."""
+    pipeline = torch_pipeline(draft, plan)
+    if not draft.rounds:
+        code, dtypes = _first_round(draft.code, pipeline, plan.target.pipeline)
+        draft = draft._replace(code=code, dtypes=dtypes, rounds=1)
     with mlir.opened(draft.code) as module:
-        if plan.target.finish and not draft.rounds:
-            draft = draft._replace(dtypes=edits.dtypes(module))
-        while True:
-            if draft.rounds and (wanted := decompose.apply(module, plan, traces)):
+        while _has_sites_left(module, plan, draft.rounds):
+            if wanted := decompose.apply(module, plan, traces):
                 return draft._replace(code=bytecode(module), wanted=wanted)
-            steps.run_pipeline(module, "torch", torch_pipeline(draft, plan), plan.target.pipeline)
+            steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
             draft = draft._replace(rounds=draft.rounds + 1)
-            if not _has_sites_left(module, plan, draft.rounds):
-                break
         edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
         if plan.repairs:
             repairs.in_torch(module)
         return _to_target(module, plan, draft.dtypes)
+
+
+@cachetools.cached(
+    cachetools.LRUCache(2**21, lambda result: len(result[0])),
+    lambda code, pipeline, _: (hashlib.sha256(code).digest(), pipeline),
+)
+def _first_round(code: bytes, pipeline: str, then: str) -> tuple[bytes, frozenset[str]]:
+    """The targets share it. For a small ONNX model it takes longer than all the rest."""
+    with mlir.opened(code) as module:
+        dtypes = edits.dtypes(module)
+        steps.run_pipeline(module, "torch", pipeline, then)
+        return bytecode(module), dtypes
 
 
 def torch_pipeline(draft: Draft, plan: Plan) -> str:
