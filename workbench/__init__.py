@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from workbench.display.show import show
     from workbench.registry import decomposition, decomposition_table
     from workbench.tracing.control.primitives import branch, loop
+    from workbench.tracing.upstream import upstream
     from workbench.triaging.triage import triage
 
 # The worker process imports this package too, and must start without torch.
@@ -31,6 +32,7 @@ _HOMES = {
     "ship_button": "display.shipping",
     "show": "display.show",
     "triage": "triaging.triage",
+    "upstream": "tracing.upstream",
 }
 __all__ = ["WorkbenchError", *_HOMES]
 

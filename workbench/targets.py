@@ -30,6 +30,8 @@ LINALG = Target(
         "arithmetic.widen_uint8",
         "arithmetic.negate_integer",
         "arithmetic.floor_divide_integer",
+        "arithmetic.reciprocal_of_zero",
+        "indices.scatter_rows",
         "shapes.bitcast_in_linalg",
         "shapes.reshape_in_linalg",
         "loops.local_result",
@@ -43,6 +45,7 @@ TOSA = Target(
     is_static=True,
     repairs=(
         "shapes.empty_result_in_tosa",
+        "shapes.sum_of_nothing",
         "shapes.shape_cast_in_tosa",
         "arithmetic.compare_narrow",
         "arithmetic.widen_uint8",
@@ -66,6 +69,7 @@ STABLEHLO = Target(
     is_static=True,
     repairs=(
         "shapes.empty_result_in_stablehlo",
+        "shapes.sum_of_nothing",
         "arithmetic.zero_by_bits",
         "arithmetic.compare_narrow",
         "arithmetic.floor_divide_integer",

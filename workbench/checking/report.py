@@ -46,6 +46,11 @@ class Report:
         return self._with("refused")
 
     @property
+    def borrowed(self) -> tuple[str, ...]:
+        """The ops for which PyTorch's own decomposition ran, since upstream does not lower them."""
+        return tuple(sorted({name for outcome in self.outcomes for name in outcome.borrowed}))
+
+    @property
     def ok(self) -> bool:
         """Nothing failed, the subject's compiled code gave results, and no named target refused."""
         own = [o for o in self.outcomes if o.target != PROTOTYPE and o.target not in self.others]
@@ -87,6 +92,7 @@ class Report:
             "causes": list(map(export.cause_data, self.causes)),
             "upstream_faults": list(map(export.cause_data, self.upstream_faults)),
             "notes": list(self.notes),
+            "borrowed": list(self.borrowed),
             "outcomes": list(map(export.outcome_data, self.outcomes)),
             "versions": versions(),
         }
@@ -125,6 +131,8 @@ class Report:
         """Why the report may prove less than its counts suggest."""
         lines = list(self.notes)
         lines += [f"on {target} the variant {name} ran" for target, name in self.others.items()]
+        if self.borrowed:
+            lines.append(f"borrowed from PyTorch: {', '.join(self.borrowed)}")
         if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
             lines.append(f"in {len(rejected)} case(s) the right result was an error")
         others = (outcome for outcome in self.refusals if not outcome.is_left)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from workbench import schemas
 from workbench.common.records import Draft, Lowered, Plan
 from workbench.compiler import failures
+from workbench.compiler.borrow import Loans
 from workbench.compiler.decompose import Table, replacement
 from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch, traced_source
@@ -32,9 +33,10 @@ class Lowering:
         self, target: str, table: Table | None, timeout: float | None, repairs: bool = True
     ) -> None:
         self.table, self.timeout = dict(table or {}), timeout
-        ops, upstream_only = tuple(sorted(map(schemas.op_name, self.table))), table is None
-        self.plan = Plan(TARGETS[target], ops, repairs and not upstream_only, upstream_only)
+        repairs, upstream_only = repairs and table is not None, table is None
+        self.plan = Plan(TARGETS[target], _names(self.table), repairs, upstream_only)
         self.kept: Collection = self.table  # the ops that a trace leaves whole
+        self.loans = Loans()
         self.applied: set[str] = set()  # the ops that a trace has replaced
         self.weights: Weights = {}
         # How far the latest module came, for a bug report and for the explorer.
@@ -48,6 +50,21 @@ class Lowering:
         return list(map(self.module, self.load(source, examples, dynamic)))
 
     def module(self, imported: Draft) -> Module:
+        while True:
+            try:
+                return self._module(imported)
+            except WorkbenchError as error:
+                borrowed = {} if self.plan.upstream_only else self.loans.remedies(error, self.table)
+                if not borrowed:
+                    raise self.loans.explained(error) from error.__cause__
+            self.table |= borrowed
+            self.plan = self.plan._replace(ops=_names(self.table))
+
+    @property
+    def borrowed(self) -> tuple[str, ...]:
+        return tuple(sorted(self.loans.causes.keys() & self.applied))
+
+    def _module(self, imported: Draft) -> Module:
         self._decomposed = decomposed = self.decompose(imported)
         lowered = self._tracing_for("lower.lower", decomposed)
         self.stages |= {TORCH.name: lowered.torch, self.plan.target.name: lowered.code}
@@ -83,7 +100,7 @@ class Lowering:
 
     def decompose(self, draft: Draft) -> Draft:
         self.stages = {"imported": draft.code}
-        if draft.wanted or draft.has_onnx:
+        if draft.wanted or draft.has_onnx or self.loans.causes:
             draft = self._tracing_for("decompose.decompose", draft, "decompose")
         self.stages["decomposed"] = draft.code
         return draft
@@ -104,6 +121,10 @@ class Lowering:
     def job(self, name: str, *args: Any, stage: str) -> Any:
         explain = functools.partial(failures.explained, timeout=self.timeout)
         return jobs.call_cached(name, *args, stage=stage, timeout=self.timeout, explain=explain)
+
+
+def _names(table: Table) -> tuple[str, ...]:
+    return tuple(sorted(map(schemas.op_name, table)))
 
 
 def require_traced(source: Any, dynamic: Any) -> None:

@@ -110,6 +110,11 @@ class Program:
         """Our repairs that were applied of arithmetic that upstream may get wrong."""
         return tuple(dict.fromkeys(name for lowered in self._lowered for name in lowered.repairs))
 
+    @property
+    def borrowed(self) -> tuple[str, ...]:
+        """The ops that upstream does not lower, for which PyTorch's own decomposition was used."""
+        return self._lowering.borrowed
+
     def elided(self, stage: str | None = None) -> str:
         """A stage's text for reading, without the contents of large constants."""
         return self._text(stage or self.target, **ELIDED)

@@ -16,6 +16,7 @@ import workbench as wb
 
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]
+select = wb.upstream()(torch.index_select)  # by an index that needs no range check
 
 
 def gather_nd(x: Tensor, indices: Indices, gather: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -102,7 +103,7 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
     torch._check(fits, lambda: f"indices of sizes {size} and {wanted} do not broadcast")
     if isinstance(size, int) or statically_known_true(size == wanted):
         return index
-    return index.index_select(dim, torch.arange(wanted).clamp(max=size - 1))
+    return select(index, dim, torch.arange(wanted).clamp(max=size - 1))
 
 
 def check_ranges(x: Tensor, indices: dict[int, Tensor], places: int) -> None:
@@ -177,12 +178,14 @@ def two_indices(size: int) -> tuple:
     workload=two_indices,
 )
 def index(x: Tensor, indices: Indices) -> Tensor:
-    return gather_nd(x, indices, lambda data, flat: data.index_select(1, flat))
+    return gather_nd(x, indices, lambda data, flat: select(data, 1, flat))
 
 
 def gather_rows(data: Tensor, flat: Tensor) -> Tensor:
     n, k, c = data.shape
-    gathered = torch.embedding(data.transpose(0, 1).reshape(k, n * c), flat)
+    table = data.transpose(0, 1).reshape(k, n * c)
+    with wb.upstream():
+        gathered = torch.embedding(table, flat)
     return gathered.reshape(flat.shape[0], n, c).transpose(0, 1)
 
 

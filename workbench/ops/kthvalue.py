@@ -63,7 +63,9 @@ def select(x: Tensor, k: int, dim: int, keepdim: bool, split: Callable) -> tuple
     indices = places.amax(1, keepdim=True).long()
     if keepdim:
         others.insert(dim % x.dim(), 1)
-    return rows.gather(1, indices).reshape(others), indices.reshape(others)
+    with wb.upstream():  # which spares it a range check
+        values = rows.gather(1, indices)
+    return values.reshape(others), indices.reshape(others)
 
 
 def split_by_cast(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 import workbench as wb
 
 aten = torch.ops.aten
+# Upstream's own lowerings will do, since every index here is in range.
+cumsum, scatter_add = wb.upstream()(torch.cumsum), wb.upstream()(torch.scatter_add)
+select, embedding = wb.upstream()(torch.index_select), wb.upstream()(torch.embedding)
 
 MAX_ELEMENTS = 2**31 - 2  # positions, and the spare slot after them, must fit int32
 
@@ -32,10 +35,10 @@ def flat_mask(x: Tensor) -> Tensor:
 
 def by_elements(mask: Tensor, size: int) -> Tensor:
     """The positions of the first `size` marks. What follows the last mark is unspecified."""
-    row = mask.int().cumsum(0, dtype=torch.int32) - 1
+    row = cumsum(mask.int(), 0, dtype=torch.int32) - 1
     slot = torch.where(torch.logical_and(mask, row < size), row, size)
     everywhere = torch.arange(mask.shape[0], dtype=torch.int32)
-    return everywhere.new_zeros(size + 1).scatter_add(0, slot.long(), everywhere)[:size]
+    return scatter_add(everywhere.new_zeros(size + 1), 0, slot.long(), everywhere)[:size]
 
 
 def coordinates(positions: Tensor, shape: Sequence[int]) -> Tensor:
@@ -78,14 +81,14 @@ def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
 
 def by_blocks(words: Tensor, counts: Tensor, size: int) -> Tensor:
     """As `by_elements`, from the blocks."""
-    ends = counts.cumsum(0, dtype=torch.int32)
+    ends = cumsum(counts, 0, dtype=torch.int32)
     # The last block's end is no block's start, so it goes to a spare slot with those past `size`.
     is_last = torch.arange(words.shape[0], dtype=torch.int32) == words.shape[0] - 1
     slots = torch.where(is_last | (ends > size), size, ends).long()
-    ending_here = words.new_zeros(size + 1).scatter_add(0, slots, torch.ones_like(ends))
-    block = ending_here[:size].cumsum(0, dtype=torch.int32)
-    nth = torch.arange(size, dtype=torch.int32) - (ends - counts).index_select(0, block)
-    return 32 * block + nth_set_bit(words.index_select(0, block), nth)
+    ending_here = scatter_add(words.new_zeros(size + 1), 0, slots, torch.ones_like(ends))
+    block = cumsum(ending_here[:size], 0, dtype=torch.int32)
+    nth = torch.arange(size, dtype=torch.int32) - select(ends - counts, 0, block)
+    return 32 * block + nth_set_bit(select(words, 0, block), nth)
 
 
 def nth_set_bit(words: Tensor, nth: Tensor) -> Tensor:
@@ -200,7 +203,7 @@ def search(mask: Tensor, size: int) -> Tensor:
     rows = torch.arange(size, dtype=torch.int32).unsqueeze(1)
     position = torch.zeros(size, dtype=torch.int32)
     for counts in levels:
-        not_above = torch.embedding(in_blocks(counts), position) <= rows
+        not_above = embedding(in_blocks(counts), position) <= rows
         position = position * FAN_OUT + not_above.int().sum(1, dtype=torch.int32)
         position = position.clamp(max=counts.shape[0] - 1)
     return position

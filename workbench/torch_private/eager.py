@@ -25,6 +25,13 @@ def is_traceable(op: object) -> TypeGuard[OpOverload]:
     return isinstance(op, OpOverload) and torch._C._dispatch_has_kernel(op.name())
 
 
+def decomposition_of(op: OpOverload) -> Callable | None:
+    """PyTorch's own. That of a prim, which the others are written in, is its ATen twin."""
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(op) or getattr(op, "impl_aten", None)
+
+
 def op_names() -> list[str]:
     return [name.replace("::", ".") for name in torch._C._dispatch_get_all_op_names()]
 

@@ -4,16 +4,26 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._export.utils import _special_op_to_preserve_cia
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental import _config as symbolic_config
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.fx.experimental.proxy_tensor import (
+    decompose,
+    disable_proxy_modes_tracing,
+    get_proxy_mode,
+    make_fx,
+)
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.modules.module import register_module_forward_pre_hook
 
@@ -77,6 +87,26 @@ def record(
     ):
         traced = make_fx(call_traced_function, table, "symbolic", _allow_non_fake_inputs=True)
         return traced(*make_arguments())
+
+
+def functionalized(function: Callable) -> Callable:
+    """Unlike `torch.func.functionalize`, it sees the writes inside a composite op."""
+    return lambda *args: dispatch_functionalize(function, FunctionalTensorMode())(*args)
+
+
+def has_shape_rule(op: Any, args: tuple, kwargs: dict) -> bool:
+    """Whether torch can tell the types of the results from these fakes."""
+    try:
+        with disable_proxy_modes_tracing():
+            op(*args, **kwargs)
+    except (UnknownValue, DynamicOutputShapeException, DataDependentOutputException):
+        return False
+    return True
+
+
+def undecomposed() -> AbstractContextManager:
+    """Suspends the table of decompositions of whoever is tracing, such as `torch.export`."""
+    return decompose({}) if get_proxy_mode() else nullcontext()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from torch_mlir.extras import fx_importer
 
 from workbench.common import build
 from workbench.common.build import BOOL, cast, create
+from workbench.common.records import LEFT_TO_UPSTREAM
 from workbench.errors import Finding, NoLowering, Origin, Refusal, WorkbenchError, first_line
 from workbench.schemas import op_name
 from workbench.torch_private.eager import ASSERT_NUMBER, ASSERT_TENSOR, ITEM, schema
@@ -142,8 +143,11 @@ class _Importer(fx_importer.GraphNodeImporter):
 
     def _import_node(self, node: Node) -> None:
         lines = node.meta.get("lines", ())
+        location = _location(lines)
+        if node.meta.get("is_upstreams"):  # unlike an attribute, this outlasts upstream's rewrites
+            location = ir.Location.name(LEFT_TO_UPSTREAM, location)
         try:
-            with ir.InsertionPoint(self._b), _location(lines):
+            with ir.InsertionPoint(self._b), location:
                 if not self._import_own(node):
                     super().import_nodes([node])
                 self._check_result_sizes(node)
@@ -200,7 +204,8 @@ class _Importer(fx_importer.GraphNodeImporter):
     def _import_torch_op_overload(self, loc: ir.Location, node: Node, *rest: Any) -> None:
         """Our ops come in opaque, since the dialect rejects some valid uses, such as rank 0."""
         super()._import_torch_op_overload(loc, node, *rest)
-        if node.target not in self.trace.kept or (node, 0) not in self._v:
+        is_ours = node.target in self.trace.kept and not node.meta.get("is_upstreams")
+        if not is_ours or (node, 0) not in self._v:
             return
         op: Any = build.producer_of(self._v[node, 0])
         name = op_name(node.target)  # type: ignore[arg-type]

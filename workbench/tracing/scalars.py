@@ -44,7 +44,9 @@ _add, _sub, _mul, _floordiv = (
 
 # By the name of the function in a traced graph.
 OPERATIONS: dict[str, Callable[..., ir.Value]] = {
-    **{name: _fold(f"aten.{name}.int", BOOL) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: _fold(f"aten.{name}.int", BOOL) for name in ("ne", "lt", "le", "gt", "ge")},
+    # The other way round, the ONNX pipeline takes `size == 0` for false, and asserts that.
+    "eq": lambda a, b: create("torch.aten.eq.int", BOOL, b, a),
     "add": _add,
     "sub": _sub,
     "mul": _mul,

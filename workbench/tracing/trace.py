@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from workbench import errors, frames
 from workbench.common.signature import ValueType
@@ -15,12 +14,12 @@ from workbench.errors import Finding, Origin, WorkbenchError, first_line
 from workbench.tensors import type_of
 from workbench.torch_private import tracer
 from workbench.torch_private.eager import ITEM, OnCall
-from workbench.torch_private.sizes import Assumption, Sizes, example_of, formula
-from workbench.tracing import constants, markers
+from workbench.torch_private.sizes import Assumption, Sizes, formula
+from workbench.tracing import constants, markers, rules
 from workbench.tracing.indexing import rank_zero_indexing
+from workbench.tracing.upstream import is_active
 from workbench.tracing.writes import located, mutates, require_local_writes
 
-aten = torch.ops.aten
 _STATELESS = "but a program has no state: use eval() mode, or pass the tensor in and return it"
 _MOST_ATTEMPTS = 200
 
@@ -45,7 +44,8 @@ class Trace(NamedTuple):
         """Whether it reads a number out of a tensor. A loop does too, but for its own sake."""
         marks = self.graph.find_nodes(op="call_function", target=markers.MARK)
         has_regions = any(node.args[0] in markers.OPENING for node in marks)
-        return not has_regions and any(node.target is ITEM for node in self.graph.nodes)
+        reads = self.graph.find_nodes(op="call_function", target=ITEM)
+        return not has_regions and any(node.users for node in reads)
 
 
 def trace(function: Callable, parameters: Sequence[Parameter], keep: Collection) -> Trace:
@@ -58,7 +58,7 @@ def trace(function: Callable, parameters: Sequence[Parameter], keep: Collection)
     if any(mutates(node) for node in traced.graph.nodes):
         require_local_writes(traced.graph)
         # Slower, so only on need. The copies absorb what would be written to the inputs.
-        pure = torch.func.functionalize(
+        pure = tracer.functionalized(
             lambda *args: knowing_constants(*(a.clone() if torch.is_tensor(a) else a for a in args))
         )
         traced = _settled(pure, parameters, keep)
@@ -104,7 +104,7 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
             return function(*args)
 
     with _explained(sizes), tracer.modules_restored() as replaced:
-        module = tracer.record(intercepted, fakes, sizes, _table(keep), keep, _note)
+        module = tracer.record(intercepted, fakes, sizes, rules.table(keep), keep, _note)
     held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
     for node, value in held.items():
         if name := replaced.get(id(value)):
@@ -132,31 +132,12 @@ def _fake(parameter: Parameter, position: int, sizes: Sizes, symbols: dict) -> A
 def _note(node: torch.fx.Node) -> None:
     """Called as each node is made, and so before torch really writes to a user's tensor."""
     node.meta["lines"] = frames.current_lines()
+    node.meta["is_upstreams"] = is_active.get()
     if node.target is markers.MARK:
         node.meta["declared"] = markers.active().declared_types()
     if mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
         summary = f"a tensor that outlives the call is changed, {_STATELESS}"
         raise WorkbenchError(summary, located(node))
-
-
-def _table(keep: Collection) -> dict:
-    """PyTorch's own decompositions, as torch-mlir applies them before it imports."""
-    squeezes = aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims
-    table = get_decomposition_table() | dict.fromkeys(squeezes, _squeeze)
-    return {op: function for op, function in table.items() if op not in keep}
-
-
-def _squeeze(x: torch.Tensor, dim: int | list[int] | None = None) -> torch.Tensor:
-    """torch takes a `?` not to be 1 here and records nothing, although the rank depends on it."""
-    chosen = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
-    ones = set()
-    for d in chosen if x.dim() else ():
-        size = x.size(d)
-        if example_of(size) is None:
-            torch._check(size != 1)
-        elif size == 1:
-            ones.add(d % x.dim())
-    return x.view([size for d, size in enumerate(x.shape) if d not in ones])
 
 
 @contextmanager

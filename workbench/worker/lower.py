@@ -18,13 +18,13 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
     """Upstream's own decompositions can produce our ops, so the two take turns."""
     pipeline = torch_pipeline(draft, plan)
     if not draft.rounds:
-        code, dtypes = _first_round(draft.code, pipeline, plan.target.pipeline)
+        code, dtypes = _first_round(draft.code, pipeline, plan)
         draft = draft._replace(code=code, dtypes=dtypes, rounds=1)
     with mlir.opened(draft.code) as module:
         while _has_sites_left(module, plan, draft.rounds):
             if wanted := decompose.apply(module, plan, traces):
                 return draft._replace(code=bytecode(module), wanted=wanted)
-            steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
+            _round(module, pipeline, plan)
             draft = draft._replace(rounds=draft.rounds + 1)
         edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
         if plan.repairs:
@@ -34,14 +34,20 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
 
 @cachetools.cached(
     cachetools.LRUCache(2**21, lambda result: len(result[0])),
-    lambda code, pipeline, _: (hashlib.sha256(code).digest(), pipeline),
+    lambda code, pipeline, plan: (hashlib.sha256(code).digest(), pipeline, plan.repairs),
 )
-def _first_round(code: bytes, pipeline: str, then: str) -> tuple[bytes, frozenset[str]]:
+def _first_round(code: bytes, pipeline: str, plan: Plan) -> tuple[bytes, frozenset[str]]:
     """The targets share it. For a small ONNX model it takes longer than all the rest."""
     with mlir.opened(code) as module:
         dtypes = edits.dtypes(module)
-        steps.run_pipeline(module, "torch", pipeline, then)
+        _round(module, pipeline, plan)
         return bytecode(module), dtypes
+
+
+def _round(module: ir.Module, pipeline: str, plan: Plan) -> None:
+    if plan.repairs:
+        repairs.before_folding(module)
+    steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
 
 
 def torch_pipeline(draft: Draft, plan: Plan) -> str:

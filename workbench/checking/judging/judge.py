@@ -118,6 +118,7 @@ class Judge:
                     function = self.programs.build(route, traced_on or inputs)
                     repaired, applied = tuple(function.repairs), self.programs.applied
                     outcome = replace(outcome, repaired=repaired, applied=applied)
+                    outcome = replace(outcome, borrowed=self.programs.borrowed)
                     if self.subject.reference is unknown and not inputs:
                         return _changed(outcome, "refused", "not expressible", UNJUDGED)
                     actual = as_tensors(self.programs.run(function, inputs))

@@ -73,6 +73,7 @@ class Outcome:
     raised: str = _not_shown("")  # the error's own words, where it was right to raise one
     is_left: bool = _not_shown(False)  # by the user's command, as it was
     stage: str = _not_shown("")  # of the error, if there was one
+    borrowed: tuple[str, ...] = _not_shown(())  # see `Program.borrowed`
 
     target = property(lambda self: self.route.target)
     how = property(lambda self: self.route.how)

@@ -34,6 +34,10 @@ class Programs:
         self.lowering: Lowering | None = None  # of the latest build, whether or not it succeeded
         self.applied: frozenset[str] = frozenset()  # the ops that were decomposed in it
 
+    @property
+    def borrowed(self) -> tuple[str, ...]:
+        return self.lowering.borrowed if self.lowering else ()
+
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
         if self._fixed_source and not route.dynamic:

@@ -11,6 +11,7 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from workbench.common.build import new_context
+from workbench.common.records import LEFT_TO_UPSTREAM
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
 
@@ -107,6 +108,10 @@ def origin(location: ir.Location) -> Origin:
         tuple(dict.fromkeys(line for part in parts for line in part.lines)),
         tuple(dict.fromkeys(name for part in parts for name in part.names if name)),
     )
+
+
+def is_left_to_upstream(op: ir.Operation) -> bool:
+    return LEFT_TO_UPSTREAM in origin(op.location).names
 
 
 def walk(

@@ -24,7 +24,8 @@ def find(
     module: ir.Module, names: Collection[str], order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER
 ) -> dict[ir.Operation, Site]:
     ops = mlir.walk(module, order=order) if names else []
-    return {op: _describe(op)[0] for op in ops if mlir.op_name(op) in names}
+    named = (op for op in ops if mlir.op_name(op) in names)
+    return {op: _describe(op)[0] for op in named if not mlir.is_left_to_upstream(op)}
 
 
 def splice(module: ir.Module, names: Collection[str], traces: Mapping[str, ir.Module]) -> None:

@@ -10,7 +10,7 @@ from torch_mlir import ir
 from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
-from workbench.worker.repairs import arithmetic, in_tosa, loops, shapes
+from workbench.worker.repairs import arithmetic, in_tosa, indices, loops, shapes
 
 # A repair looks at one op. It edits it in place, or returns the value that replaces its result.
 Repair = Callable[[ir.Operation], ir.Value | None]
@@ -22,6 +22,7 @@ MEND_WRONG_VALUES = {
     arithmetic.floor_divide_integer,
     arithmetic.add_int64_in_tosa,
 }
+BEFORE_FOLDING: list[Repair] = [arithmetic.equal_to_itself]
 AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
     in_tosa.late_constant,
@@ -31,11 +32,19 @@ AFTER_TOSA: list[Repair] = [
 ]
 
 
+def before_folding(module: ir.Module) -> None:
+    """Before each round of the torch pipeline, of what its own rewrites get wrong."""
+    _apply(module, BEFORE_FOLDING)
+
+
 def in_torch(module: ir.Module) -> None:
     """For the `torch` stage itself, which people take to their own compiler."""
     for loop in mlir.walk(module, "torch.prim.Loop", order=ir.WalkOrder.POST_ORDER):
         with ir.InsertionPoint(loop), loop.location:
             loops.honoured_form(loop)
+    for gather in mlir.walk(module, *indices.GATHERS):
+        with ir.InsertionPoint(gather), gather.location:
+            indices.check_range(gather)
 
 
 def before_lowering(module: ir.Module, target: Target) -> list[str]:

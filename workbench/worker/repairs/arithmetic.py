@@ -27,6 +27,24 @@ def negate_integer(op: ir.Operation) -> ir.Value | None:
     return create("torch.aten.mul.Scalar", op.result.type, op.operands[0], integer(-1))
 
 
+def equal_to_itself(op: ir.Operation) -> ir.Value | None:
+    """Upstream folds `x == x` to true, NaN or not. Two tensors of one type may prove to be one."""
+    if op.name != "torch.aten.eq.Tensor" or "float" not in dtype_of(op.operands[0]):
+        return None
+    if op.operands[0].type != op.operands[1].type:
+        return None
+    differ = create("torch.aten.ne.Tensor", op.result.type, *op.operands)
+    return create("torch.aten.logical_not", op.result.type, differ)
+
+
+def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
+    """linalg stops the program at a 0, where torch gives infinity."""
+    if op.name != "torch.aten.reciprocal" or "float" not in dtype_of(op.result):
+        return None
+    one = values.literal(1.0, dtype_of(op.result))
+    return create("torch.aten.div.Tensor", op.result.type, one, op.operands[0])
+
+
 def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
     """Rounding down goes through a float, or overflows on TOSA. Rounding towards zero is exact."""
     is_quotient = op.name in ("torch.aten.div.Tensor_mode", "torch.aten.div.Scalar_mode")
@@ -109,14 +127,12 @@ def _compare_in_own_dtype(op: ir.Operation, dtypes: tuple[str, ...]) -> ir.Value
     number = constant_of(op.operands[1])
     if "float" in dtype and number is not None:
         single = ctypes.c_float(number).value  # type: ignore[arg-type]  # torch rounds twice
-        element = ir.FloatAttr.get(ir.Type.parse(type_of(op.operands[0]).element), single)
+        other = values.literal(single, dtype)
     elif isinstance(number, int) and -(2**31) <= number < 2**31:
         wrapped = number if dtype == "bool" else int(np.int64(number).astype(dtype))
-        dtype, element = "int32", ir.IntegerAttr.get(ir.IntegerType.get_signed(32), wrapped)
+        dtype, other = "int32", values.literal(wrapped, "int32")
     else:
         return None
-    splat = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get([], element.type), element)
-    other = create("torch.vtensor.literal", ValueType((), dtype).mlir, value=splat)
     x = tensor_of(op.operands[0], dtype)
     return create(f"torch.aten.{match[1]}.Tensor", op.result.type, x, other)
 

@@ -15,6 +15,7 @@ from workbench.worker.repairs.values import (
     builtin_type,
     dimension,
     empty_like,
+    literal,
     to_builtin,
     type_of,
 )
@@ -54,6 +55,15 @@ def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
     if not _is_empty(op):
         return None
     return _late_constant(op, ir.Attribute.parse(f"dense<> : {builtin_type(op.result)}"))
+
+
+def sum_of_nothing(op: ir.Operation) -> ir.Value | None:
+    if op.name not in ("torch.aten.sum", "torch.aten.sum.dim_IntList"):
+        return None
+    result = type_of(op.result)
+    if 0 not in type_of(op.operands[0]).shape or None in result.shape:
+        return None
+    return literal(0, result.dtype, result.shape)
 
 
 def uint8_constant_in_tosa(op: ir.Operation) -> ir.Value | None:

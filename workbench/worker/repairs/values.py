@@ -19,6 +19,13 @@ def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
     return x if dtype_of(x) == dtype else converted(x, dtype)
 
 
+def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
+    value_type, kind = ValueType(shape, dtype), ir.FloatAttr if "float" in dtype else ir.IntegerAttr
+    element = kind.get(ir.Type.parse(value_type.element), number)
+    splat = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get(shape, element.type), element)
+    return create("torch.vtensor.literal", value_type.mlir, value=splat)
+
+
 def converted(x: ir.Value, dtype: str) -> ir.Value:
     options = [dtype_number(dtype), boolean(False), boolean(False), none()]
     return create("torch.aten.to.dtype", retyped(x, dtype), x, *options)

@@ -1,0 +1,92 @@
+"""Repairs of gathers, which upstream lowers without a range check, and of scatters.
+
+The checks come after upstream has folded what it can, since ONNX models compute their shapes by
+gathers, and a check would keep those from folding.
+"""
+
+import numpy as np
+from torch_mlir import ir
+from torch_mlir.dialects import tensor
+
+from workbench.common.build import BOOL, INT, create, integer, producer_of
+from workbench.common.signature import ValueType
+from workbench.worker.ir import mlir
+from workbench.worker.repairs import values
+from workbench.worker.repairs.values import constant_of, converted, dtype_number, retyped, type_of
+
+# The position of the index among each op's operands.
+GATHERS = {"torch.aten.gather": 2, "torch.aten.index_select": 2, "torch.aten.embedding": 1}
+
+
+def check_range(op: ir.Operation) -> None:
+    """The index is clamped too, since IREE may start the gather before it has seen the check."""
+    position = GATHERS[op.name]
+    table, index = op.operands[0], op.operands[position]
+    shape, dim = type_of(table).shape, 0 if position == 1 else constant_of(op.operands[1])
+    if mlir.is_left_to_upstream(op) or not isinstance(dim, int) or 0 in type_of(index).shape:
+        return
+    known = shape[dim] if shape else 1
+    if known is not None and _is_constant_within(index, known):
+        return
+    size = integer(known) if known else create("torch.aten.size.int", INT, table, integer(dim))
+    flags = retyped(index, "bool")
+    below = create("torch.aten.lt.Scalar", flags, index, integer(0))
+    above = create("torch.aten.ge.Scalar", flags, index, size)
+    outside = create("torch.aten.logical_or", flags, below, above)
+    ones = converted(outside, "int32")
+    faults = create("torch.aten.sum", ValueType((), "int32").mlir, ones, dtype_number("int32"))
+    count = create("torch.aten.Int.Tensor", INT, faults)
+    message = ir.StringAttr.get(f"{mlir.op_name(op)}: an index is out of range for dimension {dim}")
+    is_fine = create("torch.aten.eq.int", BOOL, count, integer(0))
+    ir.Operation.create("torch.runtime.assert", [], [is_fine], {"message": message})
+    zero = values.literal(0, type_of(index).dtype)
+    op.operands[position] = create("torch.aten.where.self", index.type, outside, zero, index)
+
+
+def _is_constant_within(index: ir.Value, size: int) -> bool:
+    producer = producer_of(index)
+    held = producer.attributes.get("value") if producer else None
+    if not isinstance(held, ir.DenseIntElementsAttr):
+        return False
+    return bool(np.all((np.array(held) >= 0) & (np.array(held) < size)))
+
+
+def scatter_rows(op: ir.Operation) -> ir.Value | None:
+    """`index_put` of rows into a table, which is the form that the scatter notebook makes of all.
+
+    Upstream takes a `?` of 0 indices for 1, and declares them unique, so that equal ones race.
+    """
+    if op.name != "torch.aten.index_put.hacked_twin" or not mlir.is_left_to_upstream(op):
+        return None
+    table, listed, rows, accumulate = op.operands
+    given = [table, *listed.owner.operands, rows]
+    if [len(type_of(x).shape) for x in given] != [2, 1, 2]:
+        return None
+    table, places, rows = map(values.to_builtin, given)
+    attributes = {
+        "dimension_map": ir.DenseI64ArrayAttr.get([0]),
+        "unique_indices": ir.BoolAttr.get(False),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([2, 1]),
+    }
+    operands = [_with_unit_dimension(rows), _with_unit_dimension(places), table]
+    scatter = ir.Operation.create(
+        "tm_tensor.scatter", [table.type], operands, attributes, regions=1
+    )
+    element = table.type.element_type
+    body = scatter.regions[0].blocks.append(element, element)
+    with ir.InsertionPoint(body):
+        add = "arith.addf" if isinstance(element, ir.FloatType) else "arith.addi"
+        new = (
+            create(add, element, *body.arguments) if constant_of(accumulate) else body.arguments[0]
+        )
+        ir.Operation.create("tm_tensor.yield", [], [new])
+    return values.as_result(op, scatter.result)
+
+
+def _with_unit_dimension(x: ir.Value) -> ir.Value:
+    """After the first."""
+    first, *rest = x.type.shape
+    wanted = ir.RankedTensorType.get([first, 1, *rest], x.type.element_type)
+    groups = [[0, 1], [2]][: x.type.rank]
+    sizes = [values.dimension(x, d) for d in range(x.type.rank) if x.type.is_dynamic_dim(d)]
+    return tensor.expand_shape(wanted, x, groups, sizes, wanted.shape)
