@@ -39,6 +39,7 @@ class Entry:
 
 _entries: dict[OpOverload | str, Entry] = {}
 _registrations: WeakKeyDictionary[Function, tuple[Any, list[str | None]]] = WeakKeyDictionary()
+_conditions: WeakKeyDictionary[Function, Function] = WeakKeyDictionary()  # each one's `only`
 _shipped: dict[tuple[Any, str | None], tuple[str, Function]] = {}  # by op and target, with module
 
 
@@ -50,11 +51,13 @@ def decomposition(
     compare: Function | None = None,
     assume: Function | None = None,
     workload: Function | None = None,
+    only: Function | None = None,
 ) -> Callable[[F], F]:
     """Register the decorated function as the decomposition of `op`, and return it unchanged.
 
     `op` is an overload such as `torch.ops.aten.nonzero.default`, or a name such as
-    `"onnx.NonZero"`. With `targets` the function is a variant for those targets alone.
+    `"onnx.NonZero"`. With `targets` the function is a variant for those targets alone. With
+    `only`, it applies where `only(*args)` is true, and leaves the op to upstream elsewhere.
 
     `cases` gives argument tuples for `check`: a list, a Hypothesis strategy, or a function of a
     `Draw` that yields them. `compare(actual, expected, *args)` raises AssertionError on a wrong
@@ -62,8 +65,8 @@ def decomposition(
     arguments for `bench`. All four stay with the op when its function is replaced.
     """
     op = _checked_op(op)
-    if not all(given is None or callable(given) for given in (compare, assume, workload)):
-        raise WorkbenchError("compare, assume and workload must be functions")
+    if not all(given is None or callable(given) for given in (compare, assume, workload, only)):
+        raise WorkbenchError("compare, assume, workload and only must be functions")
     is_source = callable(cases) or isinstance(cases, list | tuple) or is_strategy(cases)
     if not (cases is None or is_source):
         raise WorkbenchError("cases must be a list such as [(x, 2)], a strategy, or a function")
@@ -82,6 +85,8 @@ def decomposition(
             kept = {t: f for t, f in kept.items() if f.__module__ == function.__module__}
         entry.functions = kept | dict.fromkeys(keys, function)
         _registrations[function] = (op, keys)
+        if only:
+            _conditions[function] = only
         entry.cases = entry.cases if cases is None else cases
         entry.workload = workload or entry.workload
         entry.assume = assume or entry.assume
@@ -92,8 +97,17 @@ def decomposition(
 
 
 def decomposition_table() -> dict[OpOverload, Function]:
-    """`{OpOverload: function}` for `torch.export` and `torch_mlir.fx`, without target variants."""
-    return {op: f for op, f in functions_for(None).items() if is_traceable(op)}
+    """`{OpOverload: function}` for `torch.export` and `torch_mlir.fx`.
+
+    It has no variants for a target, and no function that was registered with `only`.
+    """
+    general = functions_for(None).items()
+    return {op: f for op, f in general if is_traceable(op) and not condition_of(f)}
+
+
+def condition_of(function: Function) -> Function | None:
+    """The `only` with which it was registered."""
+    return _conditions.get(function)
 
 
 def functions_for(target: str | None) -> dict[OpOverload | str, Function]:

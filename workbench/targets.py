@@ -36,6 +36,7 @@ LINALG = Target(
         "shapes.reshape_in_linalg",
         "loops.local_result",
     ),
+    finish="repairs.in_linalg.finish",
     dialects=("linalg", "tm_tensor"),
     iree_input="tm_tensor",
 )

@@ -37,6 +37,7 @@ class Plan(NamedTuple):
     ops: tuple[str, ...]  # those that have a decomposition
     repairs: bool
     upstream_only: bool  # nothing of ours applies
+    partial: tuple[str, ...] = ()  # those of `ops` that upstream may be left with, and must lower
 
 
 class Port(NamedTuple):

@@ -22,6 +22,8 @@ class Loans:
         """If a borrowed function fails too, what the user can act on is the op that it was for."""
         blamed = {name for f in error.findings for name in (*f.origin.names, _op_of(f))}
         first = next((cause for name, cause in self.causes.items() if name in blamed), error)
+        if first is not error and (earlier := self.explained(first)) is not first:
+            return earlier
         mended = self.causes.keys() - blamed
         first.findings = [f for f in first.findings if _op_of(f) not in mended]
         return first

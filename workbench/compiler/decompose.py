@@ -25,7 +25,7 @@ Table = Mapping[Any, registry.Function]
 
 
 class _Declined(WorkbenchError):
-    """An ONNX op's function returned NotImplemented, which leaves that node to upstream."""
+    """By `only`, or for an ONNX op by returning NotImplemented, a site is left to upstream."""
 
 
 def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes | None:
@@ -35,9 +35,7 @@ def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes 
     traced = _remembered if registry.is_shipped(table[op]) else _traced
     try:
         with progress.ticking(f"decompose {site.name}"):
-            return traced(op, site, table, target)
-    except _Declined:
-        return None
+            return traced(op, site, table, target) or None
     except WorkbenchError as error:
         error.stage, error.summary = "decompose", f"{site.name}: {error.summary}"
         lines = tuple(line for around in reversed(chain) for line in around.origin.lines)
@@ -56,10 +54,15 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
         # A keyword that was left out is None in the IR. The function's own default stands for it.
         defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
         kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
+        if (only := registry.condition_of(function)) and not only(*args, **kwargs):
+            raise _Declined("the op is left to upstream")
         returned = function(*args, **kwargs)
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
-    traced = trace(call, parameters, table)
+    try:
+        traced = trace(call, parameters, table)
+    except _Declined:
+        return b""
     if target.is_static and traced.takes_a_size_from_data:
         raise Refusal(
             f"it needs a size that depends on data, which {target.name} cannot express: "

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from workbench import schemas
+from workbench import registry, schemas
 from workbench.common.records import Draft, Lowered, Plan
 from workbench.compiler import failures
 from workbench.compiler.borrow import Loans
@@ -16,6 +16,7 @@ from workbench.compiler.weights import Weights
 from workbench.errors import WorkbenchError
 from workbench.process import jobs
 from workbench.targets import TARGETS, TORCH
+from workbench.tracing import rules
 
 
 class Module(NamedTuple):
@@ -34,7 +35,8 @@ class Lowering:
     ) -> None:
         self.table, self.timeout = dict(table or {}), timeout
         repairs, upstream_only = repairs and table is not None, table is None
-        self.plan = Plan(TARGETS[target], _names(self.table), repairs, upstream_only)
+        partial = _names({op: f for op, f in self.table.items() if registry.condition_of(f)})
+        self.plan = Plan(TARGETS[target], _names(self.table), repairs, upstream_only, partial)
         self.kept: Collection = self.table  # the ops that a trace leaves whole
         self.loans = Loans()
         self.applied: set[str] = set()  # the ops that a trace has replaced
@@ -88,7 +90,8 @@ class Lowering:
     def load(self, source: Any, examples: Sequence = (), dynamic: Any = False) -> list[Draft]:
         require_traced(source, dynamic)
         if is_torch(source):
-            code, self.weights = traced_source(source, examples, dynamic, self.kept)
+            with rules.noting_inlined(self.applied):
+                code, self.weights = traced_source(source, examples, dynamic, self.kept)
             return self.job("load.read_traced", code, self.plan, stage="load")
         job, contents, name, self.weights = reading(source)
         self.pasted = contents if isinstance(contents, str) else ""

@@ -138,8 +138,12 @@ def signbit(x: Tensor) -> Tensor:
 
 
 @wb.decomposition(aten.copysign.Tensor, targets=["linalg", "stablehlo"], cases=two_numbers)
-def copysign(x: Tensor, sign: Tensor) -> Tensor:
+@wb.decomposition(
+    aten.copysign.Scalar, targets=["linalg", "stablehlo"], cases=[(torch.ones(2), -0.0)]
+)
+def copysign(x: Tensor, sign: Tensor | float) -> Tensor:
     dtype = torch.result_type(x, sign)
+    sign = sign if isinstance(sign, Tensor) else torch.scalar_tensor(sign)
     size = x.to(dtype if dtype.is_floating_point else torch.get_default_dtype()).abs()
     return torch.where(torch.signbit(sign), -size, size)
 
@@ -279,6 +283,55 @@ def lgamma(x: Tensor) -> Tensor:
     return torch.where(
         (x == math.inf) | is_pole(x), math.inf, torch.where(x < 0, reflected, of_size)
     )
+
+
+def incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
+    a, x = torch.broadcast_tensors(a, x)
+    is_inner = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
+    on_edge = torch.where(
+        (a >= 0) & (x >= 0) & (a != x), (x < a if is_upper else x > a).to(x.dtype), math.nan
+    )
+    a, x = torch.where(is_inner, a, 1.0), torch.where(is_inner, x, 1.0)
+    is_below, eps = x < a + 1, torch.finfo(x.dtype).eps
+    low, high = torch.where(is_below, x, 0.0), torch.where(is_below, a + 1, x)
+
+    def add_a_term(
+        trip: Tensor, term: Tensor, total: Tensor, c: Tensor, d: Tensor, fraction: Tensor
+    ) -> tuple:
+        n = (trip + 1).to(x.dtype)
+        term, top, bottom = term * low / (a + n), n * (a - n), high - a + 1 + 2 * n
+        c, d = bottom + top / c, 1 / (bottom + top * d)
+        changes = torch.where(is_below, term > eps * total, (c * d - 1).abs() > 2 * eps)
+        return changes.sum() > 0, [term, total + term, c, d, fraction * c * d], []
+
+    first = 1 / (high - a + 1)
+    start = [torch.ones_like(x), torch.ones_like(x), torch.full_like(x, math.inf), first, first]
+    _, total, _, _, fraction = wb.loop(add_a_term, start, count=100_000)[0]
+    power = a * torch.log(x) - x - torch.lgamma(torch.where(is_below, a + 1, a))
+    part = torch.exp(power) * torch.where(is_below, total, fraction)
+    return torch.where(
+        is_inner, torch.where(~is_below if is_upper else is_below, part, 1 - part), on_edge
+    )
+
+
+def has_no_nan(a: Tensor, x: Tensor) -> bool:
+    """Beside an infinity or a 0, eager torch overlooks one."""
+    return not (a.isnan().any() or x.isnan().any())
+
+
+GAMMA_CASES = [(torch.tensor([[0.5], [3], [0], [20]]), torch.tensor([0, 0.1, 4, 25, math.inf, -1]))]
+
+
+@wb.decomposition(aten.igamma.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_nan)
+def igamma(a: Tensor, x: Tensor) -> Tensor:
+    require_floats(a, x)
+    return on_floats(incomplete_gamma)(a, x, False)
+
+
+@wb.decomposition(aten.igammac.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_nan)
+def igammac(a: Tensor, x: Tensor) -> Tensor:
+    require_floats(a, x)
+    return on_floats(incomplete_gamma)(a, x, True)
 
 
 def integer_pairs(draw: wb.Draw) -> Iterator[tuple]:

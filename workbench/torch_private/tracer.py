@@ -14,6 +14,7 @@ from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
     FakeTensorMode,
+    UnsupportedOperatorException,
 )
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.export.exported_program import _override_composite_implicit_decomp
@@ -31,6 +32,12 @@ from workbench.torch_private.eager import is_traceable
 from workbench.torch_private.sizes import Sizes
 
 UnknownValue = GuardOnDataDependentSymNode  # raised where Python looks at one
+_NO_SHAPE_RULE = (
+    UnknownValue,
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    UnsupportedOperatorException,
+)
 
 _one_at_a_time = threading.RLock()  # tracing patches torch globally
 # These log a traceback of their own for an error that is then raised.
@@ -99,8 +106,10 @@ def has_shape_rule(op: Any, args: tuple, kwargs: dict) -> bool:
     try:
         with disable_proxy_modes_tracing():
             op(*args, **kwargs)
-    except (UnknownValue, DynamicOutputShapeException, DataDependentOutputException):
-        return False
+    except RuntimeError as error:
+        if isinstance(error, _NO_SHAPE_RULE) or "with symbolic sizes" in str(error):
+            return False
+        raise
     return True
 
 

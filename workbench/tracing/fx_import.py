@@ -83,8 +83,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         with ir.InsertionPoint(self._b):
             self._bind_parameters([node for node in nodes if node.op == "placeholder"])
         for node in nodes:
-            unused_shape = node.target is aten.size.default and not node.users
-            if node.op != "placeholder" and not unused_shape:
+            if node.op != "placeholder" and not _is_shape(node):
                 self._import_node(node)
         for assumption in self.pending:
             raise Refusal(
@@ -192,8 +191,11 @@ class _Importer(fx_importer.GraphNodeImporter):
             kind = str(result).removeprefix("!torch.").title()
             operand = self._value(node.args[0])
             self.bind_node_value(node, create(f"torch.aten.{kind}.Tensor", result, operand))
-        elif name in scalars.OPERATIONS and all(map(_is_integral, _operands(node))):
-            self.bind_node_value(node, scalars.OPERATIONS[name](*map(self._value, _operands(node))))
+        elif target is operator.getitem and _is_shape(node.args[0]):
+            shape, dim = node.args  # type: Any, Any
+            self.bind_node_value(node, scalars.size(self._value(shape.args[0]), dim))
+        elif operation := scalars.operation(name, all(map(_is_integral, _operands(node)))):
+            self.bind_node_value(node, operation(*map(self._value, _operands(node))))
         else:
             self._choose_scalar_form(node)
             if target is aten.empty_strided.default:  # upstream's check of strides fails at size 0
@@ -241,7 +243,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         return text if text.startswith(self.prefix.rstrip(": ")) else self.prefix + text
 
     def _bind_symbol(self, symbol: sympy.Basic, value: ir.Value, dim: int | None) -> None:
-        read = scalars.as_integer if dim is None else functools.partial(scalars.size, dim=dim)
+        read = scalars.as_number if dim is None else functools.partial(scalars.size, dim=dim)
         self.symbols.setdefault(symbol, lambda: read(value))
 
     def _check_assumptions(self) -> None:
@@ -291,6 +293,11 @@ def _example(argument: Any) -> Any:
 def _operands(node: Node) -> Iterator[Any]:
     for argument in node.args:
         yield from argument if isinstance(argument, list | tuple) else [argument]
+
+
+def _is_shape(node: Any) -> bool:
+    """A list of sizes, of which each is imported where it is read."""
+    return node.target is aten.size.default
 
 
 def _is_integral(argument: Any) -> bool:

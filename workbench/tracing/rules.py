@@ -1,33 +1,78 @@
 """What takes an op's place while it is traced. A rule that returns NotImplemented leaves the op."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
+from workbench import registry, schemas
 from workbench.torch_private import tracer
 from workbench.torch_private.sizes import example_of
+from workbench.tracing import strides
+from workbench.tracing.indexing import rank_zero_indexing
 
 aten = torch.ops.aten
+_inlined: ContextVar[set[str] | None] = ContextVar("inlined", default=None)
 
 
 def table(keep: Collection) -> dict:
     """PyTorch's own decompositions, as torch-mlir applies them before it imports, and ours."""
-    squeezes = aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims
-    rules = get_decomposition_table() | dict.fromkeys(squeezes, _squeeze)
-    rules[aten.detach_.default] = lambda x: x  # as `torch.tensor` does inside another rule
-    rules = {op: function for op, function in rules.items() if op not in keep}
-    if isinstance(keep, Mapping):
-        rules |= {op: functools.partial(_unless_whole, op, f) for op, f in keep.items()}
+    rules = get_decomposition_table() | _OWN
+    for op in keep:
+        function = keep[op] if isinstance(keep, Mapping) else None
+        if function and (only := registry.condition_of(function)):
+            if op in rules:
+                rules[op] = functools.partial(_unless, only, rules[op])
+        elif function:
+            rules[op] = functools.partial(_unless_whole, op, function)
+        else:
+            rules.pop(op, None)
     return rules | {aten.unique_consecutive.default: _unique_consecutive}
+
+
+def always_whole(keep: Collection) -> list:
+    return [
+        op for op in keep if not (isinstance(keep, Mapping) and registry.condition_of(keep[op]))
+    ]
+
+
+@contextmanager
+def noting_inlined(names: set[str]) -> Iterator[None]:
+    """`names` gains the ops whose decompositions become part of a trace."""
+    token = _inlined.set(names)
+    try:
+        yield
+    finally:
+        _inlined.reset(token)
+
+
+def _unless(only: Callable, rule: Callable, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if only(*args, **kwargs) else rule(*args, **kwargs)
 
 
 def _unless_whole(op: Any, function: Callable, *args: Any, **kwargs: Any) -> Any:
     """Where torch's shape rule cannot do without a value, the op's decomposition is traced here."""
-    return NotImplemented if tracer.has_shape_rule(op, args, kwargs) else function(*args, **kwargs)
+    if tracer.has_shape_rule(op, args, kwargs):
+        return NotImplemented
+    if (names := _inlined.get()) is not None:
+        names.add(schemas.op_name(op))
+    return function(*args, **kwargs)
+
+
+def on_call(func: Callable, args: tuple, kwargs: dict) -> Any:
+    """For what cannot be mended op by op. An op that returns a bool could not return a symbol."""
+    if func in (torch.allclose, Tensor.allclose):
+        return torch.isclose(*args, **kwargs).all().item()
+    if func in (torch.equal, Tensor.equal):
+        a, b = *args, *kwargs.values()
+        return a.shape == b.shape and (a == b).all().item()
+    return rank_zero_indexing(func, args, kwargs)
 
 
 def _squeeze(x: Tensor, dim: int | list[int] | None = None) -> Tensor:
@@ -43,6 +88,15 @@ def _squeeze(x: Tensor, dim: int | list[int] | None = None) -> Tensor:
     return x.view([size for d, size in enumerate(x.shape) if d not in ones])
 
 
+def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> Any:
+    """Upstream splits only by constants."""
+    if all(isinstance(size, int) for size in (*sizes, x.size(dim))):
+        return NotImplemented
+    torch._check(sum(sizes) == x.size(dim))
+    starts = itertools.accumulate(sizes, initial=0)
+    return [x.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
 def _unique_consecutive(
     x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None
 ) -> Any:
@@ -50,3 +104,14 @@ def _unique_consecutive(
     if dim is None or dim not in range(-x.dim(), 0):
         return NotImplemented
     return aten.unique_consecutive(x, inverse, counts, dim + x.dim())
+
+
+_OWN = {
+    **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
+    aten.split_with_sizes.default: _split,
+    aten.unbind_copy.int: lambda x, dim=0: [part.clone() for part in x.unbind(dim)],
+    aten.detach_.default: lambda x: x,  # which `torch.tensor` calls inside another rule
+    aten.as_strided.default: strides.read_if_dynamic,
+    aten.as_strided_copy.default: lambda x, *where: x.as_strided(*where).clone(),
+    aten.as_strided_scatter.default: strides.write,
+}

@@ -1,4 +1,4 @@
-"""Integer and boolean arithmetic on sizes, as ops of the torch dialect."""
+"""Arithmetic on sizes and other numbers, as ops of the torch dialect."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -8,6 +8,8 @@ from torch_mlir import ir
 
 from workbench.common.build import BOOL, INT, boolean, create, integer
 from workbench.errors import Refusal
+
+FLOAT, _FLOAT_TENSOR = "!torch.float", "!torch.vtensor<[],f64>"
 
 
 def size(tensor: ir.Value, dim: int) -> ir.Value:
@@ -25,17 +27,28 @@ def _fold(name: str, result: str) -> Callable[..., ir.Value]:
     )
 
 
-def as_integer(value: ir.Value) -> ir.Value:
-    if str(value.type) not in (INT, BOOL):
-        raise _cannot_check("a floating-point number")
-    return value if str(value.type) == INT else create("torch.aten.Int.bool", INT, value)
+def _unary(name: str, result: str) -> Callable[..., ir.Value]:
+    return functools.partial(create, f"torch.{name}", result)
 
 
-def _cannot_check(what: str) -> Refusal:
-    return Refusal(
-        f"tracing made an assumption about {what}, which cannot be checked at run time: keep "
-        "arithmetic on sizes to integers, or test a tensor with torch._assert_async"
-    )
+def as_number(value: ir.Value) -> ir.Value:
+    return create("torch.aten.Int.bool", INT, value) if str(value.type) == BOOL else value
+
+
+def _as_float(value: ir.Value) -> ir.Value:
+    is_float = str(value.type) == FLOAT
+    return value if is_float else create("torch.aten.Float.Scalar", FLOAT, as_number(value))
+
+
+def _by_tensors(name: str) -> Callable[..., ir.Value]:
+    """For what upstream lowers only on tensors."""
+
+    def operation(*values: ir.Value) -> ir.Value:
+        tensors = [create("torch.prim.NumToTensor.Scalar", _FLOAT_TENSOR, x) for x in values]
+        result = create(f"torch.aten.{name}", _FLOAT_TENSOR, *tensors)
+        return create("torch.aten.Float.Tensor", FLOAT, result)
+
+    return operation
 
 
 _add, _sub, _mul, _floordiv = (
@@ -58,9 +71,37 @@ OPERATIONS: dict[str, Callable[..., ir.Value]] = {
     "sym_min": _fold("prim.min.int", INT),
     "and_": _fold("aten.__and__.bool", BOOL),
     "or_": _fold("aten.__or__.bool", BOOL),
-    "sym_not": lambda a: OPERATIONS["eq"](as_integer(a), integer(0)),
-    "sym_ite": lambda flag, a, b: _add(b, _mul(as_integer(flag), _sub(a, b))),
+    "sym_not": lambda a: OPERATIONS["eq"](as_number(a), integer(0)),
+    "sym_ite": lambda flag, a, b: _add(b, _mul(as_number(flag), _sub(a, b))),
 }
+
+_ceil, _negated = _unary("aten.ceil.float", INT), _unary("aten.neg.float", FLOAT)
+_ON_FLOATS: dict[str, Callable[..., ir.Value]] = {
+    **{name: _fold(f"aten.{name}.float", FLOAT) for name in ("add", "sub", "mul")},
+    **{name: _fold(f"aten.{name}.float", BOOL) for name in ("eq", "gt", "ge")},
+    "ne": lambda a, b: OPERATIONS["sym_not"](_ON_FLOATS["eq"](a, b)),
+    "lt": lambda a, b: _ON_FLOATS["gt"](b, a),
+    "le": lambda a, b: _ON_FLOATS["ge"](b, a),
+    "truediv": _fold("aten.div.float", FLOAT),
+    "neg": _negated,
+    "sym_float": lambda a: a,
+    "trunc": _unary("aten.Int.Scalar", INT),
+    "ceil": _ceil,
+    "floor": lambda a: _sub(integer(0), _ceil(_negated(a))),
+    "sym_sqrt": _by_tensors("sqrt"),
+    "pow": _by_tensors("pow.Tensor_Tensor"),
+    "sym_max": _by_tensors("maximum"),
+    "sym_min": _by_tensors("minimum"),
+}
+
+
+def operation(name: str, is_integral: bool) -> Callable[..., ir.Value] | None:
+    """`is_integral` is of the operands."""
+    if is_integral and (name in OPERATIONS or name == "pow"):
+        return OPERATIONS.get(name)
+    on_floats = _ON_FLOATS.get(name.removeprefix("_"))
+    return on_floats and (lambda *values: on_floats(*map(_as_float, values)))
+
 
 # By the name of the class in a sympy expression.
 _SYMPY = {
@@ -81,6 +122,14 @@ _SYMPY = {
     "And": "and_",
     "Or": "or_",
     "Not": "sym_not",
+    "ToFloat": "sym_float",
+    "IntTrueDiv": "truediv",
+    "FloatTrueDiv": "truediv",
+    "TruncToInt": "trunc",
+    "FloorToInt": "floor",
+    "CeilToInt": "ceil",
+    "OpaqueUnaryFn_sqrt": "sym_sqrt",
+    "FloatPow": "pow",
 }
 
 
@@ -90,10 +139,18 @@ def evaluate(expression: sympy.Basic, values: Mapping[sympy.Basic, Callable]) ->
         return values[expression]()
     if expression.is_Integer:
         return integer(int(expression))
+    if expression.is_Float:
+        value = ir.FloatAttr.get_f64(float(expression))
+        return create("torch.constant.float", FLOAT, value=value)
     if expression in (sympy.true, sympy.false):
         return boolean(bool(expression))
     if kind in ("Pow", "PowByNatural") and expression.args[1].is_Integer and expression.args[1] > 0:
         return _mul(*[evaluate(expression.args[0], values)] * int(expression.args[1]))
-    if kind not in _SYMPY:
-        raise _cannot_check(f"`{kind}` of a size")
-    return OPERATIONS[_SYMPY[kind]](*(evaluate(part, values) for part in expression.args))
+    operands = [evaluate(part, values) for part in expression.args]
+    is_integral = all(str(operand.type) != FLOAT for operand in operands)
+    if found := operation(_SYMPY.get(kind, ""), is_integral):
+        return found(*operands)
+    raise Refusal(
+        f"tracing made an assumption about `{kind}` of a size, which cannot be checked at run "
+        "time: keep to plain arithmetic on sizes, or test a tensor with torch._assert_async"
+    )

@@ -16,7 +16,6 @@ from workbench.torch_private import tracer
 from workbench.torch_private.eager import ITEM, OnCall
 from workbench.torch_private.sizes import Assumption, Sizes, formula
 from workbench.tracing import constants, markers, rules
-from workbench.tracing.indexing import rank_zero_indexing
 from workbench.tracing.upstream import is_active
 from workbench.tracing.writes import located, mutates, require_local_writes
 
@@ -100,18 +99,19 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
         return [_fake(p, position, sizes, symbols) for position, p in enumerate(parameters)]
 
     def intercepted(*args: Any) -> list:
-        with OnCall(rank_zero_indexing), OnCall(constants.reading_constants):
+        with OnCall(rules.on_call), OnCall(constants.reading_constants):
             return function(*args)
 
+    whole = rules.always_whole(keep)
     with _explained(sizes), tracer.modules_restored() as replaced:
-        module = tracer.record(intercepted, fakes, sizes, rules.table(keep), keep, _note)
+        module = tracer.record(intercepted, fakes, sizes, rules.table(keep), whole, _note)
     held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
     for node, value in held.items():
         if name := replaced.get(id(value)):
             raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", located(node))
     assumptions = sizes.checkable(module.graph, symbols)
     held = {node: value for node, value in held.items() if torch.is_tensor(value)}
-    return Trace(module.graph, parameters, symbols, assumptions, keep, held)
+    return Trace(module.graph, parameters, symbols, assumptions, whole, held)
 
 
 def _fake(parameter: Parameter, position: int, sizes: Sizes, symbols: dict) -> Any:

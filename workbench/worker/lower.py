@@ -21,7 +21,7 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
         code, dtypes = _first_round(draft.code, pipeline, plan)
         draft = draft._replace(code=code, dtypes=dtypes, rounds=1)
     with mlir.opened(draft.code) as module:
-        while _has_sites_left(module, plan, draft.rounds):
+        while _has_sites_left(module, plan, traces, draft.rounds):
             if wanted := decompose.apply(module, plan, traces):
                 return draft._replace(code=bytecode(module), wanted=wanted)
             _round(module, pipeline, plan)
@@ -51,7 +51,7 @@ def _round(module: ir.Module, pipeline: str, plan: Plan) -> None:
 
 
 def torch_pipeline(draft: Draft, plan: Plan) -> str:
-    ours = ",".join(name for name in plan.ops if not name.startswith("onnx."))
+    ours = ",".join(n for n in plan.ops if not n.startswith("onnx.") and n not in plan.partial)
     pipeline = f"{draft.entry}-to-torch-backend-pipeline"
     pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
     if draft.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
@@ -59,8 +59,13 @@ def torch_pipeline(draft: Draft, plan: Plan) -> str:
     return pipeline
 
 
-def _has_sites_left(module: ir.Module, plan: Plan, rounds: int) -> bool:
-    left = list(sites.find(module, plan.ops).values())
+def _has_sites_left(module: ir.Module, plan: Plan, traces: decompose.Traces, rounds: int) -> bool:
+    found = sites.find(module, plan.ops).values()
+    left = [
+        s
+        for s in found
+        if s.name not in plan.partial or (traces.get(s.key, True) and not s.obstacle)
+    ]
     if all(site.obstacle for site in left):
         decompose.refuse(left)
     if left and rounds == _MOST_ROUNDS:

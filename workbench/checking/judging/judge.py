@@ -85,7 +85,9 @@ class Judge:
         if not fits(inputs, self.programs.declared):
             return False
         with contextlib.suppress(RuntimeError, IndexError):
-            return not self.subject.assume or bool(self.subject.assume(*inputs))
+            return all(
+                holds(*inputs) for holds in (self.subject.only, self.subject.assume) if holds
+            )
         return True
 
     def has_values(self, inputs: tuple) -> bool:

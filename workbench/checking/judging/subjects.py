@@ -34,6 +34,7 @@ class Subject:
     arguments: Sequence[torch.Argument] = ()
     compare: Callable | None = None
     assume: Callable | None = None
+    only: Callable | None = None  # of a decomposition that leaves other cases to upstream
     screened_per_case = 20  # for each case compiled, how many are tried in eager mode
 
     def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
@@ -51,7 +52,8 @@ class Subject:
         """To the user's command, with the prototypes beside it; or else to upstream alone."""
         self.by, self.port = PORT if port else UPSTREAM, port
         self.tables, self.others = dict.fromkeys(targets), {}
-        self.prototypes = self.prototypes if port and self.is_op else {}
+        self.prototypes = self.prototypes if port and self.is_op and not self.only else {}
+        self.only = None
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
         """What to emit for a case, and emit's `dynamic`."""
@@ -142,6 +144,9 @@ class AtenOp(_Op):
         rule, holds = self.entry.compare or conventions.tie_rule(op), self.entry.assume
         self.compare = rule and self.on_case(rule, leading=2)
         self.assume = (holds := holds or conventions.precondition(op)) and self.on_case(holds)
+        own = (table[op] for table in self.tables.values())
+        if only := next(filter(None, map(registry.condition_of, own)), None):
+            self.only = self.on_case(only)
 
     def on_case(self, function: Callable, leading: int = 0) -> Callable:
         def call(*values: Any) -> Any:

@@ -57,7 +57,8 @@ def _replace(op: ir.Operation, site: Site, function: ir.Operation) -> None:
         if site.returns_list:
             values = [create("torch.prim.ListConstruct", op.result.type, *values)]
         for result, value in zip(op.results, values, strict=True):
-            result.replace_all_uses_with(cast(value, result.type))
+            if mlir.is_used(result):
+                result.replace_all_uses_with(cast(value, result.type))
     copy.erase()
     _erase_with_unused_operands(op)
 
@@ -134,7 +135,11 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
         for name in op.attributes
         if name.startswith(_ONNX_ATTRIBUTE)
     }
-    results = [ValueType.parse(result.type) for result in op.results]
+    # An op's later results may be for its gradient. Nothing is asked of one that is not read.
+    results = [
+        ValueType.parse(r.type) if not n or mlir.is_used(r) else None
+        for n, r in enumerate(op.results)
+    ]
     returns_list = len(results) == 1 and str(op.result.type).startswith("!torch.list")
     obstacle, origin = next(iter(obstacles), ""), mlir.origin(op.location)
     parts = operands, attributes, subgraphs, results, returns_list, obstacle

@@ -22,7 +22,7 @@ MEND_WRONG_VALUES = {
     arithmetic.floor_divide_integer,
     arithmetic.add_int64_in_tosa,
 }
-BEFORE_FOLDING: list[Repair] = [arithmetic.equal_to_itself]
+BEFORE_FOLDING: list[Repair] = [arithmetic.equal_to_itself, arithmetic.compare_like_with_like]
 AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
     in_tosa.late_constant,

@@ -37,6 +37,18 @@ def equal_to_itself(op: ir.Operation) -> ir.Value | None:
     return create("torch.aten.logical_not", op.result.type, differ)
 
 
+def compare_like_with_like(op: ir.Operation) -> None:
+    """Folding a constant's comparison with a number reads a float as an integer, or crashes."""
+    number = constant_of(op.operands[1]) if _COMPARISONS.fullmatch(op.name) else None
+    if number is None or (dtype := dtype_of(op.operands[0])).startswith(("complex", "unknown")):
+        return
+    if "float" in dtype and isinstance(number, int):
+        value = ir.FloatAttr.get_f64(number)
+        op.operands[1] = create("torch.constant.float", "!torch.float", value=value)
+    elif "float" not in dtype and isinstance(number, float):
+        op.operands[0] = values.converted(op.operands[0], "float32")
+
+
 def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
     """linalg stops the program at a 0, where torch gives infinity."""
     if op.name != "torch.aten.reciprocal" or "float" not in dtype_of(op.result):

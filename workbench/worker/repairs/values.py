@@ -10,7 +10,8 @@ from workbench.common.signature import ValueType
 
 
 def dtype_number(dtype: str) -> ir.Value:
-    return integer({"uint8": 0, "int16": 2, "int32": 3, "int64": 4}[dtype])  # c10::ScalarType
+    """As in c10::ScalarType."""
+    return integer({"uint8": 0, "int16": 2, "int32": 3, "int64": 4, "float32": 6}[dtype])
 
 
 def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
