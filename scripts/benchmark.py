@@ -44,6 +44,55 @@ def work(scale):
     }
 
 
+def families(scale):
+    """As `work`, for the scatter, sort, unique and scans notebooks."""
+    n = scale * N
+
+    def rows(index):
+        return [torch.randn(n // 64, 64), index(n // 64), torch.randn(n // 64, 64)]
+
+    def anywhere(size):
+        return torch.randint(size, [size])
+
+    return {
+        "index_put, rows added": (
+            lambda x, i, v: x.index_put([i], v, True),
+            lambda: rows(anywhere),
+        ),
+        "index_put, distinct rows": (
+            lambda x, i, v: x.index_put([i], v),
+            lambda: rows(torch.randperm),
+        ),
+        "scatter_add": (
+            lambda x, i, v: x.scatter_add(0, i, v),
+            lambda: [torch.randn(n), anywhere(n), torch.randn(n)],
+        ),
+        "sort, one row": (torch.sort, lambda: [torch.randn(n)]),
+        "topk, 2 of 8": (lambda x: x.topk(2), lambda: [torch.randn(n // 8, 8)]),
+        "unique": (lambda x: x.unique(return_counts=True), lambda: [anywhere(n).int()]),
+        "searchsorted, in 1,000": (
+            torch.searchsorted,
+            lambda: [torch.randn(1000).sort().values, torch.randn(n)],
+        ),
+        "cumsum": (lambda x: x.cumsum(0), lambda: [torch.randn(n)]),
+        "cumprod": (lambda x: x.cumprod(0), lambda: [1 + torch.randn(n) / n]),
+        "cummax": (lambda x: x.cummax(0), lambda: [torch.randn(n)]),
+    }
+
+
+def family_table():
+    for name, (function, inputs) in families(1).items():
+        found = ratios(wb.bench(function, *inputs(), runners="iree", timeout=20, rounds=5))
+        # A scatter's table must be past the cache at both sizes, or this would measure the cache.
+        seconds, start = [], 8 if name.startswith(("index_put", "scatter")) else 1
+        for scale in (start, 10 * start):
+            function, inputs = families(scale)[name]
+            run = wb.emit(function, *(given := inputs())).compile("iree", threads=2)
+            seconds.append(statistics.median(run.timed(given, 7)[1]))
+        peers = (f"{peer} {shown(r)};" for peer, r in found.items())
+        print(f"{name}:", *peers, f"at ten times the size {seconds[1] / seconds[0]:.1f}×")
+
+
 def ratios(benchmark):
     return {t.peer: benchmark.ratio(t) or t.status for t in benchmark.timings[1:]}
 
@@ -234,5 +283,13 @@ def memory():
 if __name__ == "__main__":
     torch.manual_seed(0)
     warnings.simplefilter("ignore", FutureWarning)  # of torch.export
-    for part in sys.argv[1:] or ["table", "growth", "loops", "latency", "models", "memory"]:
+    for part in sys.argv[1:] or [
+        "table",
+        "growth",
+        "family_table",
+        "loops",
+        "latency",
+        "models",
+        "memory",
+    ]:
         globals()[part]()

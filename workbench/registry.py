@@ -1,5 +1,6 @@
 """Which function decomposes which op, and the cases and rule by which the op is judged."""
 
+import contextlib
 import difflib
 import functools
 import importlib
@@ -7,7 +8,9 @@ import inspect
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Iterable
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,10 +77,10 @@ def decomposition(
     module = inspect.currentframe().f_back.f_globals.get("__name__", "")  # type: ignore[union-attr]
 
     def register(function: F) -> F:
-        if module.startswith(_SHIPPED):
-            _claim(op, keys, module, function)
-        else:
+        if not module.startswith(_SHIPPED):
             _load_shipped()
+        elif not _claim(op, keys, module, function):
+            return function
         entry = _entries.setdefault(op, Entry(op))
         kept = entry.functions
         if targets is None and not module.startswith(_SHIPPED):
@@ -188,7 +191,23 @@ class Clash(WorkbenchError):
     """Two shipped modules claim one op and target, so only their names would decide."""
 
 
-def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> None:
+def _gives_way(module: str) -> bool:
+    """Such a module can gain an op without breaking one that a user has shipped for it."""
+    return getattr(sys.modules.get(module), "GIVES_WAY", False)
+
+
+def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> bool:
+    """False if `function` gives way to another module's."""
+    for (other, key), (owner, _) in list(_shipped.items()):
+        if other != op or _gives_way(owner) == _gives_way(module):
+            continue
+        if _gives_way(module) and key is None:
+            return False
+        if _gives_way(module):
+            keys[:] = [each for each in keys if each != key]
+        elif None in keys or key in keys:
+            del _shipped[op, key]
+            _entries[op].functions.pop(key, None)
     for key in keys:
         owner, _ = _shipped.get((op, key), (module, None))
         if owner != module:
@@ -198,6 +217,7 @@ def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> 
                 "only one may be there. Ship the other to another folder with -o, and --load it"
             )
         _shipped[op, key] = module, function
+    return True
 
 
 @functools.cache
@@ -206,18 +226,35 @@ def _load_shipped() -> None:
 
     An import waits for another thread's import of that module, so none returns before all are in.
     """
-    # In its own notebook a module is left out, since its cases and rules would outlive an edit.
+    with _own_module_hidden():
+        for module in pkgutil.iter_modules([SHIPPED_FOLDER]):
+            try:
+                importlib.import_module(_SHIPPED + module.name)
+            except Clash:
+                raise
+            except Exception as error:
+                needed = isinstance(error, ImportError) and sys.modules.get(error.name or "")
+                if (
+                    needed
+                    and needed.__name__.startswith(_SHIPPED)
+                    and not hasattr(needed, "__file__")
+                ):
+                    continue  # it builds on one that is hidden, and is left out with it
+                raise WorkbenchError(
+                    f"workbench/ops/{module.name}.py does not load ({first_line(error)}): "
+                    "restore it, or delete it and ship its notebook again"
+                ) from error
+
+
+@contextlib.contextmanager
+def _own_module_hidden() -> Iterator[None]:
+    """In its own notebook a module is left out, since its cases and rules would outlive an edit."""
     notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
     is_beside = notebook.resolve().parent.parent / "workbench" / "ops" == SHIPPED_FOLDER.resolve()
-    for module in pkgutil.iter_modules([SHIPPED_FOLDER]):
-        if is_beside and notebook.name == f"{module.name}.ipynb":
-            continue
-        try:
-            importlib.import_module(_SHIPPED + module.name)
-        except Clash:
-            raise
-        except Exception as error:
-            raise WorkbenchError(
-                f"workbench/ops/{module.name}.py does not load ({first_line(error)}): "
-                "restore it, or delete it and ship its notebook again"
-            ) from error
+    empty = types.ModuleType(name := _SHIPPED + notebook.name.removesuffix(".ipynb"))
+    is_hidden = is_beside and sys.modules.setdefault(name, empty) is empty
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del sys.modules[name]

@@ -32,6 +32,7 @@ LINALG = Target(
         "arithmetic.floor_divide_integer",
         "arithmetic.reciprocal_of_zero",
         "indices.scatter_rows",
+        "broadcasting.skip_if_idle",
         "shapes.bitcast_in_linalg",
         "shapes.reshape_in_linalg",
         "loops.local_result",

@@ -110,6 +110,7 @@ class Draft(NamedTuple):
     wanted: Sequence[tuple[Site, ...]] = ()  # to be traced first, each after those that it is in
     rounds: int = 0  # of that pipeline, so far
     dtypes: frozenset[str] = frozenset()  # that it computed on before the first round
+    broadcasting: frozenset[str] = frozenset()  # the locations of ops at which a `?` may be 1
 
 
 class TosaRequirements(NamedTuple):

@@ -22,6 +22,7 @@ from workbench.tracing.fx_import import import_trace
 from workbench.tracing.trace import Parameter, trace
 
 Table = Mapping[Any, registry.Function]
+_A_SIZE = 64
 
 
 class _Declined(WorkbenchError):
@@ -47,6 +48,9 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
     function = table[op]
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
+    if getattr(function, "__module__", "").startswith("torch."):
+        # PyTorch's own branch on sizes. With an example, each branch taken becomes a check.
+        parameters = [p._replace(example=[_A_SIZE] * len(p.type.shape)) for p in parameters]
 
     @redirected()
     def call(*variables: Any) -> list:

@@ -11,7 +11,7 @@ from workbench.common.signature import DTYPES, ValueType
 from workbench.compiler.weights import LEAST_TOTAL, Weights
 from workbench.errors import WorkbenchError
 from workbench.torch_private.eager import pytree
-from workbench.tracing import exported
+from workbench.tracing import broadcasting, exported
 from workbench.tracing.control.primitives import redirected
 from workbench.tracing.fx_import import import_trace
 from workbench.tracing.trace import Parameter, Trace, trace
@@ -22,13 +22,13 @@ def is_torch(source: object) -> bool:
 
 
 def traced_source(
-    source: Any, examples: Sequence, dynamic: Any, keep: Collection
+    source: Any, examples: Sequence, dynamic: Any, keep: Collection, broadcasts: bool = False
 ) -> tuple[bytes, Weights]:
     """It is traced every time, since nothing can tell that Python code will do as it did before."""
     name = getattr(source, "__name__", "")
     try:
         with progress.ticking("tracing"):
-            traced, held = trace_of(source, examples, dynamic, keep), Weights()
+            traced, held = trace_of(source, examples, dynamic, keep, broadcasts), Weights()
             is_large = sum(x.nbytes for x in traced.constants.values()) >= LEAST_TOTAL
             name = name if name.isidentifier() else "main"
             return import_trace(traced, name, weights=held if is_large else None), held
@@ -37,11 +37,16 @@ def traced_source(
         raise
 
 
-def trace_of(source: Any, examples: Sequence, dynamic: Any, keep: Collection) -> Trace:
+def trace_of(
+    source: Any, examples: Sequence, dynamic: Any, keep: Collection, broadcasts: bool = False
+) -> Trace:
+    """With `broadcasts`, either of two `?` that meet may turn out to be 1."""
     if isinstance(source, torch.export.ExportedProgram):
         function, parameters = exported.unpack(source)
     else:
         function, parameters = _unpack(source, examples, dynamic)
+    if broadcasts and sum(p.type.shape.count(None) for p in parameters) > 1:
+        function = broadcasting.allowing_ones(function)
     return trace(redirected()(lambda *args: _results(function(*args))), parameters, keep)
 
 

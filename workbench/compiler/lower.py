@@ -90,8 +90,9 @@ class Lowering:
     def load(self, source: Any, examples: Sequence = (), dynamic: Any = False) -> list[Draft]:
         require_traced(source, dynamic)
         if is_torch(source):
+            broadcasts = not (self.plan.upstream_only or self.plan.target.is_static)
             with rules.noting_inlined(self.applied):
-                code, self.weights = traced_source(source, examples, dynamic, self.kept)
+                code, self.weights = traced_source(source, examples, dynamic, self.kept, broadcasts)
             return self.job("load.read_traced", code, self.plan, stage="load")
         job, contents, name, self.weights = reading(source)
         self.pasted = contents if isinstance(contents, str) else ""

@@ -17,14 +17,15 @@ from workbench.ops.scans import scaled
 from workbench.ops.unique import size_from
 
 aten = torch.ops.aten
+GIVES_WAY = True  # to a module of your own for the same op
 T = torch.tensor
 
 
 def bag_cases(draw: wb.Draw) -> Iterator[tuple]:
     table, chosen = draw.integers([5, 3], -9, 9).float(), T([4, 1, 1, 0, 3])
     yield table, chosen, T([0, 2]), False, 0, False, torch.arange(5.0), False, None
-    for mode, has_end, padding in itertools.product([2, 1, 0], [False, True], [1, None]):
-        yield table, chosen, T([0, 2, 2, 5]), False, mode, False, None, has_end, padding
+    for padding, mode in itertools.product([1, None], [2, 1, 0]):
+        yield table, chosen, T([0, 2, 2, 5]), False, mode, False, None, False, padding
 
 
 def first_result(actual: tuple, expected: tuple, *_: Any) -> None:
@@ -33,15 +34,27 @@ def first_result(actual: tuple, expected: tuple, *_: Any) -> None:
 
 
 def bags_are_whole(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any) -> bool:
-    """Eager torch trusts the offsets, and how it meets a NaN in a maximum depends on the order."""
-    _, mode, _, _, has_end, _ = options
-    if (table.dim(), chosen.dim(), offsets.dim()) != (2, 1, 1):
+    """Eager torch trusts the offsets, and meets a NaN in a maximum by its place. With a last offset
+    or with strides, it and its shape rule disagree on the later results.
+    """
+    _, mode, _, weights, has_end, _ = options
+    given = [x for x in (table, chosen, offsets, weights) if x is not None]
+    if (
+        [x.dim() for x in given[:3]] != [2, 1, 1]
+        or has_end
+        or any(x.stride(-1) != 1 for x in given)
+    ):
         return False
     ends = torch.cat([offsets, T([len(chosen)])])
-    is_whole = ends[0] == 0 and (ends.diff() >= 0).all() and (not has_end or ends[-2] == ends[-1])
-    return bool(
-        is_whole and len(offsets) > has_end and mode in range(3) and not table.isnan().any()
-    )
+    is_whole = len(offsets) and ends[0] == 0 and (ends.diff() >= 0).all()
+    return bool(is_whole and mode in range(3) and not table.isnan().any())
+
+
+def for_the_gradient(table: Tensor, bag: Tensor, sizes: Tensor, mode: int, padding: Any) -> tuple:
+    """Three more results, of the types that eager torch gives them. Only a gradient reads them."""
+    is_plain_sum = mode == 0 and padding is None and table.dtype != torch.float64
+    last = sizes.unsqueeze(1).expand(-1, table.shape[1]) if mode == 2 else sizes
+    return bag.to(sizes.dtype)[: 0 if is_plain_sum else None], sizes, last
 
 
 @wb.decomposition(
@@ -68,7 +81,7 @@ def embedding_bag(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any)
         bags = bags.index_reduce(0, bag, rows, "amax", include_self=False)
     else:
         bags = bags.index_add(0, bag, rows) / (sizes.clamp(min=1).unsqueeze(1) if mode else 1)
-    return bags[:count].to(table.dtype), bag, sizes[:count], sizes[:count]
+    return bags[:count].to(table.dtype), *for_the_gradient(table, bag, sizes[:count], mode, padding)
 
 
 @wb.decomposition(
@@ -123,12 +136,10 @@ def corners(point: Tensor, size: int, is_nearest: bool, padding: int, aligned: b
     """Along one axis, each corner's index, its weight, and whether it lies inside."""
     at = (point + 1) / 2 * (size - 1) if aligned else ((point + 1) * size - 1) / 2
     if padding == 2:  # reflected
-        low, span = (
-            (0.0, point.new_full((), size - 1)) if aligned else (-0.5, point.new_full((), size))
-        )
+        low, span = (0.0, torch.sym_max(size - 1, 1)) if aligned else (-0.5, size)
         turns = ((at - low).abs() / span).floor()
         rest = (at - low).abs() - turns * span
-        at = torch.where(span > 0, torch.where(turns % 2 == 0, rest, span - rest) + low, 0.0)
+        at = torch.where(turns % 2 == 0, rest, span - rest) + low
     at = at.clamp(min=0).minimum(point.new_full((), size - 1)) if padding else at
     below = at.floor()
     pairs = [(at.round(), 1)] if is_nearest else [(below, below + 1 - at), (below + 1, at - below)]

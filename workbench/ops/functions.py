@@ -15,6 +15,7 @@ from torch import Tensor
 import workbench as wb
 
 aten = torch.ops.aten
+GIVES_WAY = True  # to a module of your own for the same op
 
 
 def on_floats(function: Callable) -> Callable:

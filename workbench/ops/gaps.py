@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 import workbench as wb
 
 aten = torch.ops.aten
+GIVES_WAY = True  # to a module of your own for the same op
 
 
 def may_cut(x: Tensor, pads: Sequence[int], value: float = 0) -> bool:
@@ -131,30 +132,39 @@ def gather_of_rank_zero(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool
     return torch.atleast_1d(x).gather(dim, torch.atleast_1d(index)).reshape(index.shape)
 
 
-def register_with_a_batch(op: Any, rank: int) -> None:
-    def has_no_batch(x: Tensor, *options: Any) -> bool:
+def is_one_for_all(option: Any) -> bool:
+    return isinstance(option, list | tuple) and len(option) == 1
+
+
+def register_pool(op: Any, rank: int) -> None:
+    def is_abridged(x: Tensor, *options: Any) -> bool:
         rounds_up = any(options[4:5] if "max" in str(op) else options[3:4])
         # torch's own shape rule cannot round a `?` up.
-        return x.dim() == rank + 1 and not (rounds_up and not isinstance(x.numel(), int))
+        if rounds_up and not isinstance(x.numel(), int):
+            return False
+        return x.dim() == rank + 1 or any(map(is_one_for_all, options))
 
-    def has_no_infinity(x: Tensor, *_: Any) -> bool:
-        """Upstream's index is -1 in a window of nothing but the least value."""
-        return x.is_floating_point() and not x.isinf().any()
+    def is_finite(x: Tensor, *_: Any) -> bool:
+        """With or without a batch, upstream gives -1 as the index of a NaN."""
+        return x.is_floating_point() and bool(x.isfinite().all())
 
     examples = [(torch.arange(2.0 * 4**rank).reshape(2, *[4] * rank), [2] * rank)]
 
-    @wb.decomposition(op, only=has_no_batch, cases=examples, assume=has_no_infinity)
+    @wb.decomposition(op, only=is_abridged, cases=examples, assume=is_finite)
     def pooled(x: Tensor, *options: Any) -> Any:
-        results = op(x.unsqueeze(0), *options)
+        in_full = [[*option] * rank if is_one_for_all(option) else option for option in options]
+        if x.dim() != rank + 1:
+            return op(x, *in_full)
+        results = op(x.unsqueeze(0), *in_full)
         return (
             results.squeeze(0) if isinstance(results, Tensor) else [y.squeeze(0) for y in results]
         )
 
 
-register_with_a_batch(aten.avg_pool2d.default, 2)
-register_with_a_batch(aten.avg_pool3d.default, 3)
-register_with_a_batch(aten.max_pool2d_with_indices.default, 2)
-register_with_a_batch(aten.max_pool3d_with_indices.default, 3)
+register_pool(aten.avg_pool2d.default, 2)
+register_pool(aten.avg_pool3d.default, 3)
+register_pool(aten.max_pool2d_with_indices.default, 2)
+register_pool(aten.max_pool3d_with_indices.default, 3)
 
 
 def is_transposed_in_groups(x: Tensor, weight: Tensor, *options: Any) -> bool:

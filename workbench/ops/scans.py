@@ -17,6 +17,7 @@ import workbench as wb
 from workbench.ops.functions import powers_of_two
 
 aten = torch.ops.aten
+GIVES_WAY = True  # to a module of your own for the same op
 STATIC_TARGETS = ["tosa", "stablehlo"]
 
 BLOCK = 16

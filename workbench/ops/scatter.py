@@ -13,11 +13,22 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops import index as indexing
+from workbench.ops.index import (
+    broadcast,
+    by_dimension,
+    check_ranges,
+    flat_index,
+    index_cases,
+    is_mask,
+    masked_select_cases,
+    stretch,
+)
+from workbench.ops.index import count as count_marks
 from workbench.ops.scans import STATIC_TARGETS, scan, widened
 from workbench.ops.sort import pick
 
 aten = torch.ops.aten
+GIVES_WAY = True  # to a module of your own for the same op
 Indices = Sequence[Tensor | None]
 Method = Callable[[Tensor, Tensor, Tensor, str], Tensor]  # table, places, rows, reduction
 
@@ -27,13 +38,19 @@ COMBINE: dict[str, Callable] = {
     "amax": torch.maximum,
     "amin": torch.minimum,
 }
+gather = wb.upstream()(torch.embedding)  # of rows, by an index that needs no range check
 
 
 def by_scattering(table: Tensor, at: Tensor, rows: Tensor, reduce: str) -> Tensor:
+    (size, width), count = table.shape, at.shape[0]
+    if reduce == "replace" and statically_known_true((width >= 16) & (4 * count >= size)):
+        # Many long rows move faster side by side, so only their numbers are scattered.
+        numbers = torch.arange(count, dtype=torch.int32).unsqueeze(1)
+        last = by_scattering(numbers.new_full((size, 1), -1), at, numbers, reduce)
+        return torch.where(last < 0, table, gather(rows, last.reshape(size).clamp(min=0)))
     if reduce in ("replace", "sum"):
         with wb.upstream():
             return aten._index_put_impl(table, [at], rows, reduce == "sum", True)
-    width = table.shape[1]
     each = (at.long().unsqueeze(1) * width + torch.arange(width)).reshape(rows.numel())
     flat, updates = table.reshape(table.numel()), rows.reshape(rows.numel())
     with wb.upstream():
@@ -51,7 +68,6 @@ def by_gathering(table: Tensor, at: Tensor, rows: Tensor, reduce: str) -> Tensor
     places, everywhere = places.int(), torch.arange(size, dtype=torch.int32)
     last = (torch.searchsorted(places, everywhere, right=True, out_int32=True) - 1).clamp(min=0)
     is_hit = (pick(places, last) == everywhere).unsqueeze(1)
-    gather = wb.upstream()(torch.embedding)
     if reduce == "replace":
         return torch.where(is_hit, gather(rows, pick(order.int(), last)), table)
 
@@ -102,7 +118,7 @@ def broadcast_to(values: Tensor, shape: Sequence[int]) -> Tensor:
     values = values[(None,) * (len(shape) - values.dim())]
     for dim, size in enumerate(shape):
         if not statically_known_true(values.shape[dim] == 1):
-            values = indexing.stretch(values, dim, size)
+            values = stretch(values, dim, size)
     return values.expand(shape)
 
 
@@ -115,8 +131,8 @@ def put_at(
     is_live: Tensor | None = None,
 ) -> Tensor:
     """Where `is_live` is false, the update goes to a spare row."""
-    flat, dims = indexing.flat_index(x, indexed), sorted(indexed)
-    indexing.check_ranges(x, indexed, flat.numel())
+    flat, dims = flat_index(x, indexed), sorted(indexed)
+    check_ranges(x, indexed, flat.numel())
     before = list(range(dims[0])) if dims[-1] - dims[0] + 1 == len(dims) else []
     layout = before + dims + [dim for dim in range(x.dim()) if dim not in before + dims]
     moved = x.permute(layout)
@@ -140,9 +156,7 @@ def nth_of(values: Tensor, dim: int, mask: Tensor) -> Tensor:
     if not statically_known_true(count > 0):  # so that there is a row to read
         rows = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
     nth = nth.clamp(max=count - 1).clamp(min=0)
-    with wb.upstream():
-        rows = torch.embedding(rows, nth)
-    return rows.reshape(mask.numel(), *rest).movedim(0, dim)
+    return gather(rows, nth).reshape(mask.numel(), *rest).movedim(0, dim)
 
 
 def put_by_mask(x: Tensor, dim: int, mask: Tensor, values: Tensor, reduce: str) -> Tensor:
@@ -153,9 +167,7 @@ def put_by_mask(x: Tensor, dim: int, mask: Tensor, values: Tensor, reduce: str) 
     count = values.shape[-1 - len(inner)] if values.dim() > len(inner) else 1
     values = broadcast_to(values, [*outer, count, *inner])
     if not statically_known_true(count == 1):
-        fits = (indexing.count(mask) == count) | (
-            torch.scalar_tensor(count, dtype=torch.int32) == 1
-        )
+        fits = (count_marks(mask) == count) | (torch.scalar_tensor(count, dtype=torch.int32) == 1)
         torch._assert_async(fits, "there must be one value for each mark")
         values = nth_of(values, dim, mask)
     values = values.expand(*outer, mask.numel(), *inner).reshape(x.shape)
@@ -166,7 +178,7 @@ def put_by_mask(x: Tensor, dim: int, mask: Tensor, values: Tensor, reduce: str) 
 def put_padded(x: Tensor, indices: Indices, values: Tensor, reduce: str) -> Tensor:
     masks, indexed, dim = {}, {}, 0
     for index in indices:
-        if index is not None and indexing.is_mask(index):
+        if index is not None and is_mask(index):
             torch._check(
                 index.shape == x.shape[dim : dim + index.dim()],
                 lambda: "a mask's shape differs from the data's",
@@ -184,10 +196,10 @@ def put_padded(x: Tensor, indices: Indices, values: Tensor, reduce: str) -> Tens
         (n for n in [*lengths, given] if n != 1), max(1, *(m.numel() for m in masks.values()))
     )
 
-    counts = {d: indexing.count(mask) for d, mask in masks.items()}
+    counts = {d: count_marks(mask) for d, mask in masks.items()}
     sizes = torch.stack([*counts.values(), *(torch.tensor(n).int() for n in lengths)])
     common = torch.where(sizes == 1, -1, sizes).amax().abs()
-    misfits = indexing.count((sizes != 1) & (sizes != common))
+    misfits = count_marks((sizes != 1) & (sizes != common))
     torch._assert_async(
         misfits == 0 if given == 1 else (misfits == 0) & (common == given),
         "the masks' counts do not broadcast",
@@ -202,15 +214,12 @@ def put_padded(x: Tensor, indices: Indices, values: Tensor, reduce: str) -> Tens
 def put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, method: Method) -> Tensor:
     torch._check(values.dtype == x.dtype, lambda: f"the values are {values.dtype}, not {x.dtype}")
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
-    has_mask, reduce = (
-        any(map(indexing.is_mask, given.values())),
-        "sum" if accumulate else "replace",
-    )
+    has_mask, reduce = any(map(is_mask, given.values())), "sum" if accumulate else "replace"
     if has_mask and len(given) == 1:
         return put_by_mask(x, *given.popitem(), values, reduce)
     if has_mask and method is by_gathering:
         return put_padded(x, indices, values, reduce) if x.numel() else x.clone()
-    return put_at(x, indexing.by_dimension(x, indices), values, reduce, method)
+    return put_at(x, by_dimension(x, indices), values, reduce, method)
 
 
 def small_values(draw: wb.Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -233,7 +242,7 @@ def index_put_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield x, [t([False, True]), t([True, False, True])], t([7.0, 8])
     yield x, [x > 2], t([7.0, 8])
     dtypes = itertools.cycle(draw.dtypes)
-    for data, indices in indexing.index_cases(draw):
+    for data, indices in index_cases(draw):
         try:
             shape = aten.index(data, indices).shape
         except IndexError:
@@ -245,7 +254,8 @@ def index_put_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 def masks_have_a_rank(x: Tensor, indices: Indices, *_: Any) -> bool:
-    return indexing.masks_have_a_rank(x, indices)
+    """`x[mask] = v` gives a mask of rank 0 a dimension first."""
+    return all(index is None or not is_mask(index) or index.dim() > 0 for index in indices)
 
 
 def rows_added(size: int) -> tuple:
@@ -290,7 +300,7 @@ def by_element(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Tens
     torch._check(x.dim() == index.dim() == source.dim(), lambda: "the three ranks must be equal")
     torch._check(x.numel() < 2**31, lambda: "there are 2**31 places or more")
     index = from_the_start(index, size)
-    indexing.check_ranges(x, {dim: index}, index.numel())
+    check_ranges(x, {dim: index}, index.numel())
     at = index.clamp(max=size - 1).int() * math.prod(x.shape[dim + 1 :])
     for d, n in enumerate(index.shape):
         torch._check(n <= source.shape[d], lambda: "the index is larger than the source")
@@ -461,7 +471,7 @@ def masked_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield torch.zeros(2, 3), torch.tensor([True, False, True]), torch.arange(1.0, 6)
     yield torch.zeros(3), torch.tensor([True, False, True]), torch.ones(1)
     yield torch.zeros(2), torch.tensor([False, False]), torch.ones(0)
-    for x, mask in indexing.masked_select_cases(draw):
+    for x, mask in masked_select_cases(draw):
         yield x, mask, draw.tensor(torch.broadcast_shapes(x.shape, mask.shape), x.dtype)
 
 
@@ -469,9 +479,9 @@ def masked_cases(draw: wb.Draw) -> Iterator[tuple]:
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     torch._check(mask.dtype == torch.bool, lambda: f"the mask must be bool, not {mask.dtype}")
     torch._check(source.dtype == x.dtype, lambda: f"the source is {source.dtype}, not {x.dtype}")
-    x, mask = indexing.broadcast([x, mask])
+    x, mask = broadcast([x, mask])
     torch._assert_async(
-        indexing.count(mask) <= source.numel(), "the source has fewer elements than there are marks"
+        count_marks(mask) <= source.numel(), "the source has fewer elements than there are marks"
     )
     return torch.where(mask, nth_of(source.reshape(source.numel()), 0, mask).reshape(x.shape), x)
 
@@ -514,7 +524,7 @@ def scatter_nd(
     torch._check(
         indices.shape[-1] == depth, lambda: "the ranks of the indices and the updates do not fit"
     )
-    indexed = indexing.by_dimension(x, [indices[..., n] for n in range(depth)])
+    indexed = by_dimension(x, [indices[..., n] for n in range(depth)])
     return put_at(x, indexed, updates, ONNX_REDUCTIONS[reduction], method)
 
 

@@ -17,6 +17,7 @@ from workbench.ops.scans import for_each_bit, widened
 from workbench.ops.sort import SHORT, has_no_nan, pick, starts_of_runs
 
 aten = torch.ops.aten
+GIVES_WAY = True  # to a module of your own for the same op
 Triple = tuple[Tensor, Tensor, Tensor]
 
 

@@ -25,6 +25,7 @@ _STARTING_SECONDS = 60.0  # until the worker takes up a job, which is not that j
 _OUTPUT_TAIL = 8000
 # glibc would map fresh pages for each large buffer, which makes a call three times as slow.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+_KEEP_FREED_MEMORY["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # past that, few and large pages
 
 
 class Worker:

@@ -18,7 +18,7 @@ from workbench.errors import Finding, NoLowering, Origin, Refusal, WorkbenchErro
 from workbench.schemas import op_name
 from workbench.torch_private.eager import ASSERT_NUMBER, ASSERT_TENSOR, ITEM, schema
 from workbench.torch_private.sizes import formula, symbols_of
-from workbench.tracing import markers, scalars
+from workbench.tracing import broadcasting, markers, scalars
 from workbench.tracing.region_import import RegionBuilder
 from workbench.tracing.trace import Trace
 
@@ -181,6 +181,8 @@ class _Importer(fx_importer.GraphNodeImporter):
             self._import_mark(node)
         elif target is operator.getitem and node.args[0] in self.marked:
             self._import_marked_result(node)
+        elif target is broadcasting.STRETCH:
+            self._import_stretch(node)
         elif target in ASSERT_TENSOR:
             condition = create("torch.aten.Bool.Tensor", BOOL, self._value(node.args[0]))
             scalars.require(condition, self._message(*node.args[1:]))
@@ -202,6 +204,19 @@ class _Importer(fx_importer.GraphNodeImporter):
                 node.target, node.args = aten.empty.memory_format, node.args[:1]
             return False
         return True
+
+    def _import_stretch(self, node: Node) -> None:
+        """Later ops may have shown that the sizes are equal after all."""
+        x, sizes = node.args  # type: Any, Any
+        pairs = zip(_example(x).shape, sizes, strict=True)
+        wanted = [-1 if formula(old) == formula(_example(new)) else new for old, new in pairs]
+        value, result = self._value(x), self._cc.node_val_to_type(node)
+        if any(size != -1 for size in wanted):
+            listed = create(
+                "torch.prim.ListConstruct", "!torch.list<int>", *map(self._value, wanted)
+            )
+            value = create("torch.aten.broadcast_to", result, value, listed)
+        self.bind_node_value(node, cast(value, result))
 
     def _import_torch_op_overload(self, loc: ir.Location, node: Node, *rest: Any) -> None:
         """Our ops come in opaque, since the dialect rejects some valid uses, such as rank 0."""
@@ -231,9 +246,8 @@ class _Importer(fx_importer.GraphNodeImporter):
     ) -> ir.Value:
         """In `size - x` the size stands where the schema has a tensor."""
         wants_tensor = isinstance(expected_jit_type, torch.TensorType)
-        if wants_tensor and isinstance(_example(arg), torch.SymInt):
-            size = self._value(arg)
-            return create("torch.prim.NumToTensor.Scalar", "!torch.vtensor<[],si64>", size)
+        if wants_tensor and isinstance(_example(arg), torch.SymInt | torch.SymFloat):
+            return scalars.as_tensor(self._value(arg))
         return super()._import_argument(loc, arg, expected_jit_type)
 
     def _value(self, argument: Any) -> ir.Value:

@@ -9,7 +9,8 @@ from torch_mlir import ir
 from workbench.common.build import BOOL, INT, boolean, create, integer
 from workbench.errors import Refusal
 
-FLOAT, _FLOAT_TENSOR = "!torch.float", "!torch.vtensor<[],f64>"
+FLOAT = "!torch.float"
+_FLOAT_TENSOR, _INT_TENSOR = "!torch.vtensor<[],f64>", "!torch.vtensor<[],si64>"
 
 
 def size(tensor: ir.Value, dim: int) -> ir.Value:
@@ -27,10 +28,6 @@ def _fold(name: str, result: str) -> Callable[..., ir.Value]:
     )
 
 
-def _unary(name: str, result: str) -> Callable[..., ir.Value]:
-    return functools.partial(create, f"torch.{name}", result)
-
-
 def as_number(value: ir.Value) -> ir.Value:
     return create("torch.aten.Int.bool", INT, value) if str(value.type) == BOOL else value
 
@@ -40,15 +37,24 @@ def _as_float(value: ir.Value) -> ir.Value:
     return value if is_float else create("torch.aten.Float.Scalar", FLOAT, as_number(value))
 
 
-def _by_tensors(name: str) -> Callable[..., ir.Value]:
-    """For what upstream lowers only on tensors."""
+def _by_tensors(name: str, is_whole: bool = False) -> Callable[..., ir.Value]:
+    """For what upstream, or IREE, does only on tensors."""
 
     def operation(*values: ir.Value) -> ir.Value:
-        tensors = [create("torch.prim.NumToTensor.Scalar", _FLOAT_TENSOR, x) for x in values]
+        tensors = [as_tensor(value) for value in values]
         result = create(f"torch.aten.{name}", _FLOAT_TENSOR, *tensors)
-        return create("torch.aten.Float.Tensor", FLOAT, result)
+        if not is_whole:
+            return create("torch.aten.Float.Tensor", FLOAT, result)
+        int64 = integer(4)  # as in c10::ScalarType
+        whole = create("torch.prims.convert_element_type", _INT_TENSOR, result, int64)
+        return create("torch.aten.Int.Tensor", INT, whole)
 
     return operation
+
+
+def as_tensor(number: ir.Value) -> ir.Value:
+    result = _FLOAT_TENSOR if str(number.type) == FLOAT else _INT_TENSOR
+    return create("torch.prim.NumToTensor.Scalar", result, number)
 
 
 _add, _sub, _mul, _floordiv = (
@@ -75,7 +81,6 @@ OPERATIONS: dict[str, Callable[..., ir.Value]] = {
     "sym_ite": lambda flag, a, b: _add(b, _mul(as_number(flag), _sub(a, b))),
 }
 
-_ceil, _negated = _unary("aten.ceil.float", INT), _unary("aten.neg.float", FLOAT)
 _ON_FLOATS: dict[str, Callable[..., ir.Value]] = {
     **{name: _fold(f"aten.{name}.float", FLOAT) for name in ("add", "sub", "mul")},
     **{name: _fold(f"aten.{name}.float", BOOL) for name in ("eq", "gt", "ge")},
@@ -83,11 +88,9 @@ _ON_FLOATS: dict[str, Callable[..., ir.Value]] = {
     "lt": lambda a, b: _ON_FLOATS["gt"](b, a),
     "le": lambda a, b: _ON_FLOATS["ge"](b, a),
     "truediv": _fold("aten.div.float", FLOAT),
-    "neg": _negated,
+    "neg": lambda a: create("torch.aten.neg.float", FLOAT, a),
     "sym_float": lambda a: a,
-    "trunc": _unary("aten.Int.Scalar", INT),
-    "ceil": _ceil,
-    "floor": lambda a: _sub(integer(0), _ceil(_negated(a))),
+    **{name: _by_tensors(name, is_whole=True) for name in ("trunc", "ceil", "floor")},
     "sym_sqrt": _by_tensors("sqrt"),
     "pow": _by_tensors("pow.Tensor_Tensor"),
     "sym_max": _by_tensors("maximum"),

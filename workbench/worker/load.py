@@ -12,6 +12,7 @@ from workbench.common.signature import ValueType
 from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
 from workbench.worker import decompose
 from workbench.worker.ir import mlir, weights
+from workbench.worker.repairs import broadcasting
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
 _OPSET = "torch.onnx_meta.opset_version"
@@ -83,7 +84,8 @@ def read_traced(code: bytes, plan: Plan) -> list[Draft]:
             for old, new in zip(opaque.results, op.results, strict=True):
                 old.replace_all_uses_with(new)
             opaque.erase()
-        return _drafts(module, plan)
+        # The trace has seen to the sizes that may broadcast.
+        return [draft._replace(broadcasting=frozenset()) for draft in _drafts(module, plan)]
 
 
 def _drafts(module: ir.Module, plan: Plan) -> list[Draft]:
@@ -97,7 +99,8 @@ def _drafts(module: ir.Module, plan: Plan) -> list[Draft]:
     return drafts
 
 
-def draft_of(module: ir.Operation, plan: Plan) -> Draft:
+def draft_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> Draft:
+    """`alike` names the nodes whose operands' `?` are known to be equal."""
     ops = mlir.walk(module)
     _require_shallow(ops)
     functions = [op for op in ops if op.name == "func.func"]
@@ -112,7 +115,9 @@ def draft_of(module: ir.Operation, plan: Plan) -> Draft:
     is_typed = all(map(ValueType.parse, tensors))
     entry = "torch-onnx" if has_onnx else "torchdynamo-export" if is_typed else "torch-function"
     wanted = decompose.untraced(module, plan, {})
-    return Draft(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
+    draft = Draft(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
+    is_dynamic = any("?" in tensor for tensor in tensors)
+    return draft._replace(broadcasting=broadcasting.places(module, alike)) if is_dynamic else draft
 
 
 def _require_shallow(ops: list[ir.Operation]) -> None:

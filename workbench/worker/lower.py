@@ -28,7 +28,7 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
             draft = draft._replace(rounds=draft.rounds + 1)
         edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
         if plan.repairs:
-            repairs.in_torch(module)
+            repairs.in_torch(module, () if plan.target.is_static else draft.broadcasting)
         return _to_target(module, plan, draft.dtypes)
 
 

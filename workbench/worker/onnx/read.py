@@ -1,8 +1,9 @@
 """An ONNX model through torch-mlir's importer."""
 
 import contextlib
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 import onnx.inliner
@@ -33,19 +34,20 @@ def parse_text(text: str, name: str) -> onnx.ModelProto:
 
 def read_onnx(serialized: bytes, name: str, absent: Sequence[str], plan: Plan) -> list[Draft]:
     """The model's last inputs are weights, which take the names in `absent`."""
-    model = _prepared(serialized, name, plan.upstream_only)
+    alike: set[str] = set()
+    model = _prepared(serialized, name, plan.upstream_only, alike)
     with mlir.context() as context:
         info = onnx_importer.ModelInfo(model)
         module = info.create_module(context)
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
         weights.from_last_arguments(module, absent)
         mlir.verify(module)
-        return [draft_of(module.operation, plan)]
+        return [draft_of(module.operation, plan, alike)]
 
 
 def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]:
     """A model that returns what each node makes, and the op and node of each."""
-    typed = _prepared(serialized, "the model", upstream_only=False)
+    typed = _prepared(serialized, "the model", upstream_only=False, alike=set())
     infos = {value.name: value for value in typed.graph.value_info}
     made = [(node, infos[v]) for node in typed.graph.node for v in node.output if v in infos]
     del typed.graph.output[:]
@@ -53,10 +55,16 @@ def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]
     return typed, [at_node(node) for node, _ in made]
 
 
-def _prepared(serialized: bytes, name: str, upstream_only: bool) -> onnx.ModelProto:
-    """With `upstream_only`, upstream gets only what ONNX's own inference finds."""
+def _prepared(
+    serialized: bytes, name: str, upstream_only: bool, alike: set[str]
+) -> onnx.ModelProto:
+    """With `upstream_only`, upstream gets only what ONNX's own inference finds.
+
+    `alike` gains the nodes at which only sizes of one name meet, since the import drops the names.
+    """
     try:
         model = modernised(onnx.load_from_string(serialized))
+        alike.update(_with_sizes_alike(model.graph))
         if not upstream_only:
             model = with_types(model)
         onnx.checker.check_model(model)
@@ -85,6 +93,20 @@ def modernised(model: onnx.ModelProto) -> onnx.ModelProto:
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
             model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     return model
+
+
+def _with_sizes_alike(graph: onnx.GraphProto) -> Iterator[str]:
+    shapes: dict[str, list] = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    for value in [*graph.input, *graph.value_info, *graph.output]:
+        if (declared := value.type.tensor_type).HasField("shape"):
+            shapes[value.name] = [
+                d.dim_param or d.dim_value or object() for d in declared.shape.dim
+            ]
+    for node in graph.node:
+        if all(name in shapes for name in node.input):
+            columns = itertools.zip_longest(*(shapes[x][::-1] for x in node.input), fillvalue=1)
+            if all(len({*sizes} - {1}) <= 1 for sizes in columns):
+                yield node.name
 
 
 def _require_ranks(graph: onnx.GraphProto) -> None:

@@ -3,14 +3,14 @@
 Each has a case in tests/worker/test_repairs.py that fails once upstream no longer needs it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from torch_mlir import ir
 
 from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
-from workbench.worker.repairs import arithmetic, in_tosa, indices, loops, shapes
+from workbench.worker.repairs import arithmetic, broadcasting, in_tosa, indices, loops, shapes
 
 # A repair looks at one op. It edits it in place, or returns the value that replaces its result.
 Repair = Callable[[ir.Operation], ir.Value | None]
@@ -37,7 +37,7 @@ def before_folding(module: ir.Module) -> None:
     _apply(module, BEFORE_FOLDING)
 
 
-def in_torch(module: ir.Module) -> None:
+def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> None:
     """For the `torch` stage itself, which people take to their own compiler."""
     for loop in mlir.walk(module, "torch.prim.Loop", order=ir.WalkOrder.POST_ORDER):
         with ir.InsertionPoint(loop), loop.location:
@@ -45,6 +45,7 @@ def in_torch(module: ir.Module) -> None:
     for gather in mlir.walk(module, *indices.GATHERS):
         with ir.InsertionPoint(gather), gather.location:
             indices.check_range(gather)
+    broadcasting.stretch_ones(module, may_broadcast)
 
 
 def before_lowering(module: ir.Module, target: Target) -> list[str]:

@@ -13,18 +13,14 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> None:
 
 
 def index_of_nan(op: ir.Operation) -> None:
-    """A search for an extreme and its index passes over a NaN, which torch takes for the extreme.
-
-    `argmax` has one input, and keeps the first NaN. A pool has its window too, and keeps the last.
-    """
-    if len(op.results) != 2 or not mlir.walk(op, "arith.maximumf", "arith.minimumf"):
+    """The search for an extreme and its index passes over a NaN. torch takes the first one."""
+    is_search = (len(op.operands), len(op.results)) == (3, 2) and mlir.is_used(op.results[1])
+    if not is_search or not mlir.walk(op, "arith.maximumf", "arith.minimumf"):
         return
-    new, *_, best, _ = op.regions[0].blocks[0].arguments
+    new, best, _ = op.regions[0].blocks[0].arguments
     for beats in mlir.walk(op, "arith.cmpf"):
-        if list(beats.operands) == [new, best] and mlir.is_used(op.results[1]):
-            with ir.InsertionPoint.after(beats), beats.location:
-                wins = arith.cmpf(arith.CmpFPredicate.UNO, new, new)
-                if len(op.operands) == 3:
-                    wins = arith.andi(wins, arith.cmpf(arith.CmpFPredicate.ORD, best, best))
-                either = arith.ori(beats.result, wins)
-            beats.result.replace_all_uses_except(either, either.owner.operation)
+        with ir.InsertionPoint.after(beats), beats.location:
+            is_nan = arith.cmpf(arith.CmpFPredicate.UNO, new, new)
+            is_first = arith.cmpf(arith.CmpFPredicate.ORD, best, best)
+            either = arith.ori(beats.result, arith.andi(is_nan, is_first))
+        beats.result.replace_all_uses_except(either, either.owner.operation)

@@ -15,11 +15,18 @@ def fuse_elementwise(module: ir.Module) -> None:
     for op in mlir.walk(module, "linalg.generic"):
         lengths[op] = 1 + max((lengths.get(producer_of(x), 0) for x in op.operands), default=0)
         if lengths[op] == _LONGEST_CHAIN:
-            for result in op.results:
-                with ir.InsertionPoint.after(op), op.location:
-                    fenced = create(_FENCE, result.type, result)
-                result.replace_all_uses_except(fenced, fenced.owner.operation)
+            _fence(op)
+    for pad in mlir.walk(module, "tensor.pad"):  # MLIR would move a reshape above its own sizes
+        if not pad.result.type.has_static_shape:
+            _fence(pad)
     mlir.run_passes(module, "func.func(linalg-fuse-elementwise-ops)")
     for fence in mlir.walk(module, _FENCE):
         fence.result.replace_all_uses_with(fence.operands[0])
         fence.erase()
+
+
+def _fence(op: ir.Operation) -> None:
+    for result in op.results:
+        with ir.InsertionPoint.after(op), op.location:
+            fenced = create(_FENCE, result.type, result)
+        result.replace_all_uses_except(fenced, fenced.owner.operation)

@@ -1,0 +1,66 @@
+"""Where a source lets two `?` differ, either may be 1."""
+
+import pytest
+import torch
+from helpers import assert_same, compiled, each_runner, onnx_model
+
+import workbench as wb
+
+SHAPES = [((2, 3), (2, 3)), ((2, 1), (1, 3)), ((1, 1), (4, 5)), ((4, 5), (4, 1)), ((0, 3), (0, 1))]
+TYPE = "!torch.vtensor<[?,?],f32>"
+PASTED = f"""func.func @f(%a: {TYPE}, %b: {TYPE}) -> {TYPE} {{
+  %0 = torch.aten.mul.Tensor %a, %b : {TYPE}, {TYPE} -> {TYPE}
+  %1 = torch.aten.maximum %0, %a : {TYPE}, {TYPE} -> {TYPE}
+  return %1 : {TYPE}
+}}"""
+MODEL = "g (float[{}] a, float[{}] b) => (float[r, c] y) {{ p = Mul(a, b) y = Max(p, a) }}"
+
+
+def function(a, b):
+    return torch.maximum(a * b, a)
+
+
+SOURCES = {
+    "torch": ((function, torch.ones(2, 3), torch.ones(2, 3)), {"dynamic": True}),
+    "torch, traced on a 1": (
+        (function, torch.ones(2, 3), torch.ones(2, 1)),
+        {"dynamic": [[0, 1]] * 2},
+    ),
+    "MLIR": ((PASTED,), {}),
+    "ONNX": ((onnx_model(MODEL.format("n, m", "p, q")),), {}),
+    "ONNX without names": ((onnx_model(MODEL.format("?, ?", "?, ?")),), {}),
+}
+
+
+@each_runner
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_one_broadcasts(kind, runner):
+    source, options = SOURCES[kind]
+    run = compiled(*source, runner=runner, **options)
+    for shapes in SHAPES:
+        a, b = map(torch.randn, shapes)
+        assert_same(run(a, b), function(a, b))
+    with pytest.raises(wb.WorkbenchError, match="a run-time check failed"):
+        run(torch.ones(2, 3), torch.ones(2, 2))
+
+
+def test_in_a_model_it_broadcasts_to_a_number_and_to_nothing():
+    run = compiled(onnx_model(MODEL.format("n, 3", "p, q")))
+    a, b = torch.randn(0, 3), torch.randn(1, 1)
+    assert_same(run(a, b), function(a, b))
+
+
+def test_sizes_that_are_known_to_be_equal_cost_nothing():
+    def later_equal(a, b):
+        return torch.cat([a, b], 1).sum() + torch.cat([(a * b).T, a.T]).sum() + (a @ b.T).sum()
+
+    x = torch.ones(2, 3)
+    module = type("Module", (torch.nn.Module,), {"forward": staticmethod(function)})()
+    rows = [{0: torch.export.Dim("rows")}] * 2
+    for program in [
+        wb.emit(onnx_model(MODEL.format("n, m", "n, m"))),
+        wb.emit(torch.export.export(module, (x, x + 1), dynamic_shapes=rows)),
+        wb.emit(later_equal, x, x, dynamic=True),
+        wb.emit(function, x, x, dynamic=True, target="tosa"),
+    ]:
+        assert "broadcast_to" not in program.stages["torch"]

@@ -1,0 +1,90 @@
+"""Elementwise ops of a model or of pasted IR, where upstream asserts that no `?` broadcasts."""
+
+import functools
+import re
+from collections.abc import Collection
+
+from torch_mlir import ir
+
+from workbench.common.build import BOOL, INT, cast, create, integer, producer_of
+from workbench.worker.ir import mlir
+from workbench.worker.repairs.values import constant_of, type_of
+
+_ELEMENTWISE = re.compile(
+    r"torch\.aten\.(add|r?sub|mul|div|pow|remainder|fmod|eq|ne|[lg][te]|maximum|minimum|where|atan2"
+    r"|lerp|clamp|logical_\w+|bitwise_\w+)\b"
+)
+
+
+def places(module: ir.Operation, alike: Collection[str]) -> frozenset[str]:
+    """The locations of the ops at which a `?` meets another size, less the nodes in `alike`."""
+    strict = "torch.assume_strict_symbolic_shapes"
+    functions = [f for f in mlir.walk(module, "func.func") if strict not in f.attributes]
+    ops = (op for function in functions for op in mlir.walk(function) if _meetings(op))
+    return frozenset(
+        str(op.location) for op in ops if not {*mlir.origin(op.location).names} & {*alike}
+    )
+
+
+def stretch_ones(module: ir.Module, locations: Collection[str]) -> None:
+    for op in mlir.walk(module) if locations else ():
+        if _ELEMENTWISE.match(op.name) and str(op.location) in locations:
+            with ir.InsertionPoint(op), op.location:
+                for dim, positions in _meetings(op).items():
+                    _stretch(op, dim, positions)
+
+
+def _meetings(op: ir.Operation) -> dict[int, list[int]]:
+    """By dimension, counted from the end, the operands whose sizes meet, if one is a `?`."""
+    sizes: dict[int, dict[int, int | None]] = {}
+    for position, operand in enumerate(op.operands if len(op.operands) > 1 else ()):
+        for dim, size in enumerate(reversed(type_of(operand).shape), 1):
+            if size != 1:
+                sizes.setdefault(-dim, {})[position] = size
+    return {dim: list(s) for dim, s in sizes.items() if len(s) > 1 and None in s.values()}
+
+
+def _stretch(op: ir.Operation, dim: int, positions: list[int]) -> None:
+    operands = [op.operands[position] for position in positions]
+    sizes = [create("torch.aten.size.int", INT, x, integer(dim)) for x in operands]
+    known = next((n for x in operands if (n := type_of(x).shape[dim]) is not None), None)
+    common = functools.reduce(_unless_one, sizes) if known is None else integer(known)
+    message = {"message": ir.StringAttr.get(f"{mlir.op_name(op)}: the sizes do not broadcast")}
+    for position, x, size in zip(positions, operands, sizes, strict=True):
+        shape = list(type_of(x).shape)
+        if shape[dim] is None:
+            fits = create("torch.aten.eq.int", BOOL, _unless_one(size, common), common)
+            ir.Operation.create("torch.runtime.assert", [], [fits], message)
+            wanted = [integer(-1) for _ in shape]  # which keeps a size
+            shape[dim], wanted[dim] = known, common
+            listed = create("torch.prim.ListConstruct", "!torch.list<int>", *wanted)
+            result = type_of(x)._replace(shape=tuple(shape)).mlir
+            op.operands[position] = create("torch.aten.broadcast_to", result, x, listed)
+
+
+def skip_if_idle(op: ir.Operation) -> ir.Value | None:
+    """Mostly no `?` is 1, and IREE would then take eight times as long for the op that follows."""
+    listed = producer_of(op.operands[1]) if op.name == "torch.aten.broadcast_to" else None
+    x = op.operands[0] if listed else None
+    if not listed or len(listed.operands) != len(shape := type_of(x).shape):
+        return None
+    changed = {dim: size for dim, size in enumerate(listed.operands) if constant_of(size) != -1}
+    if not changed or any(shape[dim] is not None for dim in changed):
+        return None
+    sizes = {dim: create("torch.aten.size.int", INT, x, integer(dim)) for dim in changed}
+    same = [create("torch.aten.eq.int", BOOL, sizes[dim], size) for dim, size in changed.items()]
+    is_idle = functools.reduce(functools.partial(create, "torch.aten.__and__.bool", BOOL), same)
+    choice = ir.Operation.create("torch.prim.If", [op.result.type], [is_idle], regions=2)
+    for region, make in zip(
+        choice.regions, [lambda: cast(x, op.result.type), lambda: op.clone().result], strict=True
+    ):
+        with ir.InsertionPoint(region.blocks.append()):
+            ir.Operation.create("torch.prim.If.yield", [], [make()])
+    return choice.result
+
+
+def _unless_one(a: ir.Value, b: ir.Value) -> ir.Value:
+    """`b if a == 1 else a`."""
+    is_one = create("torch.aten.Int.bool", INT, create("torch.aten.eq.int", BOOL, a, integer(1)))
+    change = create("torch.aten.mul.int", INT, is_one, create("torch.aten.sub.int", INT, b, a))
+    return create("torch.aten.add.int", INT, a, change)
