@@ -38,24 +38,28 @@ def name_of(info: Any) -> str:
 
 
 def samples_of(info: Any, dtype: torch.dtype, count: int) -> list:
-    """Evenly spaced among those that are small, have values, and draw no random number."""
+    """Evenly spaced among the small ones that have values, or with a `count` of 0, all."""
     torch.manual_seed(0)
     supported = info.supported_dtypes("cpu")
     dtype = next((each for each in (dtype, torch.float32, torch.int64) if each in supported), None)
-    usable = [s for s in info.sample_inputs("cpu", dtype) if is_usable(info, s)] if dtype else []
+    every = list(info.sample_inputs("cpu", dtype)) if dtype else []
+    if not count:
+        return every
+    usable = [sample for sample in every if is_usable(info, sample)]
     places = {(2 * n + 1) * len(usable) // (2 * count) for n in range(count)}
     return [usable[place] for place in sorted(places)] if usable else []
 
 
 def is_usable(info: Any, sample: Any) -> bool:
-    def refusing_random(op: Any, args: tuple, kwargs: dict) -> Any:
-        if torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op):
+    def refusing_those_left_out(op: Any, args: tuple, kwargs: dict) -> Any:
+        is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
+        if is_random or re.search(r"linalg_(svd|inv)", str(op)):
             raise ValueError
         return op(*args, **kwargs)
 
     function, inputs = as_call(info, sample)
     try:
-        with Intercept(refusing_random):
+        with Intercept(refusing_those_left_out):
             results = tensors.as_tensors(function(*(x.clone() for x in inputs)))
     except Exception:
         return False
@@ -103,7 +107,7 @@ def verdicts_on(options: argparse.Namespace, number: int) -> dict[str, tuple[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--samples", type=int, default=2)
+    parser.add_argument("--samples", type=int, default=2, help="of each op; 0 for all")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--target", default="linalg")
     parser.add_argument("--runner", default="jit")
@@ -119,7 +123,7 @@ def main() -> None:
     }
     check.warm_up()
     with contextlib.closing(pool.Pool(options, check.default_jobs())) as forks:
-        results = forks.map(verdicts_on, [(number,) for number in names], "ops", 900)
+        results = forks.map(verdicts_on, [(number,) for number in names], "ops", 7200)
     found = {
         name: result if isinstance(result, dict) else {"static": ("crashed", str(result))}
         for name, result in zip(names.values(), results, strict=True)

@@ -19,7 +19,12 @@ def each(paths):
     return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
 
 
-@each(NOTEBOOKS)
+def is_a_list(path):
+    """Of many small ops, whose values tests/ops/test_vocabulary.py samples."""
+    return path.stem in ("functions", "everyday", "gaps")
+
+
+@each([pytest.param(p, marks=pytest.mark.slow) if is_a_list(p) else p for p in NOTEBOOKS])
 def test_it_runs(path):
     shipped = {module: module.read_bytes() for module in (ROOT / "workbench/ops").glob("*.py")}
     headless.run_notebook(path, notebooks.read(path), COPIES)

@@ -52,6 +52,26 @@ for _ in range(2):
     assert said.count(both) == 2
 
 
+def test_a_module_that_gives_way_does_so_whichever_loads_first(run_with_shipped):
+    code = """
+from workbench.registry import functions_for
+for target in ("linalg", "tosa"):
+    print(functions_for(target)["onnx.ScatterND"](0), functions_for(target)["onnx.CumSum"](0))
+"""
+    first, last = CLAIM.format('"onnx.ScatterND"', 1), CLAIM.format('"onnx.CumSum"', 2)
+    assert run_with_shipped(code, a_first=first, z_last=last) == "1 2\n1 2\n"
+
+
+def test_in_its_own_notebook_a_module_is_left_out_with_those_that_import_it(run_with_shipped):
+    code = """
+import os
+from workbench import registry
+os.environ["JPY_SESSION_NAME"] = str(registry.SHIPPED_FOLDER.parents[1] / "notebooks/sort.ipynb")
+print([op in registry.functions_for(None) for op in ("onnx.TopK", "onnx.Unique", "onnx.CumSum")])
+"""
+    assert run_with_shipped(code) == "[False, False, True]\n"
+
+
 def test_a_shipped_variant_holds_whichever_module_loads_first(run_with_shipped):
     code = """
 from workbench.registry import functions_for

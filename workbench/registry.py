@@ -82,6 +82,8 @@ def decomposition(
         elif not _claim(op, keys, module, function):
             return function
         entry = _entries.setdefault(op, Entry(op))
+        if not only and any(map(condition_of, entry.functions.values())):
+            entry = _entries[op] = Entry(op)  # the old cases and rules were those of a gap
         kept = entry.functions
         if targets is None and not module.startswith(_SHIPPED):
             # Someone else's variant would silently hide the new function on its target.
@@ -102,10 +104,19 @@ def decomposition(
 def decomposition_table() -> dict[OpOverload, Function]:
     """`{OpOverload: function}` for `torch.export` and `torch_mlir.fx`.
 
-    It has no variants for a target, and no function that was registered with `only`.
+    It has no variant for a target, no function with an `only`, and none of the shipped modules
+    that give way, since those rely on the workbench's loops and repairs.
     """
     general = functions_for(None).items()
-    return {op: f for op, f in general if is_traceable(op) and not condition_of(f)}
+    return {op: f for op, f in general if is_traceable(op) and _stands_alone(f)}
+
+
+def _stands_alone(function: Function) -> bool:
+    return not (condition_of(function) or gives_way(function))
+
+
+def gives_way(function: Function) -> bool:
+    return _gives_way(getattr(function, "__module__", ""))
 
 
 def condition_of(function: Function) -> Function | None:

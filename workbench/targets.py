@@ -56,6 +56,7 @@ TOSA = Target(
         "shapes.uint8_constant_in_tosa",
         "arithmetic.compare_without_64_bits",
         "arithmetic.add_int64_in_tosa",
+        "arithmetic.arithmetic_on_bools",
     ),
     finish="tosa.finish",
     to_linalg=(

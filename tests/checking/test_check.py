@@ -65,7 +65,8 @@ def test_accepting_what_eager_rejects_is_a_failure():
 def test_reading_out_of_bounds_is_not_a_rejection():
     @wb.decomposition(aten.index.Tensor, cases=lambda draw: [(X, [T([2])])])
     def unchecked(x, indices):
-        return x.index_select(0, indices[0])
+        with wb.upstream():
+            return x.index_select(0, indices[0])
 
     (failure,) = wb.check(unchecked, targets=["linalg"], dynamic=False, budget=0).failures
     assert "out-of-bounds" in failure.detail
@@ -142,7 +143,7 @@ def test_a_check_that_would_compare_nothing_is_an_error(call, message):
 
 
 def cannot_be_lowered(x):
-    return x + 0 * torch.digamma(torch.ones_like(x))
+    return x + 0 * torch.special.i0e(torch.ones_like(x))
 
 
 ONES = torch.ones(2)
@@ -155,7 +156,11 @@ ONES = torch.ones(2)
         (aten.add.Tensor, lambda x, y, alpha=1: cannot_be_lowered(x) + y, [ONES, 2]),
         (aten.mul.Tensor, lambda x, y: cannot_be_lowered(x) * y, [ONES, 2]),
         (aten.abs.out, lambda x, *, out: cannot_be_lowered(x).abs(), [ONES, ONES]),
-        (aten.empty_strided.default, lambda size, stride, **_: torch.ones(0).digamma(), [[0], [1]]),
+        (
+            aten.empty_strided.default,
+            lambda size, stride, **_: torch.special.i0e(torch.ones(0)),
+            [[0], [1]],
+        ),
         (
             "onnx.Neg",
             lambda x: NotImplemented,
@@ -188,7 +193,7 @@ def test_a_subnormal_that_is_picked_for_a_zero_is_no_failure():
 def test_a_function_that_a_variant_would_hide_is_compiled():
     @wb.decomposition(aten.abs.default)
     def general(x):
-        return cannot_be_lowered(x).abs_() if type(x) is torch.Tensor else x.digamma()
+        return cannot_be_lowered(x).abs_() if type(x) is torch.Tensor else torch.special.i0e(x)
 
     wb.decomposition(aten.abs.default, targets=["linalg"])(lambda x: x * x.sign())
     assert wb.check(aten.abs.default, ONES, targets=["linalg"]).ok

@@ -53,8 +53,8 @@ FAULTS = {
     "separated indices": ("index", "if adjacent else []", "if dims else []"),
     "sign of zero lost": (
         "index",
-        "data.index_select(1, flat)",
-        "data.index_select(1, flat) + data.new_zeros(())",
+        "select(data, 1, flat)",
+        "select(data, 1, flat) + data.new_zeros(())",
     ),
     "broadcast only at run time": ("index", "isinstance(size, int) or stat", "True or stat"),
     "unsigned read as signed": ("kthvalue", "x.int() - 128", "x.to(torch.int8).int()"),

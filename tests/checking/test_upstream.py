@@ -17,7 +17,7 @@ LINALG = {"targets": ["linalg"]}
 
 
 def test_an_op_without_a_decomposition_is_left_to_upstream():
-    report = wb.check(aten.sort.default, budget=4, **LINALG)
+    report = wb.check(aten.clamp_max.default, budget=4, **LINALG)
     assert "it has no decomposition, so upstream's own lowering ran" in str(report)
     assert any(cause.smallest.verdict == "wrong" for cause in report.causes)
     assert {outcome.how.rpartition(", ")[2] for outcome in report.outcomes} == {"upstream"}

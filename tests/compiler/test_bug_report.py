@@ -17,11 +17,13 @@ from workbench.compiler import as_code
 
 UNKNOWN = """// é ```
 func.func @f(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32> {
-  %0 = torch.aten.digamma %x : !torch.vtensor<[2],f32> -> !torch.vtensor<[2],f32>
+  %0 = torch.aten.special_i0e %x : !torch.vtensor<[2],f32> -> !torch.vtensor<[2],f32>
   return %0 : !torch.vtensor<[2],f32>
 }"""
 OPAQUE = re.sub(
-    r"torch.aten.digamma %x : (\S+)", r'torch.operator "torch.aten.digamma"(%x) : (\1)', UNKNOWN
+    r"torch.aten.special_i0e %x : (\S+)",
+    r'torch.operator "torch.aten.special_i0e"(%x) : (\1)',
+    UNKNOWN,
 )
 SHIFT = 2
 
@@ -58,9 +60,12 @@ def raised(call):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: wb.emit(UNKNOWN), "the dialect has no op torch.aten.digamma"),
-        (lambda: wb.emit(OPAQUE, target="tosa"), "aten.digamma (float32[2])"),
-        (lambda: wb.emit(lambda x: x.digamma(), T([1.0])), "aten.digamma (float32[1])"),
+        (lambda: wb.emit(UNKNOWN), "the dialect has no op torch.aten.special_i0e"),
+        (lambda: wb.emit(OPAQUE, target="tosa"), "aten.special_i0e (float32[2])"),
+        (
+            lambda: wb.emit(lambda x: torch.special.i0e(x), T([1.0])),
+            "aten.special_i0e (float32[1])",
+        ),
         (lambda: wb.emit(lambda x, i: x[i], T([1]), T([0])).compile()(T([1]), T([5])), "range"),
         (lambda: wb.emit(onnx_model("g (float[2] x) => (float[2] y) {y = Nope(x)}")), "Nope"),
     ],
@@ -78,10 +83,10 @@ def shifted(x: torch.Tensor) -> torch.Tensor:
 def test_it_holds_the_users_function(folder, capsys):
     @wb.decomposition(aten.abs.default)
     def absolute(x):
-        return shifted(x).digamma()
+        return torch.special.i0e(shifted(x))
 
     report = raised(lambda: wb.emit(torch.abs, T([1.0]))).bug_report()
-    assert "shifted(x).digamma()" in repeated(report, folder, capsys)
+    assert "torch.special.i0e(shifted(x))" in repeated(report, folder, capsys)
 
 
 def test_a_fault_of_the_prototype_is_a_script(folder, capsys):
@@ -111,8 +116,8 @@ def test_two_lambdas_on_a_line():
 
 
 def test_a_check_of_ir_that_does_not_load():
-    report = wb.check(UNKNOWN, T([1.0, 2]), reference=torch.digamma, targets=["linalg"])
-    assert "%0 = torch.aten.digamma" in report.bug_report()
+    report = wb.check(UNKNOWN, T([1.0, 2]), reference=torch.special.i0e, targets=["linalg"])
+    assert "%0 = torch.aten.special_i0e" in report.bug_report()
 
 
 @pytest.mark.parametrize(

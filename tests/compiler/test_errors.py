@@ -15,16 +15,16 @@ def repeat(error):
 def test_every_op_without_a_lowering_is_listed():
     def model(x):
         a = torch.special.i0e(x)
-        b = a.exp().acosh()
-        return torch.asinh(b)
+        b = torch.special.i1e(a.exp())
+        return torch.special.bessel_j0(b)
 
     with pytest.raises(NoLowering) as caught:
         wb.emit(model, torch.ones(3), target="tosa")
     error, first = caught.value, model.__code__.co_firstlineno
     listed = [(f.message.split()[0], f.origin.lines[0]) for f in error.findings]
-    names = ["aten.special_i0e", "aten.acosh", "aten.asinh"]
+    names = ["aten.special_i0e", "aten.special_i1e", "aten.special_bessel_j0"]
     assert listed == [(name, (__file__, first + n)) for n, name in enumerate(names, 1)]
-    assert "b = a.exp().acosh()" in str(error) and "torch-mlir-opt" in error.command
+    assert "b = torch.special.i1e(a.exp())" in str(error) and "torch-mlir-opt" in error.command
     assert "failed to legalize" in repeat(error).stderr
 
 

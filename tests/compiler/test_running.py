@@ -75,7 +75,7 @@ def test_wrong_inputs(inputs, message):
 def test_the_jit_catches_a_read_or_write_out_of_bounds():
     x = torch.ones(3)
     for function in [lambda x, i: x.index_select(0, i), lambda x, i: x.scatter(0, i, x[:1])]:
-        run = compiled(function, x, T([0]))
+        run = compiled(wb.upstream()(function), x, T([0]))
         with pytest.raises(wb.WorkbenchError, match=r"(?s)out-of-bounds.*test_running\.py"):
             run(x, T([3]))
         assert_same(run(x, T([2])), function(x, T([2])))

@@ -93,7 +93,7 @@ def test_no_job_reads_memory_that_it_has_freed(monkeypatch):
             assert len(program.passes) > len(program.stages)
             assert program.compile()(x).tolist() == [[0, 1], [1, 0], [-1, -1]]
         assert wb.emit(onnx_model(COUNTING)).regions()[0].inside
-        with pytest.raises(wb.WorkbenchError, match="digamma"):
-            wb.emit(lambda x: x.digamma() + 1, torch.ones(2))
+        with pytest.raises(wb.WorkbenchError, match="special_i0e"):
+            wb.emit(lambda x: torch.special.i0e(x) + 1, torch.ones(2))
     finally:
         jobs.stop()

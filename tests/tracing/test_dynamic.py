@@ -75,8 +75,10 @@ def test_an_assumption_on_a_float_is_not_dropped():
         torch._check(x.sum().item() > 0.5)
         return x
 
-    with pytest.raises(Refusal, match="cannot be checked"):
-        wb.emit(positive, ramp(3))
+    run = compiled(positive, ramp(3))
+    assert_same(run(ramp(3)), ramp(3))
+    with pytest.raises(wb.WorkbenchError, match="a run-time check failed"):
+        run(torch.zeros(3))
 
 
 def test_a_target_that_cannot_assert_is_still_checked():

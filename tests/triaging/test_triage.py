@@ -203,10 +203,8 @@ def test_the_mixture_of_experts():
             out = out.index_add(0, token, (x[token] @ experts[e]) * weight[token, slot, None])
         return out
 
-    found = wb.triage(moe, torch.randn(2, 4), torch.randn(4, 3), torch.randn(3, 4, 4))
-    assert kinds(found) == {"aten.index_add": "fails at run time"}, found
-    assert "out = out.index_add(0, token" in str(found.findings[0])
-    assert_fails_alone(found.findings[0])
+    inputs = torch.randn(2, 4), torch.randn(4, 3), torch.randn(3, 4, 4)
+    assert wb.triage(moe, *inputs).ok
 
 
 def test_a_fault_in_context_is_cut_down():

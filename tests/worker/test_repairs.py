@@ -23,6 +23,7 @@ from torch_mlir import fx
 import workbench as wb
 from workbench import targets
 from workbench.compiler import executable
+from workbench.compiler.borrow import Loans
 from workbench.process import jobs
 from workbench.worker import repairs
 
@@ -96,6 +97,18 @@ CASES = {
     "shapes.shape_cast_in_tosa tosa": (CAST_MLIR, I32, {}),
     "shapes.drop_shape_hints linalg": (HINTED_MLIR, I32, {}),
     "shapes.uint8_constant_in_tosa tosa": (lambda x: torch.cat([x, U8]), U8, {}),
+    "shapes.sum_of_nothing tosa": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
+    "shapes.sum_of_nothing stablehlo": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
+    "arithmetic.equal_to_itself linalg": (lambda x: x == x, T([1, math.nan]), {}),
+    "arithmetic.compare_like_with_like linalg": (
+        lambda x: [x + (x.new_full((), n) > 2) for n in (1, 3, -1)],
+        T([1.0]),
+        {},
+    ),
+    "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), T([True, False]), {}),
+    "arithmetic.reciprocal_of_zero linalg": (lambda x: 1 / x, T([2, -0.0]), {}),
+    "indices.scatter_rows linalg": (lambda x: x.index_put([x[x > 9]], x[0]), T([1, 2]), {}),
+    "in_linalg.index_of_nan linalg": (lambda x: x.argmax(), T([1, math.nan, 2, math.nan]), {}),
     "arithmetic.negate_integer linalg": (torch.neg, I32, {}),
     "arithmetic.negate_integer tosa": (torch.neg, I64, {}),
     "arithmetic.floor_divide_integer linalg": (lambda x: (x // 3, x % -7), I64, {}),
@@ -126,6 +139,7 @@ TESTED_APART = {
     "arithmetic.compare_without_64_bits tosa",
     "in_tosa.narrow_constant tosa",
     "for_jit.align_carried_values linalg",
+    "broadcasting.skip_if_idle linalg",
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -166,9 +180,19 @@ def test_right_with_the_repair(case):
 
 
 @each_case
-def test_wrong_without_it(case):
+def test_wrong_without_it(case, monkeypatch):
+    monkeypatch.setattr(Loans, "revise", lambda *_: False)  # which might stand in for the repair
     with without(case.split()[0]), pytest.raises((wb.WorkbenchError, AssertionError)):
         assert_right(case)
+
+
+def test_a_broadcast_that_may_be_idle_is_under_a_branch():
+    def has_branch():
+        return "scf.if" in wb.emit(torch.add, I32, I32, dynamic=True).mlir
+
+    assert has_branch()
+    with without("broadcasting.skip_if_idle"):
+        assert not has_branch()
 
 
 def test_the_jit_copies_a_loops_buffers_unless_they_are_aligned():

@@ -1,33 +1,30 @@
 """Borrowing PyTorch's own decomposition of an op that upstream turns out not to lower."""
 
-from typing import Any
-
-from workbench import registry, schemas
-from workbench.errors import Finding, WorkbenchError
+from workbench import registry
+from workbench.errors import TimedOut, WorkbenchError
 from workbench.torch_private.eager import decomposition_of, op_names
 
 
 class Loans:
+    """Each op is borrowed once at most, and given back if that only leads to another failure."""
+
     def __init__(self) -> None:
-        self.causes: dict[str, WorkbenchError] = {}  # by op, the failure that led to borrowing it
+        self.held: set[str] = set()
+        self._tried: set[str] = set()
 
-    def remedies(self, error: WorkbenchError, table: dict) -> dict[Any, registry.Function]:
-        """For those of the error's culprits that `table` lacks, and PyTorch has."""
-        ops = [registry.op_named(name) for name in {*error.culprits} & {*op_names()}]
-        found = {op: f for op in ops if op not in table and (f := decomposition_of(op))}
-        self.causes |= dict.fromkeys(map(schemas.op_name, found), error)
-        return found
-
-    def explained(self, error: WorkbenchError) -> WorkbenchError:
-        """If a borrowed function fails too, what the user can act on is the op that it was for."""
-        blamed = {name for f in error.findings for name in (*f.origin.names, _op_of(f))}
-        first = next((cause for name, cause in self.causes.items() if name in blamed), error)
-        if first is not error and (earlier := self.explained(first)) is not first:
-            return earlier
-        mended = self.causes.keys() - blamed
-        first.findings = [f for f in first.findings if _op_of(f) not in mended]
-        return first
-
-
-def _op_of(finding: Finding) -> str:
-    return finding.message.removeprefix("for ").partition(" ")[0]
+    def revise(self, table: dict, error: WorkbenchError) -> bool:
+        """Changes `table` in the light of `error`, and says whether it did."""
+        culprits = set() if isinstance(error, TimedOut) else {*error.culprits} - self._tried
+        self._tried |= culprits
+        ops = {name: registry.op_named(name) for name in culprits and culprits & {*op_names()}}
+        new = {name: op for name, op in ops.items() if op not in table and decomposition_of(op)}
+        if new:
+            table |= {op: decomposition_of(op) for op in new.values()}
+            self.held |= new.keys()
+            return True
+        named = [(*f.origin.names, *f.message.split()[:2]) for f in error.findings]
+        failed = self.held & {name for names in named for name in names}
+        for name in failed:
+            del table[registry.op_named(name)]
+        self.held -= failed
+        return bool(failed)

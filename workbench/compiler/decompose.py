@@ -23,16 +23,28 @@ from workbench.tracing.trace import Parameter, trace
 
 Table = Mapping[Any, registry.Function]
 _A_SIZE = 64
+_UNUSUAL = {"uint16", "uint32", "uint64", "complex64", "complex128"}
 
 
 class _Declined(WorkbenchError):
     """By `only`, or for an ONNX op by returning NotImplemented, a site is left to upstream."""
 
 
+class Unsuited(WorkbenchError):
+    """A shipped function that gives way has met a dtype for which it was not written."""
+
+    op: Any
+
+
 def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes | None:
     """For the last site of `chain`: a module of one function of its variable operands."""
     site = chain[-1]
     op = next(op for op in table if schemas.op_name(op) == site.name)
+    dtypes = {p.type.dtype for p in _parameters("", site.operands)}
+    if dtypes & _UNUSUAL and registry.gives_way(table[op]):
+        unsuited = Unsuited(f"{site.name} is left to upstream")
+        unsuited.op = op
+        raise unsuited
     traced = _remembered if registry.is_shipped(table[op]) else _traced
     try:
         with progress.ticking(f"decompose {site.name}"):

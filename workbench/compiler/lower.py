@@ -9,7 +9,7 @@ from workbench import registry, schemas
 from workbench.common.records import Draft, Lowered, Plan
 from workbench.compiler import failures
 from workbench.compiler.borrow import Loans
-from workbench.compiler.decompose import Table, replacement
+from workbench.compiler.decompose import Table, Unsuited, replacement
 from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch, traced_source
 from workbench.compiler.weights import Weights
@@ -49,22 +49,23 @@ class Lowering:
         self._traces: dict[str, bytes | None] = {}
 
     def modules(self, source: Any, examples: Sequence, dynamic: Any) -> list[Module]:
-        return list(map(self.module, self.load(source, examples, dynamic)))
+        return [self.module(draft) for draft in self.load(source, examples, dynamic)]
 
     def module(self, imported: Draft) -> Module:
         while True:
             try:
                 return self._module(imported)
+            except Unsuited as unsuited:
+                del self.table[unsuited.op]
             except WorkbenchError as error:
-                borrowed = {} if self.plan.upstream_only else self.loans.remedies(error, self.table)
-                if not borrowed:
-                    raise self.loans.explained(error) from error.__cause__
-            self.table |= borrowed
+                if self.plan.upstream_only or not self.loans.revise(self.table, error):
+                    raise
             self.plan = self.plan._replace(ops=_names(self.table))
+            self._traces = {}  # they left other ops whole
 
     @property
     def borrowed(self) -> tuple[str, ...]:
-        return tuple(sorted(self.loans.causes.keys() & self.applied))
+        return tuple(sorted(self.loans.held & self.applied))
 
     def _module(self, imported: Draft) -> Module:
         self._decomposed = decomposed = self.decompose(imported)
@@ -104,7 +105,7 @@ class Lowering:
 
     def decompose(self, draft: Draft) -> Draft:
         self.stages = {"imported": draft.code}
-        if draft.wanted or draft.has_onnx or self.loans.causes:
+        if draft.wanted or draft.has_onnx or self.loans.held:
             draft = self._tracing_for("decompose.decompose", draft, "decompose")
         self.stages["decomposed"] = draft.code
         return draft
@@ -112,7 +113,7 @@ class Lowering:
     def _tracing_for(self, job: str, draft: Draft, stage: str = "torch") -> Any:
         """Give a job its draft again for as long as it wants traces."""
         while True:
-            for chain in draft.wanted:
+            for chain in (c for c in draft.wanted if c[-1].name in self.plan.ops):
                 self.tried.add(chain[-1].name)
                 if (key := chain[-1].key) not in self._traces:
                     self._traces[key] = replacement(chain, self.table, self.plan.target)

@@ -102,11 +102,46 @@ def embedding_renorm(table: Tensor, chosen: Tensor, max_norm: float, norm_type: 
 @wb.decomposition(aten.one_hot.default, cases=[(T([[2, 0]]), 3), (T([1, 4]),), (T([3]), 3)])
 def one_hot(x: Tensor, classes: int = -1) -> Tensor:
     torch._check(x.dtype == torch.int64, lambda: f"the classes must be int64, not {x.dtype}")
-    classes = size_from(x.amax().clamp(min=0) + 1) if classes == -1 else classes
+    classes = (
+        size_from(x.amax().clamp(min=0) + 1) if statically_known_true(classes == -1) else classes
+    )
     torch._check(classes > 0, lambda: "there must be at least one class")
     faults = ((x < 0) | (x >= classes)).int().sum(dtype=torch.int32)
     torch._assert_async(faults == 0, "a class is out of range")
     return (x.unsqueeze(-1) == torch.arange(classes)).long()
+
+
+def of_one_node(node: str, constants: str = "") -> list[tuple]:
+    model = f"""<ir_version: 9, opset_import: ["" : 18]>
+    one_node (float[2, 2] x) => (float[] y) {constants} {{ y = {node} }}"""
+    return [(model, T([[1.0, -1], [3, 3]]))]
+
+
+ON_AND_OFF = "<float depth = {3}, float[2] values = {5, 7}>"
+
+
+@wb.decomposition(
+    "onnx.OneHot",
+    cases=of_one_node("OneHot<axis = 1>(x, depth, values)", ON_AND_OFF),
+    assume=lambda _, x, *__: bool(((x.abs() < 2**31) & (x == x.floor())).all()),
+)
+def onnx_one_hot(x: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    """Unlike torch's, it counts a negative class from the end, and takes one out of range."""
+    classes = (
+        int(known) if isinstance(known := depth.item(), int | float) else size_from(depth.long())
+    )
+    x = torch.where(x.long() < 0, x.long() + classes, x.long())
+    return torch.where(x.unsqueeze(-1) == torch.arange(classes), values[1], values[0]).movedim(
+        -1, axis
+    )
+
+
+@wb.decomposition(
+    "onnx.Hardmax", cases=of_one_node("Hardmax(x)"), assume=lambda _, x: bool(x.isfinite().all())
+)
+def onnx_hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    first = x.movedim(axis, -1).argmax(-1, keepdim=True)
+    return (first == torch.arange(x.size(axis))).to(x.dtype).movedim(-1, axis)
 
 
 @wb.decomposition(aten.take.default, cases=[(T([[1, 2], [3, 4]]), T([[-1, 1]])), (T(1.0), T(0))])
@@ -330,8 +365,6 @@ wb.decomposition(aten.fmin.default, cases=WITH_NAN)(ignoring_nan(torch.lt))
 
 @wb.decomposition(aten.angle.default, cases=[(T([-2, -0.0, 3, math.nan]),)])
 def angle(x: Tensor) -> Tensor:
-    if x.is_complex():
-        return torch.atan2(x.imag, x.real)
     x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
 

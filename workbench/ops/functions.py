@@ -259,7 +259,7 @@ def lgamma_of_positive(x: Tensor) -> Tensor:
     offset = x - nearest
     orders = range(1, by_precision(x, 14, 28))
     around_two = polynomial(offset, [0, *((-1) ** k * zeta(k, 2.0, math.log) / k for k in orders)])
-    product = math.prod(torch.where(nearest > k, offset + k, 1.0) for k in range(2, 8))
+    product: Any = math.prod(torch.where(nearest > k, offset + k, 1.0) for k in range(2, 8))
     # Either of the two factors below 2 is x itself, or x + 1.
     quotient = torch.where(nearest == 0, x * (x + 1), x)
     small = around_two + torch.where(nearest < 2, -torch.log(quotient), torch.log(product))

@@ -102,27 +102,22 @@ def has_rank_zero(*arguments: Any, **_: Any) -> bool:
     return any(x.dim() == 0 for x in arguments if isinstance(x, Tensor))
 
 
-def on_a_vector(op: Any) -> Any:
-    def reduced(x: Tensor, *options: Any) -> Any:
+def register_reduction(op: Any, *example: Any) -> None:
+    @wb.decomposition(op, only=has_rank_zero, cases=[(torch.tensor(2.0), *example)])
+    def on_a_vector(x: Tensor, *options: Any) -> Any:
         results = op(x.reshape(1), *options)
         return (
             results.reshape(()) if isinstance(results, Tensor) else [y.reshape(()) for y in results]
         )
 
-    return reduced
 
-
-for reduction, options in {
-    aten.amax.default: [[0]],
-    aten.amin.default: [[0]],
-    aten.argmax.default: [0],
-    aten.argmin.default: [0],
-    aten.max.dim: [0],
-    aten.min.dim: [0],
-    aten._softmax.default: [0, False],
-}.items():
-    examples = [(torch.tensor(2.0), *options)]
-    wb.decomposition(reduction, only=has_rank_zero, cases=examples)(on_a_vector(reduction))
+register_reduction(aten.amax.default, [0])
+register_reduction(aten.amin.default, [0])
+register_reduction(aten.argmax.default, 0)
+register_reduction(aten.argmin.default, 0)
+register_reduction(aten.max.dim, 0)
+register_reduction(aten.min.dim, 0)
+register_reduction(aten._softmax.default, 0, False)
 
 
 @wb.decomposition(
@@ -152,7 +147,7 @@ def register_pool(op: Any, rank: int) -> None:
 
     @wb.decomposition(op, only=is_abridged, cases=examples, assume=is_finite)
     def pooled(x: Tensor, *options: Any) -> Any:
-        in_full = [[*option] * rank if is_one_for_all(option) else option for option in options]
+        in_full = [list(option) * rank if is_one_for_all(option) else option for option in options]
         if x.dim() != rank + 1:
             return op(x, *in_full)
         results = op(x.unsqueeze(0), *in_full)

@@ -7,7 +7,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -69,12 +68,13 @@ def by_looping(combine: Combine, parts: Parts) -> Parts:
 
 
 def for_each_bit(number: int, step: Callable[..., Parts], carried: Parts) -> Parts:
-    """Takes a `step` for each bit of `number`. Under torch.export, which has no loop, 32."""
-    bits: Any = number.bit_length() if isinstance(number, int) else 32
-    if not isinstance(number, int) and not torch.compiler.is_exporting():
-        bits = (torch.tensor([2**bit for bit in range(62)]) <= number).sum()
-        return wb.loop(lambda _, *values: (True, step(*values), []), carried, count=bits)[0]
-    return functools.reduce(lambda values, _: step(*values), range(bits), carried)
+    """Takes a `step` for each bit of `number`."""
+    if isinstance(number, int):
+        return functools.reduce(
+            lambda values, _: step(*values), range(number.bit_length()), carried
+        )
+    bits = (torch.tensor([2**bit for bit in range(62)]) <= number).sum()
+    return wb.loop(lambda _, *values: (True, step(*values), []), carried, count=bits)[0]
 
 
 def widened(x: Tensor) -> Tensor:
@@ -233,11 +233,19 @@ def onnx_scan(
     return result
 
 
-@wb.decomposition("onnx.CumSum")
+def backwards(op: str, opset: int) -> list[tuple]:
+    model = f"""<ir_version: 9, opset_import: ["" : {opset}]>
+    backwards (float[2, 3] x, int64 axis) => (float[2, 3] y) {{
+      y = {op}<exclusive = 1, reverse = 1>(x, axis)
+    }}"""
+    return [(model, torch.arange(1.0, 7).reshape(2, 3), torch.tensor(-1))]
+
+
+@wb.decomposition("onnx.CumSum", cases=backwards("CumSum", 18))
 def onnx_cumsum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return onnx_scan(torch.cumsum, 0, x, axis, exclusive, reverse)
 
 
-@wb.decomposition("onnx.CumProd")
+@wb.decomposition("onnx.CumProd", cases=backwards("CumProd", 26))
 def onnx_cumprod(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return onnx_scan(torch.cumprod, 1, x, axis, exclusive, reverse)

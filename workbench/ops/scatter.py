@@ -48,11 +48,14 @@ def by_scattering(table: Tensor, at: Tensor, rows: Tensor, reduce: str) -> Tenso
         numbers = torch.arange(count, dtype=torch.int32).unsqueeze(1)
         last = by_scattering(numbers.new_full((size, 1), -1), at, numbers, reduce)
         return torch.where(last < 0, table, gather(rows, last.reshape(size).clamp(min=0)))
-    if reduce in ("replace", "sum"):
-        with wb.upstream():
-            return aten._index_put_impl(table, [at], rows, reduce == "sum", True)
-    each = (at.long().unsqueeze(1) * width + torch.arange(width)).reshape(rows.numel())
     flat, updates = table.reshape(table.numel()), rows.reshape(rows.numel())
+    if reduce in ("replace", "sum"):
+        # IREE fails on some rows of one element, so those are plain elements.
+        into, new = (flat, updates) if statically_known_true(width == 1) else (table, rows)
+        with wb.upstream():
+            into = aten._index_put_impl(into, [at], new, reduce == "sum", True)
+        return into.reshape(table.shape)
+    each = (at.long().unsqueeze(1) * width + torch.arange(width)).reshape(rows.numel())
     with wb.upstream():
         flat = flat.scatter_reduce(0, each, updates, reduce)
     return flat.reshape(table.shape)
@@ -241,6 +244,7 @@ def index_put_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield x, [None, t([False, True, True])], t([[7.0], [8]]), True
     yield x, [t([False, True]), t([True, False, True])], t([7.0, 8])
     yield x, [x > 2], t([7.0, 8])
+    yield x.repeat(2, 6), [t([3, 0, 3])], torch.arange(54.0).reshape(3, 18)
     dtypes = itertools.cycle(draw.dtypes)
     for data, indices in index_cases(draw):
         try:
@@ -503,7 +507,19 @@ def has_one_result(model: Any, x: Tensor, *inputs: Tensor) -> bool:
     return b"mean" not in named and not (has_nan and named & {b"max", b"min"})
 
 
-@wb.decomposition("onnx.ScatterElements", assume=has_one_result)
+def writing(node: str, updates: Tensor) -> list[tuple]:
+    model = f"""<ir_version: 9, opset_import: ["" : 18]>
+    writing (float[2, 3] x, int64[2, 1] i, float{[*updates.shape]} u) => (float[2, 3] y) {{
+      y = {node}(x, i, u)
+    }}"""
+    return [(model, torch.ones(2, 3), torch.tensor([[-1], [1]]), updates)]
+
+
+@wb.decomposition(
+    "onnx.ScatterElements",
+    cases=writing('ScatterElements<reduction = "add">', torch.ones(2, 1)),
+    assume=has_one_result,
+)
 def onnx_scatter_elements(
     x: Tensor, index: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
@@ -528,7 +544,11 @@ def scatter_nd(
     return put_at(x, indexed, updates, ONNX_REDUCTIONS[reduction], method)
 
 
-@wb.decomposition("onnx.ScatterND", assume=has_one_result)
+@wb.decomposition(
+    "onnx.ScatterND",
+    cases=writing('ScatterND<reduction = "mul">', torch.arange(6.0).reshape(2, 3)),
+    assume=has_one_result,
+)
 def onnx_scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:

@@ -205,7 +205,15 @@ def is_in_order(model: Any, *inputs: Tensor) -> bool:
     )
 
 
-@wb.decomposition("onnx.TopK", assume=is_in_order)
+SMALLEST_TWO = """<ir_version: 9, opset_import: ["" : 18]>
+smallest (float[4] x) => (float[2] y, int64[2] i) <int64[1] k = {2}> {
+  y, i = TopK<largest = 0>(x, k)
+}"""
+
+
+@wb.decomposition(
+    "onnx.TopK", cases=[(SMALLEST_TWO, torch.tensor([3.0, 1, 2, 1]))], assume=is_in_order
+)
 def onnx_topk(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Pair:
     return topk(x, k.item(), axis, bool(largest))  # type: ignore[arg-type]
 

@@ -54,7 +54,7 @@ def in_common(a: Tensor, b: Tensor | float) -> tuple[Tensor, Tensor]:
 
 def search_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield torch.tensor([1.0, 3, 3, 5]), torch.tensor([[3, 0, math.nan], [5, 9, 4]]), False, True
-    yield torch.tensor([[1, 3], [2, 2]]), torch.tensor([[2.5], [2]]), True
+    yield torch.tensor([[1, 3], [2, 2]]).int(), torch.tensor([[2.5], [2]]), True
     yield torch.zeros(0), torch.ones(2)
     for dtype in itertools.cycle(dtype for dtype in draw.dtypes if dtype != torch.bool):
         *batch, n = draw.shape(draw.integer(1, 3))
@@ -72,7 +72,7 @@ def many_queries(size: int) -> tuple:
 
 
 @wb.decomposition(aten.searchsorted.Tensor, cases=search_cases, workload=many_queries)
-@wb.decomposition(aten.searchsorted.Scalar, cases=[(torch.tensor([1, 3]), 2.5)])
+@wb.decomposition(aten.searchsorted.Scalar, cases=[(torch.tensor([1, 3]).int(), 2.5)])
 def searchsorted(
     rows: Tensor,
     queries: Any,
@@ -285,11 +285,6 @@ def order_of_rows(table: Tensor) -> Tensor:
         column = pick(flat, order * width + (width - 1 - trip))
         return True, [pick(order, column.argsort(stable=True))], []
 
-    if torch.compiler.is_exporting():  # which has no loop
-        order = torch.arange(count)
-        for trip in range(width):
-            (order,) = by_column(torch.tensor(trip), order)[1]
-        return order
     return wb.loop(by_column, [torch.arange(count)], count=width)[0][0]
 
 
@@ -388,7 +383,17 @@ def unique_consecutive(
     return asked_for(x, dim, False, return_inverse, return_counts)
 
 
-@wb.decomposition("onnx.Unique", assume=has_no_nan)
+AS_THEY_COME = """<ir_version: 9, opset_import: ["" : 18]>
+as_they_come (float[4] x) => (float[n] y, int64[n] first, int64[4] inverse, int64[n] counts) {
+  y, first, inverse, counts = Unique<sorted = 0>(x)
+}"""
+KEEPING = """<ir_version: 9, opset_import: ["" : 18]>
+keeping (float[3] x, bool[3] keep) => (float[n] y) { y = Compress(x, keep) }"""
+
+
+@wb.decomposition(
+    "onnx.Unique", cases=[(AS_THEY_COME, torch.tensor([3.0, 1, 3, 2]))], assume=has_no_nan
+)
 def onnx_unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple:
     values, first, inverse, counts = distinct(x, axis, sort=True)
     if sorted:
@@ -398,7 +403,7 @@ def onnx_unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple
     return values.index_select(axis or 0, order), first, inverse, pick(counts, order)
 
 
-@wb.decomposition("onnx.Compress")
+@wb.decomposition("onnx.Compress", cases=[(KEEPING, torch.arange(3.0), torch.arange(3) > 0)])
 def onnx_compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     x = x.reshape(x.numel()) if axis is None else x
     condition = condition.reshape(condition.numel())

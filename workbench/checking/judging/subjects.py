@@ -19,6 +19,8 @@ from workbench.compiler.load import SUFFIXES, onnx_model
 from workbench.errors import NoReference, WorkbenchError, first_line
 from workbench.torch_private import eager
 
+_ONLY_A_GAP = "only the cases for which `only` holds were tried: decompose=False checks the others"
+
 
 def unknown(*inputs: Any) -> list:
     """The reference of MLIR that has none. It can still fail to load, to lower or to run."""
@@ -53,7 +55,8 @@ class Subject:
         self.by, self.port = PORT if port else UPSTREAM, port
         self.tables, self.others = dict.fromkeys(targets), {}
         self.prototypes = self.prototypes if port and self.is_op and not self.only else {}
-        self.only = None
+        if self.only:  # what its decomposition assumes would hide upstream's faults
+            self.only, self.assume, self.notes = None, None, []
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
         """What to emit for a case, and emit's `dynamic`."""
@@ -147,6 +150,7 @@ class AtenOp(_Op):
         own = (table[op] for table in self.tables.values())
         if only := next(filter(None, map(registry.condition_of, own)), None):
             self.only = self.on_case(only)
+            self.notes.append(_ONLY_A_GAP)
 
     def on_case(self, function: Callable, leading: int = 0) -> Callable:
         def call(*values: Any) -> Any:
@@ -270,7 +274,12 @@ def find(
     has_inputs: bool = False,
 ) -> Subject:
     op, is_ours = op_of(subject), decompose and not port
-    is_bare = op is not None and not registry.registration(op)
+    registered = op is not None and registry.registration(op)
+    has_a_gap = registered and any(map(registry.condition_of, registered[0].functions.values()))
+    # The user's inputs need not lie in that gap.
+    is_bare = op is not None and (
+        not registered or bool(has_a_gap and has_inputs and schemas.is_op(op))
+    )
     is_packet = isinstance(subject, eager.OpOverloadPacket)  # whose inputs choose the overload
     if is_bare and callable(subject) and (reference or (has_inputs and (is_ours or is_packet))):
         found = _of_source(subject, reference, targets, timeout)  # an op is a callable too
@@ -280,7 +289,7 @@ def find(
         found = of_op(op, targets, timeout)
     else:
         found = _of_source(subject, reference, targets, timeout)
-    if is_bare and is_ours:
+    if is_bare and is_ours and not (has_a_gap and not found.is_op):
         how = "alone" if found.is_op else "with the workbench's repairs"
         found.notes.append(f"it has no decomposition, so upstream's own lowering ran, {how}")
     if not is_ours or (is_bare and found.is_op):

@@ -49,6 +49,18 @@ def compare_like_with_like(op: ir.Operation) -> None:
         op.operands[0] = values.converted(op.operands[0], "float32")
 
 
+def arithmetic_on_bools(op: ir.Operation) -> ir.Value | None:
+    """TOSA has none."""
+    name = {"torch.aten.mul.Tensor": "and", "torch.aten.add.Tensor": "or"}.get(op.name)
+    if (
+        not name
+        or dtype_of(op.result) != "bool"
+        or any(constant_of(x) != 1 for x in op.operands[2:])
+    ):
+        return None
+    return create(f"torch.aten.logical_{name}", op.result.type, *op.operands[:2])
+
+
 def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
     """linalg stops the program at a 0, where torch gives infinity."""
     if op.name != "torch.aten.reciprocal" or "float" not in dtype_of(op.result):

@@ -60,7 +60,7 @@ def scatter_rows(op: ir.Operation) -> ir.Value | None:
         return None
     table, listed, rows, accumulate = op.operands
     given = [table, *listed.owner.operands, rows]
-    if [len(type_of(x).shape) for x in given] != [2, 1, 2]:
+    if [len(type_of(x).shape) for x in given] not in ([2, 1, 2], [1, 1, 1]):
         return None
     table, places, rows = map(values.to_builtin, given)
     attributes = {
@@ -68,7 +68,8 @@ def scatter_rows(op: ir.Operation) -> ir.Value | None:
         "unique_indices": ir.BoolAttr.get(False),
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([2, 1]),
     }
-    operands = [_with_unit_dimension(rows), _with_unit_dimension(places), table]
+    updates = rows if rows.type.rank == 1 else _with_unit_dimension(rows)
+    operands = [updates, _with_unit_dimension(places), table]
     scatter = ir.Operation.create(
         "tm_tensor.scatter", [table.type], operands, attributes, regions=1
     )
