@@ -28,6 +28,7 @@ from workbench.checking.search import EAGER_SECONDS, Search
 from workbench.errors import NoReference
 from workbench.targets import lowered_targets
 
+MODULES = ["index", "kthvalue", "loop", "nonzero", "onnx_ops"]
 HARMLESS = Path(__file__).with_name("harmless_mutants.txt")
 UNCHANGED = "(unchanged)"  # which must pass, or every mutant would count as caught
 OTHER_SEEDS = (1, 2, 3)  # on whose cases a listed mutant is tried too
@@ -217,7 +218,7 @@ def main() -> int:
     )
     options = parser.parse_args()
     listed = {line for line in HARMLESS.read_text().splitlines() if line[:1] not in ("", "#")}
-    every = [m for path in sorted(registry.SHIPPED_FOLDER.glob("[!_]*.py")) for m in mutants(path)]
+    every = [m for name in MODULES for m in mutants(registry.SHIPPED_FOLDER / f"{name}.py")]
     chosen = [m for m in every if any(part in m.name for part in options.only or [""])]
     kept = options.resume and options.resume.exists()
     verdicts = json.loads(options.resume.read_text()) if kept else {}

@@ -33,14 +33,8 @@ def table():
     reasons = {}
     heads = [f"{target}, {'dynamic' if dynamic else 'static'}" for target, dynamic in COLUMNS]
     rows = [[f"right, of {CASES}", *heads], ["---"] * (1 + len(heads))]
-    for op in sorted(
-        (
-            entry.op
-            for entry in registry.entries()
-            if entry.cases and registry.is_traceable(entry.op)
-        ),
-        key=str,
-    ):
+    with_cases = {entry.op for entry in registry.entries() if entry.cases}
+    for op in sorted(with_cases & wb.decomposition_table().keys(), key=str):
         rows.append([f"`{op_name(op)}`", *(cell(op, *c, reasons) for c in COLUMNS)])
         print(rows[-1], flush=True)
     lines = [f"| {' | '.join(row)} |" for row in rows]

@@ -82,7 +82,7 @@ def decomposition(
         elif not _claim(op, keys, module, function):
             return function
         entry = _entries.setdefault(op, Entry(op))
-        if not only and any(map(condition_of, entry.functions.values())):
+        if not (only or targets) and any(map(condition_of, entry.functions.values())):
             entry = _entries[op] = Entry(op)  # the old cases and rules were those of a gap
         kept = entry.functions
         if targets is None and not module.startswith(_SHIPPED):

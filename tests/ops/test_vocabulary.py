@@ -213,3 +213,12 @@ def test_outside_its_gap_an_op_is_upstreams():
     program = wb.emit(lambda x: F.gelu(F.pad(x, (1, 1))), torch.ones(2))
     assert program.stages["decomposed"] == program.stages["imported"]
     assert wb.check(aten.gelu.default, torch.ones(2), targets=["linalg"]).ok
+
+
+def test_a_users_function_may_be_written_with_an_op_that_ours_turn_back_into_its_own():
+    @wb.decomposition(aten.sort.stable)
+    def sort(x, *, stable, dim=-1, descending=False):
+        return x.sort(dim, descending)
+
+    run = compiled(lambda x: x.sort(stable=True).values, T([2.0, 3, 1]))
+    assert_same(run(T([2.0, 3, 1])), T([1.0, 2, 3]))

@@ -14,6 +14,7 @@ from workbench.targets import Target
 
 SUBGRAPH_CALL = "workbench.subgraph"  # in a trace, where a region of the replaced op is to go
 LEFT_TO_UPSTREAM = "wb.upstream()"  # names the location of each op that was made under it
+CYCLE = "the decompositions form a cycle"
 ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
 # A server that dies of one of these is forked again, which is quicker than a new worker.
 FAULTS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGILL, signal.SIGBUS)

@@ -89,7 +89,7 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
 
 def _key(op: Any, site: Site, table: Table, target: Target) -> tuple:
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    return table[op], site.key, frozenset(table), target, torch.get_default_dtype(), autocast
+    return op, site.key, frozenset(table.items()), target, torch.get_default_dtype(), autocast
 
 
 # Only for shipped functions. A user's own can change in more ways than any key could tell.

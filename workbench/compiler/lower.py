@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from workbench import registry, schemas
-from workbench.common.records import Draft, Lowered, Plan
+from workbench.common.records import CYCLE, Draft, Lowered, Plan
 from workbench.compiler import failures
 from workbench.compiler.borrow import Loans
 from workbench.compiler.decompose import Table, Unsuited, replacement
@@ -58,10 +58,21 @@ class Lowering:
             except Unsuited as unsuited:
                 del self.table[unsuited.op]
             except WorkbenchError as error:
-                if self.plan.upstream_only or not self.loans.revise(self.table, error):
+                if self.plan.upstream_only:
+                    raise
+                if not (self._break_cycle(error) or self.loans.revise(self.table, error)):
                     raise
             self.plan = self.plan._replace(ops=_names(self.table))
             self._traces = {}  # they left other ops whole
+
+    def _break_cycle(self, error: WorkbenchError) -> bool:
+        """A function that gives way leaves its op to upstream, if another is written with it."""
+        named = {found.message for found in error.findings if error.summary.startswith(CYCLE)}
+        in_cycle = [op for op in self.table if schemas.op_name(op) in named]
+        yielding = [op for op in in_cycle if registry.gives_way(self.table[op])]
+        for op in yielding:
+            del self.table[op]
+        return bool(yielding)
 
     @property
     def borrowed(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
-from workbench.common.records import Draft, Plan, Site, Step
+from workbench.common.records import CYCLE, Draft, Plan, Site, Step
 from workbench.errors import Finding, Refusal, WorkbenchError
 from workbench.worker import steps
 from workbench.worker.ir import mlir, sites
@@ -70,8 +70,7 @@ def _require_no_cycle(outer: Chain, site: Site) -> None:
     if site.key in keys or len(outer) >= MAX_DEPTH:
         cycle = (*outer[keys.index(site.key) :], site) if site.key in keys else outer[:4]
         raise WorkbenchError(
-            f"the decompositions form a cycle: {' -> '.join(s.name for s in cycle)}; "
-            "write one of them with other ops",
+            f"{CYCLE}: {' -> '.join(s.name for s in cycle)}; write one of them with other ops",
             [Finding(s.name, s.origin) for s in cycle],
             stage=STAGE,
         )

@@ -6,7 +6,7 @@ import cachetools
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
-from workbench.common.records import Draft, Lowered, Plan, Step
+from workbench.common.records import CYCLE, Draft, Lowered, Plan, Step
 from workbench.errors import Finding, Refusal, WorkbenchError
 from workbench.worker import decompose, repairs, steps
 from workbench.worker.ir import edits, history, mlir, sites
@@ -71,8 +71,8 @@ def _has_sites_left(module: ir.Module, plan: Plan, traces: decompose.Traces, rou
     if left and rounds == _MOST_ROUNDS:
         names = ", ".join(sorted({site.name for site in left}))
         raise WorkbenchError(
-            f"the decompositions form a cycle: torch-mlir turns an op used for {names} back into "
-            "it; write it with other ops",
+            f"{CYCLE}: torch-mlir turns an op used for {names} back into it; "
+            "write it with other ops",
             [Finding(left[0].name, left[0].origin)],
             stage=decompose.STAGE,
         )
