@@ -125,6 +125,9 @@ def _node_tests() -> list:
 
 
 def onnx_node_tests(*op_types: str) -> list:
+    """Those that hold one of these ops, or all."""
+    if not op_types:
+        return _node_tests()
     tests = _node_tests()
     return [t for t in tests if any(n.op_type in op_types for n in onnx_nodes(t.model.graph))]
 
