@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from workbench.display.explorer import explore
     from workbench.display.shipping import ship_button
     from workbench.display.show import show
-    from workbench.registry import decomposition, decomposition_table
+    from workbench.registry import FUNCTION_BODY, decomposition, decomposition_table
     from workbench.tracing.control.primitives import branch, loop
     from workbench.tracing.upstream import upstream
     from workbench.triaging.triage import triage
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # The worker process imports this package too, and must start without torch.
 _HOMES = {
     "Draw": "checking.cases.draw",
+    "FUNCTION_BODY": "registry",
     "bench": "benchmarking.bench",
     "branch": "tracing.control.primitives",
     "check": "checking.check",

@@ -25,6 +25,8 @@ from workbench.torch_private.eager import OpOverload, OpOverloadPacket, is_trace
 
 SHIPPED_FOLDER = Path(__file__).with_name("ops")
 _SHIPPED = "workbench.ops."
+ONNX_NAME = re.compile(r"(?!(aten|prims?|torch)\.)\w[\w.-]*\.\w+")  # a domain, or `onnx`, and an op
+FUNCTION_BODY = object()  # returned by a decomposition for which ONNX's own function is to stand
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -43,6 +45,8 @@ class Entry:
 _entries: dict[OpOverload | str, Entry] = {}
 _registrations: WeakKeyDictionary[Function, tuple[Any, list[str | None]]] = WeakKeyDictionary()
 _conditions: WeakKeyDictionary[Function, Function] = WeakKeyDictionary()  # each one's `only`
+# Each one's `opsets`, and the function that it replaced, which keeps the other opsets.
+_ranges: WeakKeyDictionary[Function, tuple[range, Function | None]] = WeakKeyDictionary()
 _shipped: dict[tuple[Any, str | None], tuple[str, Function]] = {}  # by op and target, with module
 
 
@@ -55,12 +59,14 @@ def decomposition(
     assume: Function | None = None,
     workload: Function | None = None,
     only: Function | None = None,
+    opsets: range | None = None,
 ) -> Callable[[F], F]:
     """Register the decorated function as the decomposition of `op`, and return it unchanged.
 
     `op` is an overload such as `torch.ops.aten.nonzero.default`, or a name such as
-    `"onnx.NonZero"`. With `targets` the function is a variant for those targets alone. With
-    `only`, it applies where `only(*args)` is true, and leaves the op to upstream elsewhere.
+    `"onnx.NonZero"` or `"com.microsoft.Gelu"`. With `targets` the function is a variant for those
+    targets alone. With `only`, it applies where `only(*args)` is true, and leaves the op to
+    upstream elsewhere. With `opsets`, it applies to the ONNX nodes of those opsets.
 
     `cases` gives argument tuples for `check`: a list, a Hypothesis strategy, or a function of a
     `Draw` that yields them. `compare(actual, expected, *args)` raises AssertionError on a wrong
@@ -73,6 +79,8 @@ def decomposition(
     is_source = callable(cases) or isinstance(cases, list | tuple) or is_strategy(cases)
     if not (cases is None or is_source):
         raise WorkbenchError("cases must be a list such as [(x, 2)], a strategy, or a function")
+    if opsets is not None and not (isinstance(op, str) and isinstance(opsets, range) and opsets):
+        raise WorkbenchError("opsets must be a range, such as range(13, 18), for an ONNX op")
     keys: list[str | None] = [None] if targets is None else [*checked_targets(targets)]
     module = inspect.currentframe().f_back.f_globals.get("__name__", "")  # type: ignore[union-attr]
 
@@ -84,6 +92,8 @@ def decomposition(
         entry = _entries.setdefault(op, Entry(op))
         if not (only or targets) and any(map(condition_of, entry.functions.values())):
             entry = _entries[op] = Entry(op)  # the old cases and rules were those of a gap
+        if opsets:
+            _ranges[function] = opsets, _unless_redefined(entry.functions.get(keys[0]), function)
         kept = entry.functions
         if targets is None and not module.startswith(_SHIPPED):
             # Someone else's variant would silently hide the new function on its target.
@@ -99,6 +109,35 @@ def decomposition(
         return function
 
     return register
+
+
+def _unless_redefined(old: Function | None, new: Function) -> Function | None:
+    """A cell that is run again makes a new function of the same name."""
+    names = [(f.__module__, getattr(f, "__qualname__", id(f))) for f in (old, new) if f]
+    if old and names[0] == names[1] and "<" not in str(names[0][1]):
+        return _ranges.get(old, (None, None))[1]
+    return None if old is new else old
+
+
+def for_opset(function: Function | None, opset: int) -> Function | None:
+    """`function`, or the one that it left that opset to."""
+    while function and function in _ranges and opset not in _ranges[function][0]:
+        function = _ranges[function][1]
+    return function
+
+
+def opset_ranges(function: Function | None) -> Iterator[range]:
+    while function and function in _ranges:
+        opsets, function = _ranges[function]
+        yield opsets
+
+
+def on_node(function: Function, opset: int, operands: Iterable, attributes: dict) -> Any:
+    """Call an ONNX op's function, which may ask for the node's `opset`."""
+    if (chosen := for_opset(function, opset)) is None:
+        return NotImplemented
+    asks = "opset" in inspect.signature(chosen).parameters
+    return chosen(*operands, **attributes, **({"opset": opset} if asks else {}))
 
 
 def decomposition_table() -> dict[OpOverload, Function]:
@@ -150,6 +189,8 @@ def registration(subject: Any) -> tuple[Entry, list[str | None]] | None:
 def find_op(name: str) -> OpOverload | str:
     """The op that a command line names, such as `aten.median.dim` or `onnx.Loop`."""
     name = name.strip().removeprefix("torch.ops.").removeprefix("torch.").replace("::", ".")
+    if any(entry.op == name for entry in entries()):
+        return name
     if name.lower().startswith("onnx."):
         import onnx
 
@@ -190,11 +231,11 @@ def _checked_op(op: object) -> OpOverload | str:
         raise WorkbenchError(
             f"{op} stands for several overloads: name one, as in torch.ops.{op}.{overloads[0]}"
         )
-    if isinstance(op, OpOverload) or (isinstance(op, str) and re.fullmatch(r"onnx\.\w+", op)):
+    if isinstance(op, OpOverload) or (isinstance(op, str) and ONNX_NAME.fullmatch(op)):
         return op
     raise WorkbenchError(
         f"cannot register a decomposition of {op!r}: give an overload such as "
-        'torch.ops.aten.nonzero.default, or a name such as "onnx.NonZero"'
+        'torch.ops.aten.nonzero.default, or a name such as "onnx.NonZero" or "com.microsoft.Gelu"'
     )
 
 

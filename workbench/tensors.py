@@ -37,6 +37,11 @@ def map_tensors(values: Any, change: Callable[[int, torch.Tensor], Any]) -> Any:
     return pytree.tree_map_only(torch.Tensor, lambda x: change(next(places), x), values)
 
 
+def map_given(change: Callable, values: Any) -> Any:
+    """Of each leaf that is not None."""
+    return map_leaves(lambda leaf: leaf if leaf is None else change(leaf), values)
+
+
 def dtype_name(dtype: torch.dtype | np.dtype) -> str:
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 

@@ -8,7 +8,8 @@ from workbench.compiler.as_code import as_data
 
 def outcome_data(outcome: Outcome) -> dict[str, Any]:
     names = ("number", "case", "target", "how", "status", "layer", "verdict", "detail")
-    return {name: getattr(outcome, name) for name in names}
+    reference = {"reference": outcome.reference} if outcome.reference else {}
+    return {name: getattr(outcome, name) for name in names} | reference
 
 
 def cause_data(cause: Cause) -> dict[str, Any]:

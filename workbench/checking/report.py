@@ -11,6 +11,7 @@ from workbench import files
 from workbench.checking import end_to_end, export
 from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
 from workbench.checking.report_html import cause_html, matrix_html
+from workbench.common.records import EVALUATOR, RUNTIME
 from workbench.compiler.bug_report import quoted, versions
 from workbench.drawing.html import GREEN, GREY, RED, coloured, folded
 from workbench.errors import CheckFailed, WorkbenchError
@@ -47,7 +48,7 @@ class Report:
 
     @property
     def borrowed(self) -> tuple[str, ...]:
-        """The ops for which PyTorch's own decomposition ran, since upstream does not lower them."""
+        """The ops for which PyTorch's own decomposition ran, or ONNX's own function."""
         return tuple(sorted({name for outcome in self.outcomes for name in outcome.borrowed}))
 
     @property
@@ -131,8 +132,13 @@ class Report:
         """Why the report may prove less than its counts suggest."""
         lines = list(self.notes)
         lines += [f"on {target} the variant {name} ran" for target, name in self.others.items()]
-        if self.borrowed:
-            lines.append(f"borrowed from PyTorch: {', '.join(self.borrowed)}")
+        for lender, is_onnx in [("PyTorch", False), ("ONNX's functions", True)]:
+            if ops := [op for op in self.borrowed if op.startswith("onnx.") == is_onnx]:
+                lines.append(f"borrowed from {lender}: {', '.join(ops)}")
+        if count := len({o.number for o in self.outcomes if o.reference == EVALUATOR}):
+            lines.append(
+                f"in {count} case(s) the reference is {EVALUATOR}: {RUNTIME} cannot run it"
+            )
         if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
             lines.append(f"in {len(rejected)} case(s) the right result was an error")
         others = (outcome for outcome in self.refusals if not outcome.is_left)

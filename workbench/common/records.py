@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.common.containers import Containers
 from workbench.common.signature import Signature, ValueType
 from workbench.errors import Finding, Origin
 from workbench.targets import Target
@@ -15,6 +16,7 @@ from workbench.targets import Target
 SUBGRAPH_CALL = "workbench.subgraph"  # in a trace, where a region of the replaced op is to go
 LEFT_TO_UPSTREAM = "wb.upstream()"  # names the location of each op that was made under it
 CYCLE = "the decompositions form a cycle"
+RUNTIME, EVALUATOR = "ONNX Runtime", "onnx.reference"  # the references of a model
 ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
 # A server that dies of one of these is forked again, which is quicker than a new worker.
 FAULTS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGILL, signal.SIGBUS)
@@ -39,6 +41,7 @@ class Plan(NamedTuple):
     repairs: bool
     upstream_only: bool  # nothing of ours applies
     partial: tuple[str, ...] = ()  # those of `ops` that upstream may be left with, and must lower
+    old_opsets: tuple[tuple[str, range], ...] = ()  # in which an ONNX op is wanted unconverted
 
 
 class Port(NamedTuple):
@@ -67,7 +70,7 @@ class Invocation(NamedTuple):
 
 @dataclass
 class Constant:
-    """A tensor operand of an ONNX op, where axes and the like are tensors too."""
+    """A tensor that an ONNX op has as an attribute, or as an operand, as its axes may be."""
 
     type: ValueType
     values: list
@@ -94,6 +97,7 @@ class Site:
     returns_list: bool
     obstacle: str  # why it cannot be traced as it stands, if it cannot
     origin: Origin = field(repr=False)
+    opset: int = 0  # of an ONNX op's domain
 
     @property
     def key(self) -> str:
@@ -112,6 +116,7 @@ class Draft(NamedTuple):
     rounds: int = 0  # of that pipeline, so far
     dtypes: frozenset[str] = frozenset()  # that it computed on before the first round
     broadcasting: frozenset[str] = frozenset()  # the locations of ops at which a `?` may be 1
+    containers: Containers = Containers()  # of an ONNX model
 
 
 class TosaRequirements(NamedTuple):

@@ -7,7 +7,7 @@ from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 
 MAX_NESTING = 24  # protobuf itself gives up near 32
 FOREVER = 2**63 - 1  # the count of a loop that has none
-NO_CONTAINERS = "sequences and optionals are not supported: use tensors, which a loop may grow"
+OWN_DOMAIN = "workbench"  # of the ops that stand for those on sequences
 BRANCHES = ("result", "in one branch", "in the other")
 TRIP = ("carried value", "before a trip", "after it")
 
@@ -63,12 +63,31 @@ def onnx_inputs(graph: Any) -> list:
     return [value for value in graph.input if value.name not in constants]
 
 
-def require_modern_scans(model: Any) -> None:
-    is_old = any(o.domain in ("", "ai.onnx") and o.version < 9 for o in model.opset_import)
-    if is_old and (scans := [n for n in onnx_nodes(model.graph) if n.op_type == "Scan"]):
-        message = "Scan had a batch axis before opset 9, which is not supported: use a later opset"
-        raise Refusal(message, [at_node(scans[0])])
+def reads(node: Any) -> list[str]:
+    """The values that a node takes from its graph, also for its subgraphs."""
+    names = [*node.input]
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        names += captured(graph)
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def captured(graph: Any) -> list[str]:
+    own = {value.name for value in [*graph.input, *graph.initializer]}
+    own.update(name for node in graph.node for name in node.output)
+    used = [*(name for node in graph.node for name in reads(node)), *(v.name for v in graph.output)]
+    return [name for name in dict.fromkeys(used) if name not in own]
+
+
+def in_opset(version: object) -> str:
+    """The domain of a standard node that has another opset than its model."""
+    return f"ai.onnx@{version}"
+
+
+def onnx_name(node: Any) -> str:
+    """`onnx.Gelu`, or `com.microsoft.Gelu`."""
+    is_standard = node.domain in ("", "ai.onnx") or node.domain.startswith(in_opset(""))
+    return f"{'onnx' if is_standard else node.domain}.{node.op_type}"
 
 
 def at_node(node: Any) -> Finding:
-    return Finding(f"onnx.{node.op_type}", Origin(names=(node.name,) if node.name else ()))
+    return Finding(onnx_name(node), Origin(names=(node.name,) if node.name else ()))

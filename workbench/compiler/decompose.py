@@ -16,18 +16,24 @@ from workbench.errors import Finding, InvalidIR, Origin, Refusal, WorkbenchError
 from workbench.targets import Target
 from workbench.tensors import type_of
 from workbench.torch_private.eager import schema
+from workbench.tracing import constants
 from workbench.tracing.control.primitives import redirected
 from workbench.tracing.control.regions import subgraph
 from workbench.tracing.fx_import import import_trace
 from workbench.tracing.trace import Parameter, trace
 
 Table = Mapping[Any, registry.Function]
+BY_ITS_BODY = b"body"  # in the place of a trace
 _A_SIZE = 64
 _UNUSUAL = {"uint16", "uint32", "uint64", "complex64", "complex128"}
 
 
 class _Declined(WorkbenchError):
     """By `only`, or for an ONNX op by returning NotImplemented, a site is left to upstream."""
+
+
+class _WantsBody(WorkbenchError):
+    pass
 
 
 class Unsuited(WorkbenchError):
@@ -57,7 +63,7 @@ def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes 
 
 
 def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
-    function = table[op]
+    function = registry.for_opset(table[op], site.opset) or table[op]
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
     if getattr(function, "__module__", "").startswith("torch."):
@@ -66,17 +72,14 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
 
     @redirected()
     def call(*variables: Any) -> list:
-        args, kwargs = _arguments(op, site, _filled(site.operands, iter(variables)))
-        # A keyword that was left out is None in the IR. The function's own default stands for it.
-        defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
-        kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
-        if (only := registry.condition_of(function)) and not only(*args, **kwargs):
-            raise _Declined("the op is left to upstream")
-        returned = function(*args, **kwargs)
+        operands = _filled(site.operands, iter(variables))
+        returned = (_on_onnx_node if site.opset else _on_aten_op)(function, op, site, operands)
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     try:
         traced = trace(call, parameters, table)
+    except _WantsBody:
+        return BY_ITS_BODY
     except _Declined:
         return b""
     if target.is_static and traced.takes_a_size_from_data:
@@ -112,25 +115,43 @@ def _filled(operand: Any, variables: Iterator[Any]) -> Any:
     return next(variables) if isinstance(operand, ValueType | Constant) else operand
 
 
-def _arguments(op: Any, site: Site, values: list) -> tuple[list, dict[str, Any]]:
-    """Operands as the op's Python signature has them. ONNX attributes are passed by keyword."""
-    if isinstance(op, str):
-        regions = enumerate(site.subgraphs)
-        return values, site.attributes | {s.signature.name: subgraph(n, s) for n, s in regions}
-    return schemas.bind(op, map(schemas.as_python, values, schema(op).arguments))
+def _on_aten_op(function: Any, op: Any, _: Site, operands: list) -> Any:
+    args, kwargs = schemas.bind(op, map(schemas.as_python, operands, schema(op).arguments))
+    # A keyword that was left out is None in the IR. The function's own default stands for it.
+    defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
+    kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
+    if (only := registry.condition_of(function)) and not only(*args, **kwargs):
+        raise _Declined("the op is left to upstream")
+    return function(*args, **kwargs)
+
+
+def _on_onnx_node(function: Any, _: Any, site: Site, operands: list) -> Any:
+    attributes = {name: _attribute(value) for name, value in site.attributes.items()}
+    attributes |= {s.signature.name: subgraph(n, s) for n, s in enumerate(site.subgraphs)}
+    returned = registry.on_node(function, site.opset, operands, attributes)
+    if returned is registry.FUNCTION_BODY:
+        raise _WantsBody("the op is left to ONNX's function")
+    return returned
+
+
+def _attribute(value: Any) -> Any:
+    if not isinstance(value, Constant):
+        return value
+    dtype = getattr(torch, value.type.dtype)
+    return constants.attach(torch.tensor(value.array().tolist(), dtype=dtype), value.array())
 
 
 def _checked_results(returned: Any, site: Site) -> list:
     """Hold the results to the op's types; a `?` in place of a number is checked at run time."""
     if returned is NotImplemented:
-        kind = _Declined if site.name.startswith("onnx.") else Refusal
+        kind = _Declined if site.opset else Refusal
         raise kind("the function returns NotImplemented")
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     if site.returns_list:
         return results
     if returned is None and not site.results:
         return []
-    if site.name.startswith("onnx."):  # a node may leave out the outputs at the end
+    if site.opset:  # a node may leave out the outputs at the end
         results = results[: len(site.results)]
     if len(results) != len(site.results):
         raise InvalidIR(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import errors, tensors
+from workbench.common.containers import Containers
 from workbench.common.records import Timed
 from workbench.common.signature import Signature
 from workbench.compiler import weights
@@ -115,12 +116,19 @@ def _origin(location: str) -> Origin:
 
 
 class CompiledFunction:
-    """Takes tensors or arrays; returns a tensor, or a tuple of several."""
+    """Takes tensors or arrays; returns a tensor, or a tuple of several.
+
+    An ONNX sequence is a list of them, and an empty optional is None.
+    """
 
     def __init__(
-        self, steps: Sequence[Executable], repairs: Sequence[str], reporting: Callable
+        self,
+        steps: Sequence[Executable],
+        repairs: Sequence[str],
+        reporting: Callable,
+        containers: Containers,
     ) -> None:
-        self._reporting = reporting
+        self._reporting, self.containers = reporting, containers
         self.signature, self.repairs, self._steps = steps[-1].recipe.signature, repairs, steps
 
     def __call__(self, *inputs: Any) -> Any:
@@ -128,15 +136,23 @@ class CompiledFunction:
 
     def timed(self, inputs: Sequence, repeats: int) -> tuple[Any, list[float]]:
         """The result, and the seconds that each of several calls took inside the worker."""
-        # A dict stays whole, and so is refused: its order need not be the example's.
-        leaves = tensors.leaves(inputs, is_leaf=lambda value: isinstance(value, Mapping))
-        arrays = [tensors.to_numpy(leaf) for leaf in leaves if leaf is not None]
+        arrays = self._arrays(inputs)
         with self._reporting(tuple(arrays)):
             self.signature.check(arrays)
             for step in self._steps:
                 results, seconds = step(arrays, repeats)
-        values = tuple(map(tensors.to_torch, results))
+        results = self.containers.unpacked(results) if any(self.containers.results) else results
+        values = tuple(tensors.map_given(tensors.to_torch, list(results)))
         return values[0] if len(values) == 1 else values, seconds
+
+    def _arrays(self, inputs: Sequence) -> list[np.ndarray]:
+        if any(self.containers.inputs):
+            listed = [list(value) if isinstance(value, tuple) else value for value in inputs]
+            arrays = tensors.map_given(tensors.to_numpy, listed)
+            return self.containers.packed(arrays, self.signature.inputs)
+        # A dict stays whole, and so is refused: its order need not be the example's.
+        leaves = tensors.leaves(inputs, is_leaf=lambda value: isinstance(value, Mapping))
+        return [tensors.to_numpy(leaf) for leaf in leaves if leaf is not None]
 
     def __repr__(self) -> str:
         return f"<{self.signature} on {self._steps[-1].recipe.runner}>"

@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from workbench import registry, schemas
-from workbench.common.records import CYCLE, Draft, Lowered, Plan
+from workbench.common.records import CYCLE, Draft, Lowered, Plan, Site
 from workbench.compiler import failures
 from workbench.compiler.borrow import Loans
-from workbench.compiler.decompose import Table, Unsuited, replacement
+from workbench.compiler.decompose import BY_ITS_BODY, Table, Unsuited, replacement
 from workbench.compiler.load import reading
 from workbench.compiler.load_torch import is_torch, traced_source
 from workbench.compiler.weights import Weights
-from workbench.errors import WorkbenchError
+from workbench.errors import Finding, WorkbenchError
 from workbench.process import jobs
 from workbench.targets import TARGETS, TORCH
 from workbench.tracing import rules
@@ -36,10 +36,12 @@ class Lowering:
         self.table, self.timeout = dict(table or {}), timeout
         repairs, upstream_only = repairs and table is not None, table is None
         partial = _names({op: f for op, f in self.table.items() if registry.condition_of(f)})
-        self.plan = Plan(TARGETS[target], _names(self.table), repairs, upstream_only, partial)
+        old = tuple((op, r) for op, f in self.table.items() for r in registry.opset_ranges(f))
+        self.plan = Plan(TARGETS[target], _names(self.table), repairs, upstream_only, partial, old)
         self.kept: Collection = self.table  # the ops that a trace leaves whole
         self.loans = Loans()
         self.applied: set[str] = set()  # the ops that a trace has replaced
+        self.expanded: set[str] = set()  # those of them for which ONNX's function stood
         self.weights: Weights = {}
         # How far the latest module came, for a bug report and for the explorer.
         self.tried: set[str] = set()
@@ -63,7 +65,7 @@ class Lowering:
                 if not (self._break_cycle(error) or self.loans.revise(self.table, error)):
                     raise
             self.plan = self.plan._replace(ops=_names(self.table))
-            self._traces = {}  # they left other ops whole
+            self._traces, self.expanded = {}, set()  # they left other ops whole
 
     def _break_cycle(self, error: WorkbenchError) -> bool:
         """A function that gives way leaves its op to upstream, if another is written with it."""
@@ -76,7 +78,7 @@ class Lowering:
 
     @property
     def borrowed(self) -> tuple[str, ...]:
-        return tuple(sorted(self.loans.held & self.applied))
+        return tuple(sorted(self.loans.held & self.applied | self.expanded))
 
     def _module(self, imported: Draft) -> Module:
         self._decomposed = decomposed = self.decompose(imported)
@@ -127,12 +129,22 @@ class Lowering:
             for chain in (c for c in draft.wanted if c[-1].name in self.plan.ops):
                 self.tried.add(chain[-1].name)
                 if (key := chain[-1].key) not in self._traces:
-                    self._traces[key] = replacement(chain, self.table, self.plan.target)
+                    self._traces[key] = self._trace(chain)
                 if self._traces[key]:
                     self.applied.add(chain[-1].name)
             draft = self.job(job, draft._replace(wanted=()), self.plan, self._traces, stage=stage)
             if not (isinstance(draft, Draft) and draft.wanted):
                 return draft
+
+    def _trace(self, chain: tuple[Site, ...]) -> bytes | None:
+        if (code := replacement(chain, self.table, self.plan.target)) != BY_ITS_BODY:
+            return code
+        self.expanded.add((site := chain[-1]).name)
+        try:
+            return self.job("onnx.bodies.expanded", site, stage="decompose")
+        except WorkbenchError as error:
+            error.findings.append(Finding(f"for {site.name}", site.origin))
+            raise
 
     def job(self, name: str, *args: Any, stage: str) -> Any:
         explain = functools.partial(failures.explained, timeout=self.timeout)

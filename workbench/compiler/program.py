@@ -112,7 +112,7 @@ class Program:
 
     @property
     def borrowed(self) -> tuple[str, ...]:
-        """The ops that upstream does not lower, for which PyTorch's own decomposition was used."""
+        """The ops for which PyTorch's own decomposition was used, or ONNX's own function."""
         return self._lowering.borrowed
 
     def elided(self, stage: str | None = None) -> str:
@@ -175,7 +175,8 @@ class Program:
             steps.append(
                 executable(Recipe(runner, lowered.code, target, signature, *options), held)
             )
-        return CompiledFunction(steps, lowered.repairs, reporting)
+        containers = self._modules[0].decomposed.containers
+        return CompiledFunction(steps, lowered.repairs, reporting, containers)
 
     def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
         plan = self._lowering.plan._replace(target=LINALG)

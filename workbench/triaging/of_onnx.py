@@ -16,7 +16,7 @@ from workbench.checking.judging import references, subjects
 from workbench.checking.judging.judge import Judge
 from workbench.checking.judging.outcome import Outcome
 from workbench.common.records import Known
-from workbench.common.regions import onnx_inputs, onnx_nodes
+from workbench.common.regions import captured, onnx_inputs, onnx_name, onnx_nodes, reads
 from workbench.compiler import weights
 from workbench.compiler.as_code import as_text
 from workbench.compiler.load import is_model
@@ -70,15 +70,15 @@ class _Run:
         with progress.counted("running the reference", len(self.model.graph.node)) as advance:
             for node in self.model.graph.node:
                 try:
-                    if all(values.get(name) is not None for name in onnx_models.reads(node)):
+                    if all(values.get(name) is not None for name in reads(node)):
                         results = references.onnx_node(self.model, node, values, self.timeout)
                         pairs = zip(node.output, results, strict=True)
                         values.update(pair for pair in pairs if _holds_arrays(pair[1]))
                 except NoReference as error:
-                    self.unknown.setdefault(_op(node), error.summary)
+                    self.unknown.setdefault(onnx_name(node), error.summary)
                 except WorkbenchError as error:
                     if not goes_on:
-                        return f"at {_op(node)} {_label(node)}: {error.summary}"
+                        return f"at {onnx_name(node)} {_label(node)}: {error.summary}"
                 advance()
         return ""
 
@@ -97,10 +97,8 @@ class OnnxGraph(Graph):
             if (is_folded or node.op_type == "Constant") and all(name in values for name in made):
                 constants.update(made)  # it never reaches the compiler as an op
             else:
-                about = _op(node), Origin(names=(f"ONNX node {_label(node)}",))
-                steps.append(
-                    Step(len(steps), *about, onnx_models.reads(node), made, self._role(node))
-                )
+                about = onnx_name(node), Origin(names=(f"ONNX node {_label(node)}",))
+                steps.append(Step(len(steps), *about, reads(node), made, self._role(node)))
                 self.nodes.append(node)
         arrays = ((name, values[name]) for name in constants)
         self.settings = {name: x for name, x in arrays if is_setting(x.size, x.dtype.kind in "fV")}
@@ -109,7 +107,7 @@ class OnnxGraph(Graph):
 
     def _role(self, node: Any) -> Any:
         inner = (n for attribute in node.attribute for n in onnx_nodes(attribute.g))
-        if any(_op(part).startswith(RANDOM_IN_ONNX) for part in [node, *inner]):
+        if any(onnx_name(part).startswith(RANDOM_IN_ONNX) for part in [node, *inner]):
             return "random"
         known = self.known.get(node.output[0]) if node.output else None
         return "size" if known and known.holds_sizes else "op"
@@ -139,7 +137,7 @@ class OnnxGraph(Graph):
     def smallest(self, judge: Judge, failure: Outcome) -> Outcome:
         """As a case of the op, whose model is fitted to inputs of any shape."""
         model = judge.subject.source((), False)[0]
-        subject = subjects.of_op(f"onnx.{model.graph.node[-1].op_type}", [], self.timeout)
+        subject = subjects.of_op(onnx_name(model.graph.node[-1]), [], self.timeout)
         subject.tables = judge.subject.tables
         sizes = (d for value in model.graph.input for d in value.type.tensor_type.shape.dim)
         route = failure.route._replace(dynamic=not all(d.HasField("dim_value") for d in sizes))
@@ -165,7 +163,7 @@ class OnnxGraph(Graph):
 
     def _of_body(self, node: Any, body: Any) -> Graph | None:
         """On the values of its first trip, or on those that it would have if it were taken."""
-        body, outer = copy.deepcopy(body), onnx_models.captured(body)
+        body, outer = copy.deepcopy(body), captured(body)
         first = list(zip(body.input, self._first_trip(node), strict=False))
         given = {value.name: array for value, (array, _) in first}
         for value, (_, value_type) in first:
@@ -213,10 +211,6 @@ def _without_weights(model: Any) -> tuple[Any, dict]:
 def _holds_arrays(value: Any) -> bool:
     """The maps that a classifier ends with do not."""
     return all(map(tensors.is_array, value if isinstance(value, list) else [value]))
-
-
-def _op(node: Any) -> str:
-    return f"{'onnx' if node.domain in ('', 'ai.onnx') else node.domain}.{node.op_type}"
 
 
 def _label(node: Any) -> str:

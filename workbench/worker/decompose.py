@@ -13,9 +13,16 @@ from workbench.common.records import CYCLE, Draft, Plan, Site, Step
 from workbench.errors import Finding, Refusal, WorkbenchError
 from workbench.worker import steps
 from workbench.worker.ir import mlir, sites
+from workbench.worker.repairs import broadcasting
 
 STAGE = "decompose"
 MAX_DEPTH = 32
+_MICROSOFTS_IN_UPSTREAM = {
+    *("FusedMatMul", "GroupQueryAttention", "RotaryEmbedding"),
+    *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
+    *("QLinearAdd", "QLinearMul", "QLinearConcat", "QLinearLeakyRelu", "QLinearSigmoid"),
+    *("QLinearAveragePool", "QLinearGlobalAveragePool"),
+}
 
 Traces = Mapping[str, bytes | None]  # by a site's key; None leaves that site to upstream
 Chain = tuple[Site, ...]  # a site, after those whose traces it is in
@@ -28,9 +35,25 @@ def decompose(draft: Draft, plan: Plan, traces: Traces) -> Draft:
         if draft.has_onnx and not wanted:
             found = sites.find(module, plan.ops).values()
             refuse(site for site in found if site.subgraphs and site.obstacle)
+            hand_over(module)
+            draft = draft._replace(
+                broadcasting=draft.broadcasting | _broadcasting_in_bodies(module)
+            )
             steps.run_pipeline(module, "onnx", "func.func(convert-torch-onnx-to-torch)")
             draft, wanted = draft._replace(has_onnx=False), apply(module, plan, traces)
         return draft._replace(code=bytecode(module), wanted=wanted)
+
+
+def hand_over(module: ir.Module) -> None:
+    """Upstream knows an op by its bare name. It gets those of another domain that it means."""
+    for op in filter(mlir.is_onnx, mlir.walk(module, "torch.operator")):
+        domain, _, name = mlir.op_name(op).rpartition(".")
+        if name in _MICROSOFTS_IN_UPSTREAM and domain == "com.microsoft":
+            op.attributes["name"] = ir.StringAttr.get(f"onnx.{name}")
+
+
+def _broadcasting_in_bodies(module: ir.Module) -> frozenset[str]:
+    return frozenset(place for place in broadcasting.places(module, ()) if "callsite" in place)
 
 
 def apply(module: ir.Module, plan: Plan, traces: Traces) -> list[Chain]:

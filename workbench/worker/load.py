@@ -15,7 +15,6 @@ from workbench.worker.ir import mlir, weights
 from workbench.worker.repairs import broadcasting
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
-_OPSET = "torch.onnx_meta.opset_version"
 _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 _UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '(torch\.[\w.]+)' (?:is unk|found)")
@@ -104,11 +103,11 @@ def draft_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> D
     ops = mlir.walk(module)
     _require_shallow(ops)
     functions = [op for op in ops if op.name == "func.func"]
-    has_onnx = any(mlir.op_name(op).startswith("onnx.") for op in ops)
+    has_onnx = any(map(mlir.is_onnx, ops))
     for function in functions:
-        if has_onnx and _OPSET not in function.attributes:
+        if has_onnx and mlir.OPSET not in function.attributes:
             opset = ir.IntegerAttr.get(ir.IntegerType.get_signed(64), DEFAULT_OPSET)
-            function.attributes[_OPSET] = opset
+            function.attributes[mlir.OPSET] = opset
     types = {str(result.type) for op in ops for result in op.results}
     types.update(str(t) for function in functions for t in mlir.function_type(function).inputs)
     tensors = [t for t in types if t.startswith(("!torch.tensor", "!torch.vtensor"))]

@@ -17,6 +17,7 @@ from workbench.common.regions import (
     onnx_constants,
     onnx_graphs,
     onnx_inputs,
+    onnx_name,
     onnx_nodes,
 )
 from workbench.common.signature import numpy_dtype
@@ -28,7 +29,7 @@ def model_holding(source: Any, name: str) -> Any:
     if isinstance(source, str) and "=>" in source:
         source = parse_onnx(source)
     model = onnx_model(source)
-    ops = [f"onnx.{node.op_type}" for node in onnx_nodes(model.graph)] if model else []
+    ops = map(onnx_name, onnx_nodes(model.graph)) if model else []
     return model if name in ops else None
 
 
@@ -81,21 +82,6 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
         if is_retyped:
             value.ClearField("type")
     return model
-
-
-def reads(node: Any) -> list[str]:
-    """The values that a node takes from its graph, also for its subgraphs."""
-    names = [*node.input]
-    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        names += captured(graph)
-    return [name for name in dict.fromkeys(names) if name]
-
-
-def captured(graph: Any) -> list[str]:
-    own = {value.name for value in [*graph.input, *graph.initializer]}
-    own.update(name for node in graph.node for name in node.output)
-    used = [*(name for node in graph.node for name in reads(node)), *(v.name for v in graph.output)]
-    return [name for name in dict.fromkeys(used) if name not in own]
 
 
 def type_for(value: Any, sized: bool = True) -> onnx.TypeProto:
@@ -154,5 +140,5 @@ def _python_value(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_python_value, value))
     if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value).tolist()
+        return tensors.to_torch(numpy_helper.to_array(value))
     return value.decode() if isinstance(value, bytes) else value

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from workbench import registry, tensors
-from workbench.checking.cases.onnx_models import attribute_value, reads
+from workbench.checking.cases.onnx_models import attribute_value
 from workbench.checking.judging import references
-from workbench.common.regions import onnx_inputs, onnx_nodes, require_modern_scans
+from workbench.common.regions import onnx_inputs, onnx_name, onnx_nodes, reads
 from workbench.errors import Refusal, WorkbenchError
 from workbench.targets import LINALG
 from workbench.tracing import markers
@@ -27,7 +27,8 @@ class _Reached(Exception):
 
 
 def call(function: Callable, name: str, timeout: float | None, model: Any, *inputs: Tensor) -> list:
-    require_modern_scans(model)
+    if name == "onnx.Scan" and _opset(model, "") < 9:
+        raise Refusal("eager mode has no Scan with a batch axis")
     run = _Run(function, name, timeout, onnx.shape_inference.infer_shapes(model))
     results = run.graph(run.model.graph, {}, *inputs)
     if not run.has_called:
@@ -59,12 +60,14 @@ class _Run:
         return [values.get(output.name) for output in graph.output]
 
     def _node(self, node: Any, values: Values) -> Sequence:
-        if (name := f"onnx.{node.op_type}") == self.name:
+        if (name := onnx_name(node)) == self.name:
             self.has_called = True
             return self._by_function(self.function, node, values)
         inside = (inner for a in node.attribute for inner in onnx_nodes(a.g))
-        if any(f"onnx.{inner.op_type}" == self.name for inner in inside):
-            return self._by_function(registry.functions_for(LINALG.name)[name], node, values)
+        if any(onnx_name(inner) == self.name for inner in inside):
+            if not (function := registry.functions_for(LINALG.name).get(name)):
+                raise Refusal(f"eager mode does not look into {name}")
+            return self._by_function(function, node, values)
         return self._by_runtime(node, values)
 
     def _subgraph(self, graph: Any, outer: Values, *inputs: Tensor) -> list:
@@ -78,7 +81,12 @@ class _Run:
         for name, value in attributes.items():
             if isinstance(value, onnx.GraphProto):
                 attributes[name] = functools.partial(self._subgraph, value, values)
-        returned = function(*(values[x] if x else None for x in node.input), **attributes)
+        operands = [values[name] if name else None for name in node.input]
+        if any(isinstance(operand, list) for operand in operands):
+            raise Refusal("eager mode has no sequences")
+        returned = registry.on_node(function, _opset(self.model, node.domain), operands, attributes)
+        if returned is registry.FUNCTION_BODY:
+            raise Refusal("the function leaves this node to ONNX's own, which is only compiled")
         if returned is NotImplemented:
             raise Refusal("the function leaves this node to upstream")
         return tensors.leaves(returned)
@@ -96,6 +104,13 @@ class _Run:
         self.nodes += 1
         if self.nodes > MOST_NODES:
             raise Refusal(f"eager mode stops after {MOST_NODES} nodes")
+
+
+def _opset(model: Any, domain: str) -> int:
+    domains = ("", "ai.onnx") if domain in ("", "ai.onnx") else (domain,)
+    return max(
+        (opset.version for opset in model.opset_import if opset.domain in domains), default=1
+    )
 
 
 def _blank(output: Any) -> Tensor:

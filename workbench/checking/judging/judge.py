@@ -48,6 +48,8 @@ class Expectation(NamedTuple):
     rules: list[Rule]
     tolerance: Tolerance
     rejection: str = ""
+    reference: str = ""  # of a model: which of the two gave the results
+    lengths: tuple = ()  # see `_lengths`
 
     @property
     def has_values(self) -> bool:
@@ -71,14 +73,17 @@ class Judge:
         self.programs = Programs(subject, timeout)
 
     def expect(self, inputs: tuple) -> Expectation:
+        references.latest.set("")
         try:
-            results, rules = references.eager(self.subject.reference, inputs)
+            returned, rules = references.eager(self.subject.reference, inputs)
+            results, name = as_tensors(returned), references.latest.get()
         except Exception as error:
             return Expectation([], [], self.tolerance, errors.first_line(error))
         if self.subject.compare:
             rules = [Rule(self.subject.compare, range(len(results)), inputs, {})]
         measured = Rounding(self.subject.reference, self.subject.in_float64, inputs, results)
-        return Expectation(results, rules, self.tolerance._replace(measured=measured))
+        tolerance = self.tolerance._replace(measured=measured)
+        return Expectation(results, rules, tolerance, "", name, _lengths(returned) if name else ())
 
     def is_fair(self, inputs: tuple) -> bool:
         """Whether the source takes them, and its result is specified."""
@@ -108,6 +113,7 @@ class Judge:
         """With `traced_on`, the program is the one made for those inputs."""
         expectation = expectation or self.expect(inputs)
         outcome = _passed(route, inputs, traced_on, expectation.has_values)
+        outcome, lengths = replace(outcome, reference=expectation.reference), expectation.lengths
         try:
             with warnings.catch_warnings(record=True) as warned:
                 warnings.simplefilter("always", errors.SubnormalWarning)
@@ -123,7 +129,9 @@ class Judge:
                     outcome = replace(outcome, borrowed=self.programs.borrowed)
                     if self.subject.reference is unknown and not inputs:
                         return _changed(outcome, "refused", "not expressible", UNJUDGED)
-                    actual = as_tensors(self.programs.run(function, inputs))
+                    actual = as_tensors(returned := self.programs.run(function, inputs))
+                    if lengths and any(function.containers.results):
+                        lengths = _lengths(returned if type(returned) is tuple else [returned])
         except Exception as error:
             if route.target != PROTOTYPE:
                 outcome = replace(outcome, applied=self.programs.applied)
@@ -132,6 +140,8 @@ class Judge:
             return _changed(outcome, "refused", "not expressible", f"{UNJUDGED}: {brief(actual)}")
         if expectation.rejection:
             detail = f"gave a result where the reference raises {expectation.rejection}"
+        elif lengths != expectation.lengths:
+            detail = f"the results are {', '.join(lengths)}, not {', '.join(expectation.lengths)}"
         else:
             detail = expectation.difference(actual, route.exactness)
         if not detail:
@@ -249,6 +259,14 @@ class Judge:
             shared = {n: draw.choice([0, 1, n, n, n + 1, n + 3]) for n in sizes}
             other = resized(shared.__getitem__ if attempt % 2 else lambda n: n + draw.integer(0, 2))
             yield vary.revalued(other, draw)
+
+
+def _lengths(results: Sequence) -> tuple[str, ...]:
+    """Of a model's results, whose tensors are then compared in one flat list."""
+    return tuple(
+        f"a list of {len(x)}" if isinstance(x, list) else "None" if x is None else "a tensor"
+        for x in results
+    )
 
 
 def _flushed(values: Any) -> Any:

@@ -74,6 +74,7 @@ class Outcome:
     is_left: bool = _not_shown(False)  # by the user's command, as it was
     stage: str = _not_shown("")  # of the error, if there was one
     borrowed: tuple[str, ...] = _not_shown(())  # see `Program.borrowed`
+    reference: str = _not_shown("")  # of an ONNX model: "ONNX Runtime", or "onnx.reference"
 
     target = property(lambda self: self.route.target)
     how = property(lambda self: self.route.how)

@@ -152,7 +152,7 @@ class Programs:
             with contextlib.suppress(WorkbenchError, ValueError):  # the attempts tell of it
                 (draft,) = Lowering("torch", {}, self.timeout).load(self._fixed_source)
                 ((name, types),) = draft.functions.items()
-                return Signature.parse(name, *types).inputs
+                return () if any(draft.containers.inputs) else Signature.parse(name, *types).inputs
         return ()
 
 

@@ -16,6 +16,7 @@ import torch
 from workbench import frames, registry, tensors
 from workbench.checking.cases import onnx_models
 from workbench.checking.judging import conventions, nudging
+from workbench.common.regions import reads
 from workbench.compiler import weights
 from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 from workbench.process import jobs
@@ -24,6 +25,7 @@ from workbench.torch_private.eager import Intercept
 from workbench.tracing.control.primitives import redirected
 
 _HURRIED_SECONDS = 0.3
+latest = ContextVar("latest", default="")  # the name of the reference that last ran a model
 _hurried = ContextVar("hurried", default=False)
 
 
@@ -111,8 +113,8 @@ def limited() -> Iterator[None]:
         _hurried.reset(token)
 
 
-def eager(function: Callable, inputs: Sequence) -> tuple[list[torch.Tensor], list[Rule]]:
-    """The results, and the rules of the ops whose results are returned as they are."""
+def eager(function: Callable, inputs: Sequence) -> tuple[Any, list[Rule]]:
+    """What it returns, and the rules of the ops whose results are returned as they are."""
     comparisons = {entry.op: entry.compare for entry in registry.entries() if entry.compare}
     calls = []
 
@@ -126,14 +128,15 @@ def eager(function: Callable, inputs: Sequence) -> tuple[list[torch.Tensor], lis
         with Intercept(record):
             return function(*args)
 
-    returned = [leaf for leaf in tensors.leaves(call(recorded, inputs)) if leaf is not None]
-    positions = {id(leaf): position for position, leaf in enumerate(returned)}
+    returned = call(recorded, inputs)
+    leaves = (leaf for leaf in tensors.leaves(returned) if leaf is not None)
+    positions = {id(leaf): position for position, leaf in enumerate(leaves)}
     rules = [
         Rule(compare, [positions[id(result)] for result in results], args, kwargs)
         for compare, results, args, kwargs in calls
         if all(id(result) in positions for result in results)
     ]
-    return as_tensors(returned), rules
+    return returned, rules
 
 
 def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callable:
@@ -150,7 +153,13 @@ def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callab
 def onnx_runtime(model: Any, timeout: float | None) -> Callable:
     bare, held = weights.of_model(model)
     serialized = bare.SerializeToString()
-    return lambda *inputs: _run_model("run", serialized, inputs, [*held.values()], timeout)[0]
+
+    def run(*inputs: Any) -> list:
+        results, name = _run_model("reference", serialized, inputs, [*held.values()], timeout)
+        latest.set(name)
+        return results
+
+    return run
 
 
 def onnx_in_float64(model: Any, timeout: float | None) -> Callable:
@@ -169,7 +178,7 @@ def onnx_in_float64(model: Any, timeout: float | None) -> Callable:
 
 
 def _run_model(job: str, model: bytes, inputs: Sequence, held: list, timeout: float | None) -> Any:
-    arrays = [*map(tensors.to_numpy, inputs), *nudging.of_weights(held)]
+    arrays = [*tensors.map_given(tensors.to_numpy, inputs), *nudging.of_weights(held)]
     seconds = _HURRIED_SECONDS if _hurried.get() else jobs.time_limit(timeout, [model, arrays])
     options: dict[str, Any] = {"stage": "onnxruntime", "timeout": timeout}
     return jobs.call(f"onnx.runtime.{job}", nudging.of_model(model), arrays, seconds, **options)
@@ -179,10 +188,10 @@ def onnx_node(model: Any, node: Any, values: Mapping[str, Any], timeout: float |
     """The results of one node of `model`, alone. A value is an array, or a list of them."""
     if node.op_type == "Constant" and node.attribute[0].name == "value":  # often half of all nodes
         return [onnx.numpy_helper.to_array(node.attribute[0].t)]
-    read = onnx_models.reads(node)
+    read = reads(node)
     inputs = {name: onnx_models.type_for(values[name], sized=False) for name in read}
     outputs = dict.fromkeys(filter(None, node.output))
     alone = onnx_models.of_nodes(model, [node], inputs, outputs).SerializeToString()
-    job = "onnx.runtime.run", alone, [values[name] for name in read], jobs.time_limit(timeout)
+    job = "onnx.runtime.reference", alone, [values[name] for name in read], jobs.time_limit(timeout)
     results = iter(jobs.call(*job, stage="onnxruntime", timeout=timeout)[0])
     return [next(results) if name else None for name in node.output]

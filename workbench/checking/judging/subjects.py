@@ -14,7 +14,7 @@ from workbench.checking.cases.model_inputs import ModelInputs, Shapes
 from workbench.checking.judging import conventions, eager_onnx, references
 from workbench.checking.judging.outcome import OURS, PORT, UPSTREAM
 from workbench.common.records import Port
-from workbench.common.regions import onnx_nodes
+from workbench.common.regions import onnx_name, onnx_nodes
 from workbench.compiler.load import SUFFIXES, onnx_model
 from workbench.errors import NoReference, WorkbenchError, first_line
 from workbench.torch_private import eager
@@ -200,7 +200,7 @@ class OnnxOp(_Op):
         return not onnx_models.has_subgraphs(case[0])
 
     def require_reached(self, case: tuple) -> None:
-        if all(f"onnx.{node.op_type}" != self.name for node in case[0].graph.node):
+        if all(onnx_name(node) != self.name for node in case[0].graph.node):
             eager_onnx.require_reached(self.name, self.timeout, *case)
 
     def is_traced_whole(self, case: tuple) -> bool:

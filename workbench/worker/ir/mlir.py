@@ -15,6 +15,8 @@ from workbench.common.records import LEFT_TO_UPSTREAM
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
 
+OPSET = "torch.onnx_meta.opset_version"  # an attribute of a function
+OWN_OPSET = "torch.onnx_meta.version"  # of an ONNX op that has another domain or opset
 _LONGEST_MESSAGE = 400
 _MOST_FINDINGS = 20
 _USES_OF_A_CONTEXT, _SMALL_MODULE = 200, 2**17
@@ -162,6 +164,18 @@ def op_name(op: ir.Operation) -> str:
     """`aten.nonzero` or `onnx.NonZero`, whether or not the dialect has the op."""
     name = op.attributes["name"].value if op.name == "torch.operator" else op.name
     return name.removeprefix("torch.")
+
+
+def is_onnx(op: ir.Operation) -> bool:
+    return op.name == "torch.operator" and (
+        OWN_OPSET in op.attributes or op_name(op).startswith("onnx.")
+    )
+
+
+def opset_of(op: ir.Operation) -> int:
+    while not (found := op.attributes.get(OWN_OPSET) or op.attributes.get(OPSET)) and op.parent:
+        op = op.parent
+    return found.value if found else 0
 
 
 def declared_types(module: ir.Module) -> dict[str, tuple[list[str], list[str]]]:

@@ -10,7 +10,6 @@ from torch_mlir import ir
 
 from workbench.common.build import cast, create, producer_of, terminator_of
 from workbench.common.records import SUBGRAPH_CALL, Constant, Site, Subgraph
-from workbench.common.regions import NO_CONTAINERS
 from workbench.common.signature import Signature, ValueType
 from workbench.worker.ir import mlir
 
@@ -56,7 +55,10 @@ def _replace(op: ir.Operation, site: Site, function: ir.Operation) -> None:
     with ir.InsertionPoint(op), op.location:
         if site.returns_list:
             values = [create("torch.prim.ListConstruct", op.result.type, *values)]
-        for result, value in zip(op.results, values, strict=True):
+        results = list(op.results)
+        if len(values) < len(results):  # a function body gives only those that are asked for
+            results = [result for result, t in zip(results, site.results, strict=True) if t]
+        for result, value in zip(results, values, strict=True):
             if mlir.is_used(result):
                 result.replace_all_uses_with(cast(value, result.type))
     copy.erase()
@@ -93,12 +95,12 @@ def _erase_with_unused_operands(op: ir.Operation) -> None:
 def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
     variables: list[ir.Value] = []
     obstacles: list[str] = []
-    is_onnx = mlir.op_name(op).startswith("onnx.")
+    is_onnx = mlir.is_onnx(op)
 
     def typed(value: ir.Value, role: str) -> Any:
         value_type = ValueType.parse(value.type)
         if value_type is None and re.match(r"!torch\.(list|optional)", str(value.type)) and is_onnx:
-            obstacles.append(f"{role} is a {value.type}: {NO_CONTAINERS}")
+            obstacles.append(f"{role} is a {value.type}: pass the ONNX model, in which it may be")
         elif value_type is None:
             obstacles.append(f"{role} is a {value.type}: give it a rank and a dtype")
         return value_type
@@ -131,7 +133,8 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
         obstacles.append("it has regions that are not those of a loop or a branch")
     subgraphs = list(map(subgraph, names, op.regions))
     attributes = {
-        name.removeprefix(_ONNX_ATTRIBUTE): python_value(op.attributes[name])
+        name.removeprefix(_ONNX_ATTRIBUTE): _tensor(op.attributes[name])
+        or python_value(op.attributes[name])
         for name in op.attributes
         if name.startswith(_ONNX_ATTRIBUTE)
     }
@@ -143,23 +146,26 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
     returns_list = len(results) == 1 and str(op.result.type).startswith("!torch.list")
     obstacle, origin = next(iter(obstacles), ""), mlir.origin(op.location)
     parts = operands, attributes, subgraphs, results, returns_list, obstacle
-    return Site(mlir.op_name(op), *parts, origin), variables
+    return Site(mlir.op_name(op), *parts, origin, mlir.opset_of(op) if is_onnx else 0), variables
 
 
 def _small_constant(value: ir.Value) -> Constant | None:
     producer, value_type = producer_of(value), ValueType.parse(value.type)
-    if not producer or not value_type or value_type.dtype == "bfloat16":
+    if not producer or not value_type or None in value_type.shape:
         return None
     if mlir.op_name(producer) == "onnx.Identity":
         return _small_constant(producer.operands[0])
     key = _CONSTANT_ATTRIBUTES.get(mlir.op_name(producer), "")
-    attribute = producer.attributes.get(key)
-    if not isinstance(attribute, ir.DenseElementsAttr):
-        return None
-    if math.prod(attribute.type.shape) > _LARGEST_READABLE:
+    is_small = math.prod(value_type.shape) <= _LARGEST_READABLE  # type: ignore[arg-type]
+    found = _tensor(producer.attributes.get(key)) if is_small else None
+    return found and Constant(value_type, found.values)
+
+
+def _tensor(attribute: ir.Attribute | None) -> Constant | None:
+    if not isinstance(attribute, ir.DenseElementsAttr) or "bf16" in str(attribute.type):
         return None
     values = np.broadcast_to(np.array(attribute), attribute.type.shape)
-    return Constant(value_type, values.reshape(-1).tolist())
+    return Constant(ValueType(values.shape, values.dtype.name), values.reshape(-1).tolist())
 
 
 def python_value(attribute: ir.Attribute) -> Any:

@@ -1,23 +1,37 @@
 """An ONNX model through torch-mlir's importer."""
 
-import contextlib
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import onnx
-import onnx.inliner
+from torch_mlir import ir
 from torch_mlir.extras import onnx_importer
 
+from workbench.common.containers import Containers
 from workbench.common.records import Draft, Plan
-from workbench.common.regions import at_node, onnx_nodes, require_modern_scans
+from workbench.common.regions import at_node, onnx_name, onnx_nodes
 from workbench.errors import Finding, Origin, WorkbenchError, first_line
 from workbench.worker.ir import mlir, weights
 from workbench.worker.load import draft_of
+from workbench.worker.onnx import opsets
 from workbench.worker.onnx.inference import with_types
-from workbench.worker.onnx.values import Value, ranked
+from workbench.worker.onnx.values import SMALL, Value, ranked
 
-_OLDEST_OPSET = 17  # many of upstream's patterns refuse older ones
+_NAME, _VERSION = "workbench_name", "workbench_version"  # attributes, on their way through
+
+
+class _Constants(onnx_importer.ContextCache):
+    def tensor_proto_to_attr(self, tensor: onnx.TensorProto) -> ir.Attribute:
+        """A small one goes in the op itself, where a decomposition can read it."""
+        array = onnx.numpy_helper.to_array(tensor) if math.prod(tensor.dims) <= SMALL else None
+        if array is not None and array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1:
+            return ir.DenseElementsAttr.get(np.asarray(array, order="C"), signless=False)
+        if array is not None or not tensor.HasField("raw_data"):  # upstream reads few other forms
+            tensor = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name)
+        return super().tensor_proto_to_attr(tensor)
 
 
 def parse_text(text: str, name: str) -> onnx.ModelProto:
@@ -35,19 +49,38 @@ def parse_text(text: str, name: str) -> onnx.ModelProto:
 def read_onnx(serialized: bytes, name: str, absent: Sequence[str], plan: Plan) -> list[Draft]:
     """The model's last inputs are weights, which take the names in `absent`."""
     alike: set[str] = set()
-    model = _prepared(serialized, name, plan.upstream_only, alike)
-    with mlir.context() as context:
-        info = onnx_importer.ModelInfo(model)
-        module = info.create_module(context)
-        onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    model, kinds = _prepared(serialized, name, plan.upstream_only, plan.old_opsets, alike)
+    with mlir.context():
+        module = imported(model, plan.upstream_only)
         weights.from_last_arguments(module, absent)
         mlir.verify(module)
-        return [draft_of(module.operation, plan, alike)]
+        kinds = kinds._replace(inputs=kinds.inputs[: len(kinds.inputs) - len(absent)])
+        return [draft_of(module.operation, plan, alike)._replace(containers=kinds)]
+
+
+def imported(model: onnx.ModelProto, upstream_only: bool = False) -> ir.Module:
+    """The importer forgets a node's domain, so such a node gets its name and opset afterwards."""
+    versions = opsets.versions(model)
+    for node in (node for node in onnx_nodes(model.graph) if node.domain):
+        own = {_NAME: onnx_name(node), _VERSION: opsets.version_of(node.domain, versions)}
+        node.attribute.extend(onnx.helper.make_attribute(*pair) for pair in own.items())
+        node.op_type = "Renamed"
+    info = onnx_importer.ModelInfo(model)
+    module = info.create_module(ir.Context.current)
+    constants = None if upstream_only else _Constants(module.context)
+    importer = onnx_importer.NodeImporter
+    importer.define_function(info.main_graph, module.operation, constants).import_all()
+    for op in mlir.walk(module, "torch.operator"):
+        for old, new in [(_NAME, "name"), (_VERSION, mlir.OWN_OPSET)]:
+            if (key := f"torch.onnx.{old}") in op.attributes:
+                op.attributes[new] = op.attributes[key]
+                del op.attributes[key]
+    return module
 
 
 def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]:
     """A model that returns what each node makes, and the op and node of each."""
-    typed = _prepared(serialized, "the model", upstream_only=False, alike=set())
+    typed, _ = _prepared(serialized, "the model", False, (), set())
     infos = {value.name: value for value in typed.graph.value_info}
     made = [(node, infos[v]) for node in typed.graph.node for v in node.output if v in infos]
     del typed.graph.output[:]
@@ -56,17 +89,17 @@ def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]
 
 
 def _prepared(
-    serialized: bytes, name: str, upstream_only: bool, alike: set[str]
-) -> onnx.ModelProto:
+    serialized: bytes, name: str, upstream_only: bool, old: opsets.OpsetRanges, alike: set[str]
+) -> tuple[onnx.ModelProto, Containers]:
     """With `upstream_only`, upstream gets only what ONNX's own inference finds.
 
     `alike` gains the nodes at which only sizes of one name meet, since the import drops the names.
     """
     try:
-        model = modernised(onnx.load_from_string(serialized))
+        model, kinds = opsets.modernised(onnx.load_from_string(serialized), old), Containers()
         alike.update(_with_sizes_alike(model.graph))
         if not upstream_only:
-            model = with_types(model)
+            model, kinds = with_types(model)
         onnx.checker.check_model(model)
         _require_ranks(model.graph)
     except WorkbenchError as error:
@@ -74,25 +107,7 @@ def _prepared(
         raise
     except Exception as error:
         raise WorkbenchError(f"{name} is not a valid ONNX model ({first_line(error)})") from None
-    return model
-
-
-def modernised(model: onnx.ModelProto) -> onnx.ModelProto:
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model, convert_version=True)
-    for part in [*model.opset_import, *onnx_nodes(model.graph)]:
-        if part.domain == "ai.onnx":
-            part.domain = ""
-    for node in onnx_nodes(model.graph):  # the name becomes the op's location
-        node.name = f"ONNX node {node.name or ', '.join(node.output)}"
-    model = onnx.shape_inference.infer_shapes(model, check_type=True, data_prop=True)
-    opset = max((o.version for o in model.opset_import if not o.domain), default=_OLDEST_OPSET)
-    require_modern_scans(model)
-    if opset < _OLDEST_OPSET:
-        with contextlib.suppress(RuntimeError):  # not every op has a converter
-            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    return model
+    return model, kinds
 
 
 def _with_sizes_alike(graph: onnx.GraphProto) -> Iterator[str]:

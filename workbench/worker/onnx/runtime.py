@@ -1,4 +1,4 @@
-"""ONNX Runtime as a reference. It is native code too, so it runs in the worker."""
+"""ONNX Runtime as a reference, or else ONNX's own. Native code runs in the worker."""
 
 import contextlib
 import functools
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from onnx.shape_inference import InferenceError
 
-from workbench.common.records import Timed
+from workbench.common.records import EVALUATOR, RUNTIME, Timed
 from workbench.common.regions import onnx_inputs
 from workbench.errors import NoReference, WorkbenchError, first_line
 
 
 @functools.lru_cache(maxsize=4)
-def _session(model: bytes, threads: int = 1) -> Any:
+def session(model: bytes, threads: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -28,8 +29,8 @@ def _session(model: bytes, threads: int = 1) -> Any:
 
 def run(model: bytes, arrays: list, limit: float, threads: int = 1, repeats: int = 1) -> Timed:
     """A loop that outlasts `limit` seconds is asked to stop, which spares the worker a restart."""
-    session, options, seconds = _session(model, threads), onnxruntime.RunOptions(), []
-    names = [value.name for value in session.get_inputs()]
+    loaded, options, seconds = session(model, threads), onnxruntime.RunOptions(), []
+    names = [value.name for value in loaded.get_inputs()]
     if len(names) != len(arrays):
         raise WorkbenchError(f"the model takes {len(names)} input(s), not {len(arrays)}")
     timer = threading.Timer(limit * repeats, setattr, (options, "terminate", True))
@@ -37,23 +38,49 @@ def run(model: bytes, arrays: list, limit: float, threads: int = 1, repeats: int
     try:
         for _ in range(repeats):
             start = time.perf_counter()
-            results = session.run(None, dict(zip(names, arrays, strict=True)), options)
+            results = loaded.run(None, dict(zip(names, arrays, strict=True)), options)
             seconds.append(time.perf_counter() - start)
     finally:
         timer.cancel()
     return results, seconds
 
 
+def reference(model: bytes, arrays: list, limit: float) -> tuple[list, str]:
+    """The results, and which of the two references gave them. The second is slow."""
+    try:
+        if "bfloat16" in {value.type[7:-1] for value in _ends(session(model))}:
+            raise NoReference("ONNX Runtime takes no bfloat16 from Python")
+        return run(model, arrays, limit)[0], RUNTIME
+    except NoReference:
+        with contextlib.suppress(onnx.checker.ValidationError, InferenceError, NotImplementedError):
+            parsed = onnx.load_from_string(model)
+            onnx.shape_inference.infer_shapes(parsed, check_type=True, strict_mode=True)
+            return _evaluated(parsed, arrays), EVALUATOR
+        raise
+
+
+def _ends(loaded: Any) -> list:
+    return [*loaded.get_inputs(), *loaded.get_outputs()]
+
+
 def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
-    """ONNX Runtime lacks float64 for many ops. ONNX's own evaluator has it, and is slow."""
+    """ONNX Runtime lacks float64 for many ops."""
     with contextlib.suppress(Exception):
         return run(model, arrays, limit)[0]
+    return _evaluated(onnx.load_from_string(model), arrays)
+
+
+def _evaluated(model: onnx.ModelProto, arrays: list) -> list:
     from onnx.reference import ReferenceEvaluator
 
-    evaluator = ReferenceEvaluator(model)
-    names = [value.name for value in onnx_inputs(evaluator.proto_.graph)]
+    try:
+        evaluator = ReferenceEvaluator(model)
+    except Exception as error:
+        raise NotImplementedError(first_line(error)) from None
+    names = [value.name for value in onnx_inputs(model.graph)]
     with np.errstate(all="ignore"):
-        return list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))
+        results = evaluator.run(None, dict(zip(names, arrays, strict=True)))
+    return [x if x is None or isinstance(x, list) else np.asarray(x) for x in results]
 
 
 def with_a_known_opset(data: bytes) -> bytes:
@@ -63,6 +90,6 @@ def with_a_known_opset(data: bytes) -> bytes:
     for version in range(opset.version, 6, -1):
         opset.version = version
         with contextlib.suppress(Exception):
-            _session(model.SerializeToString())
+            session(model.SerializeToString())
             return model.SerializeToString()
     return data

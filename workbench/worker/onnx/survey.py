@@ -9,7 +9,7 @@ import onnx
 from workbench.common.records import Known
 from workbench.common.regions import onnx_inputs
 from workbench.worker.onnx.inference import Inference
-from workbench.worker.onnx.read import modernised
+from workbench.worker.onnx.opsets import modernised
 from workbench.worker.onnx.values import Value
 
 
@@ -37,20 +37,20 @@ class _Undeterred(Inference):
         self.seen, self.known = seen, dict[str, Known]()
         self.results = {value.name: Value.declared(value.type) for value in model.graph.output}
 
-    def _node(self, node: Any, new: Any, scope: Any, declared: dict, place: tuple) -> list[Value]:
-        if len(place) > 1:
-            return super()._node(node, new, scope, declared, place)
+    def _node(self, node: Any, new: Any, scope: Any, declared: dict, *where: Any) -> list:
+        if where[0] != tuple(node.output):  # it lies in another node
+            return super()._node(node, new, scope, declared, *where)
         declared.update({name: self.results[name] for name in node.output if name in self.results})
         try:
-            found, is_inferred = super()._node(node, new, scope, declared, place), True
+            found, is_inferred = super()._node(node, new, scope, declared, *where), True
         except Exception:
-            shapes = [scope[name].shape if name in scope else None for name in node.input if name]
+            shapes = [getattr(scope.get(name), "shape", None) for name in node.input if name]
             is_static = all(shape is not None and None not in shape for shape in shapes)
-            found = [self._named(self.as_seen(name, is_static)) for name in node.output]
+            found = [new.named(self.as_seen(name, is_static)) for name in node.output]
             is_inferred = False
         for name, value in zip(node.output, found, strict=False):
             self.note(name, value, is_inferred)
-        return [value._replace(doubt=None) for value in found]
+        return found
 
     def as_seen(self, name: str, is_static: bool) -> Value:
         value = Value.declared(self.seen.get(name, onnx.TypeProto()))
@@ -60,7 +60,7 @@ class _Undeterred(Inference):
             else value._replace(shape=(None,) * len(value.shape))
         )
 
-    def note(self, name: str, value: Value, is_inferred: bool) -> None:
-        if name and value.dtype and value.shape is not None:
+    def note(self, name: str, value: Any, is_inferred: bool) -> None:
+        if name and isinstance(value, Value) and value.dtype and value.shape is not None:
             holds_sizes = value.is_small and value.dtype == onnx.TensorProto.INT64
             self.known[name] = Known(value.info().type, is_inferred, value.is_constant, holds_sizes)

@@ -1,6 +1,7 @@
 """What is known of an ONNX value before the model runs, and how one node adds to that."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +10,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from workbench.errors import WorkbenchError
+from workbench.common.regions import OWN_DOMAIN, onnx_name
+from workbench.errors import NoReference, Refusal, WorkbenchError
+from workbench.worker.onnx.opsets import version_of
 
 SMALL = 64  # elements of a value that is worth knowing
 UNKNOWN = -(2**62) - 12345  # stands for a `?` in a shape that is held as a tensor
@@ -21,8 +24,7 @@ _COMPUTING = {
     *("Constant", "ConstantOfShape", "Expand", "Range", "Split"),
     *("ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
 }
-# The importer keeps these in the op itself, where a decomposition can read them.
-_INLINE = {getattr(TensorProto, name) for name in ("FLOAT", "DOUBLE", "INT32", "INT64", "BOOL")}
+_FOLDED = {getattr(TensorProto, name) for name in ("FLOAT", "DOUBLE", "INT32", "INT64", "BOOL")}
 
 Shape = tuple[int | None, ...]
 
@@ -32,7 +34,6 @@ class Value(NamedTuple):
     shape: Shape | None
     data: np.ndarray | None = None
     name: str = ""
-    doubt: WorkbenchError | None = None  # it may be a scalar and not [1]: raised where that matters
 
     @staticmethod
     def declared(proto: onnx.TypeProto) -> "Value":
@@ -43,7 +44,7 @@ class Value(NamedTuple):
 
     @staticmethod
     def constant(tensor: TensorProto) -> "Value":
-        small = math.prod(tensor.dims) <= SMALL and tensor.data_type in _INLINE
+        small = math.prod(tensor.dims) <= SMALL and tensor.data_type in _FOLDED
         data = numpy_helper.to_array(tensor) if small else None
         return Value(tensor.data_type, tuple(tensor.dims), data)
 
@@ -76,6 +77,12 @@ def ranked(value: Value, name: str) -> Value:
     return value
 
 
+def axis_of(axis: int, rank: int) -> int:
+    if axis not in range(-rank, rank):
+        raise WorkbenchError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
 def results(
     node: onnx.NodeProto, inputs: Sequence[Value | None], opsets: Mapping[str, int]
 ) -> list[Value]:
@@ -86,17 +93,23 @@ def results(
             Value(v.dtype, (), v.data if v.data is None else v.data.reshape(()), v.name)
             for v in given
         ]
+    version = version_of(node.domain, opsets)
+    if onnx_name(node).startswith("onnx."):
+        node, opsets = copy.deepcopy(node), {"": version}
+        node.domain = ""
     types = {}
-    if onnx.defs.has(node.op_type, opsets.get(node.domain, 1), node.domain):
+    if onnx.defs.has(node.op_type, version, node.domain):
         types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain),
+            onnx.defs.get_schema(node.op_type, version, node.domain),
             node,
             {value.name: value.info().type for value in given},
             {value.name: value.tensor() for value in given if value.is_constant},
             opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
         )
+    elif node.domain not in ("", OWN_DOMAIN):
+        types = _by_the_runtime(node, given, opsets)
     if any(t.WhichOneof("value") not in (None, "tensor_type") for t in types.values()):
-        raise NotImplementedError
+        raise Refusal("it gives a value that is no tensor: leave the node out of the model")
     outputs = [Value.declared(types.get(name, onnx.TypeProto())) for name in node.output]
     if node.domain:
         return outputs
@@ -105,11 +118,34 @@ def results(
     if node.op_type == "Squeeze" and len(given) == 1 and not node.attribute:
         # No `?` may be 1 then, which the op's decomposition checks.
         outputs = [outputs[0]._replace(shape=tuple(n for n in given[0].shape or () if n != 1))]
-    if all(value.is_small and value.dtype in _INLINE for value in outputs):
+    if all(value.is_small and value.dtype in _FOLDED for value in outputs):
         for position, data in enumerate(_evaluate(node, given, opsets)):
             if data.shape == outputs[position].shape:
                 outputs[position] = outputs[position]._replace(data=data)
     return outputs
+
+
+def _by_the_runtime(node: onnx.NodeProto, given: list[Value], opsets: Mapping[str, int]) -> dict:
+    """ONNX Runtime has ops of its own. It gives an unknown rank as rank 0, so that is not taken."""
+    from workbench.worker.onnx.runtime import session
+
+    operands = {value.name: value for value in given}.values()
+    graph = helper.make_graph(
+        [node], "alone", [v.info() for v in operands if not v.is_constant], []
+    )
+    graph.initializer.extend(value.tensor() for value in operands if value.is_constant)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
+    imports = [helper.make_opsetid(domain, opsets.get(domain, 17)) for domain in ("", node.domain)]
+    model = helper.make_model(graph, ir_version=9, opset_imports=imports)
+    types = {}
+    with contextlib.suppress(NoReference, AttributeError):
+        for output in session(model.SerializeToString()).get_outputs():
+            dtype = getattr(TensorProto, output.type.removeprefix("tensor(")[:-1].upper())
+            is_known = output.shape or not any(value.shape for value in given)
+            types[output.name] = helper.make_tensor_type_proto(
+                dtype, output.shape if is_known else None
+            )
+    return types
 
 
 def _shape_from_operand(node: onnx.NodeProto, inputs: list[Value]) -> Shape | None:
@@ -147,7 +183,7 @@ def _evaluate(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, in
         moves = True
     feeds = {}
     for position, value in enumerate(inputs):
-        if node.op_type == "CastLike" and position == 1 and value.dtype in _INLINE:
+        if node.op_type == "CastLike" and position == 1 and value.dtype in _FOLDED:
             feeds[value.name] = np.zeros((), helper.tensor_dtype_to_np_dtype(value.dtype))
         elif moves and (position == 0 or node.op_type == "Concat"):
             feeds[value.name] = _partly(value)  # type: ignore[assignment]

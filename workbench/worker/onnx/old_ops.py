@@ -1,0 +1,69 @@
+"""The old ops to which ONNX's converter gives another meaning, in some of its releases or all."""
+
+from typing import Any
+
+from onnx import NodeProto, helper
+
+from workbench.common.regions import onnx_name
+from workbench.worker.onnx.rewrites import Nodes, untyped
+
+
+def in_modern_form(node: NodeProto, opset: int) -> list[NodeProto]:
+    opsets, rewrite = _REWRITES.get(onnx_name(node), ((), None))
+    if not rewrite or opset not in opsets:
+        return [node]
+    attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    rewrite(nodes := Nodes(node, 17), *node.input, **attributes)
+    nodes.made[-1].output[:] = node.output
+    return nodes.made
+
+
+def _hardmax(nodes: Nodes, x: str, axis: int = 1) -> None:
+    """It went over `axis` and all that follow it."""
+    rows = nodes.add("Hardmax", nodes.add("Flatten", x, axis=axis), axis=1)
+    nodes.add("Reshape", rows, nodes.add("Shape", x), allowzero=1)
+
+
+def _upsample(nodes: Nodes, x: str, factors: str = "", *, scales: Any = None, **rest: Any) -> str:
+    factors = factors or nodes.add("Constant", value_floats=scales)
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"} | rest
+    return nodes.add("Resize", x, "", factors, **modes)
+
+
+def _resize(nodes: Nodes, x: str, scales: str, mode: bytes = b"nearest") -> None:
+    """ONNX Runtime took the next element along an axis that shrinks, and else the one before."""
+    if mode == b"nearest":
+        one = nodes.add("Constant", value_float=1.0)
+        x = _upsample(nodes, x, nodes.add("Min", scales, one), nearest_mode="ceil")
+        scales = nodes.add("Max", scales, one)
+    _upsample(nodes, x, scales, mode=mode)
+
+
+def _scan(nodes: Nodes, lengths: str, *operands: str, **attributes: Any) -> None:
+    """It had a batch axis, and a length for each item. That is one Scan inside another."""
+    if "directions" in attributes:
+        attributes["scan_input_directions"] = attributes.pop("directions")
+    states, inner = len(operands) - attributes["num_scan_inputs"], Nodes(nodes.node, 18)
+    scanned = [*operands, *filter(None, [lengths])]
+    given, results = inner.names(len(scanned)), inner.names(len(nodes.node.output))
+    items = given[: len(operands)]
+    if lengths:
+        zero = inner.add("Constant", value_ints=[0])
+        length = inner.add("Unsqueeze", given[-1], zero)
+        missing = inner.add("Sub", inner.add("Shape", items[-1], end=1), length)
+        items[states:] = [inner.add("Slice", x, zero, length, zero) for x in items[states:]]
+    inner.made.append(helper.make_node("Scan", items, results, nodes.node.name, **attributes))
+    if lengths:
+        pads = inner.add("Concat", zero, missing, axis=0)
+        results[states:] = [inner.add("Pad", y, pads, "", zero) for y in results[states:]]
+    body = helper.make_graph(inner.made, "item", untyped(given), untyped(results))
+    nodes.add("Scan", *scanned, body=body, num_scan_inputs=len(scanned))
+    nodes.made[-1].domain = ""  # so that the converter reaches the nodes of its body
+
+
+_REWRITES: dict[str, tuple[Any, Any]] = {
+    "onnx.Hardmax": (range(13), _hardmax),
+    "onnx.Upsample": (range(7, 11), _upsample),
+    "onnx.Resize": (range(11), _resize),
+    "onnx.Scan": (range(9), _scan),
+}
