@@ -132,12 +132,13 @@ def opset_ranges(function: Function | None) -> Iterator[range]:
         yield opsets
 
 
-def on_node(function: Function, opset: int, operands: Iterable, attributes: dict) -> Any:
-    """Call an ONNX op's function, which may ask for the node's `opset`."""
-    if (chosen := for_opset(function, opset)) is None:
+def on_node(function: Function, operands: Iterable, attributes: dict, **facts: int) -> Any:
+    """Call an ONNX op's function. It gets those `facts` for which it has a keyword."""
+    if (chosen := for_opset(function, facts["opset"])) is None:
         return NotImplemented
-    asks = "opset" in inspect.signature(chosen).parameters
-    return chosen(*operands, **attributes, **({"opset": opset} if asks else {}))
+    parameters = inspect.signature(chosen).parameters.values()
+    asked = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return chosen(*operands, **{n: facts[n] for n in facts if n in asked} | attributes)
 
 
 def decomposition_table() -> dict[OpOverload, Function]:
@@ -156,6 +157,12 @@ def _stands_alone(function: Function) -> bool:
 
 def gives_way(function: Function) -> bool:
     return _gives_way(getattr(function, "__module__", ""))
+
+
+def takes_any_dtype(function: Function) -> bool:
+    """A function that gives way is written for the usual dtypes, unless its module says more."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    return getattr(module, "TAKES_UNSIGNED", not gives_way(function))
 
 
 def condition_of(function: Function) -> Function | None:

@@ -47,7 +47,7 @@ def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes 
     site = chain[-1]
     op = next(op for op in table if schemas.op_name(op) == site.name)
     dtypes = {p.type.dtype for p in _parameters("", site.operands)}
-    if dtypes & _UNUSUAL and registry.gives_way(table[op]):
+    if dtypes & _UNUSUAL and not registry.takes_any_dtype(table[op]):
         unsuited = Unsuited(f"{site.name} is left to upstream")
         unsuited.op = op
         raise unsuited
@@ -128,7 +128,8 @@ def _on_aten_op(function: Any, op: Any, _: Site, operands: list) -> Any:
 def _on_onnx_node(function: Any, _: Any, site: Site, operands: list) -> Any:
     attributes = {name: _attribute(value) for name, value in site.attributes.items()}
     attributes |= {s.signature.name: subgraph(n, s) for n, s in enumerate(site.subgraphs)}
-    returned = registry.on_node(function, site.opset, operands, attributes)
+    outputs = max((n for n, result in enumerate(site.results, 1) if result), default=0)
+    returned = registry.on_node(function, operands, attributes, opset=site.opset, outputs=outputs)
     if returned is registry.FUNCTION_BODY:
         raise _WantsBody("the op is left to ONNX's function")
     return returned

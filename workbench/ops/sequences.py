@@ -134,3 +134,11 @@ def merge(x: Tensor, *, axis: int) -> Tensor:
 @wb.decomposition("workbench.Require")
 def require(condition: Tensor, *, message: str) -> None:
     require_all(condition, message)
+
+
+@wb.decomposition("workbench.Squeeze")
+def squeeze(x: Tensor, *, rank: int) -> Tensor:
+    sizes = torch.stack([*map(number, x.shape)])
+    require_all((sizes != 1).sum() == rank, f"the model declares that {rank} size(s) are not 1")
+    kept = torch.nonzero_static(sizes != 1, size=rank, fill_value=0)[:, 0]
+    return x.reshape([*map(size_from, sizes[kept])])

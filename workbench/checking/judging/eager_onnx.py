@@ -84,7 +84,8 @@ class _Run:
         operands = [values[name] if name else None for name in node.input]
         if any(isinstance(operand, list) for operand in operands):
             raise Refusal("eager mode has no sequences")
-        returned = registry.on_node(function, _opset(self.model, node.domain), operands, attributes)
+        facts = {"opset": _opset(self.model, node.domain), "outputs": len(node.output)}
+        returned = registry.on_node(function, operands, attributes, **facts)
         if returned is registry.FUNCTION_BODY:
             raise Refusal("the function leaves this node to ONNX's own, which is only compiled")
         if returned is NotImplemented:

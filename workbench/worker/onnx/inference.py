@@ -113,6 +113,12 @@ class Inference:
             return self.control.node(node, inputs, attributes, new, scope, place, old)
         if held := [value for value in inputs if isinstance(value, Container)]:
             raise InvalidNode(f"it takes tensors, and not {held[0]}")
+        if name == "onnx.Squeeze" and not (any(inputs[1:]) or attributes):
+            x, rank = inputs[0], declared.get(node.output[0], inputs[0]).shape
+            if rank is not None and None in x.shape and len(rank) < len(x.shape) - x.shape.count(1):
+                return [
+                    *new.own("Squeeze", [x], x._replace(shape=(None,) * len(rank)), rank=len(rank))
+                ]
         copy = new.draft(node.op_type, node.domain, inputs, node.output)
         copy.attribute.extend(node.attribute)
         found = [

@@ -119,7 +119,8 @@ def _with_sizes_alike(graph: onnx.GraphProto) -> Iterator[str]:
             ]
     for node in graph.node:
         if all(name in shapes for name in node.input):
-            columns = itertools.zip_longest(*(shapes[x][::-1] for x in node.input), fillvalue=1)
+            sizes_of = (shapes[x][::-1][2 * (node.op_type == "MatMul") :] for x in node.input)
+            columns = itertools.zip_longest(*sizes_of, fillvalue=1)
             if all(len({*sizes} - {1}) <= 1 for sizes in columns):
                 yield node.name
 

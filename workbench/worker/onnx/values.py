@@ -115,6 +115,8 @@ def results(
         return outputs
     if node.op_type in ("Reshape", "Expand", "ConstantOfShape") and not given[-1].is_constant:
         outputs = [outputs[0]._replace(shape=_shape_from_operand(node, given))]
+    if outputs[0].shape is None and len(given) == 2:
+        outputs = [outputs[0]._replace(shape=_shape_by_axes(node, *given))]
     if node.op_type == "Squeeze" and len(given) == 1 and not node.attribute:
         # No `?` may be 1 then, which the op's decomposition checks.
         outputs = [outputs[0]._replace(shape=tuple(n for n in given[0].shape or () if n != 1))]
@@ -161,6 +163,17 @@ def _shape_from_operand(node: onnx.NodeProto, inputs: list[Value]) -> Shape | No
         [1] * (len(sizes) - len(old)) + [*old], [1] * (len(old) - len(sizes)) + sizes, strict=True
     )
     return tuple(a if b == 1 or (b is None and a != 1) else b for a, b in pairs)
+
+
+def _shape_by_axes(node: onnx.NodeProto, x: Value, axes: Value) -> Shape | None:
+    """The number of the axes gives the rank, whichever they are."""
+    options = {attribute.name: attribute.i for attribute in node.attribute}
+    change = {"Squeeze": -1, "Unsqueeze": 1}.get(node.op_type)
+    if node.op_type.startswith("Reduce"):
+        change = options.get("keepdims", 1) - 1
+    if change is None or not axes.is_small or x.shape is None:
+        return None
+    return (None,) * (len(x.shape) + change * math.prod(axes.shape))  # type: ignore[arg-type]
 
 
 def _partly(value: Value) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""Elementwise ops of a model or of pasted IR, where upstream asserts that no `?` broadcasts."""
+"""Elementwise ops and products of a model or of pasted IR: upstream lets no `?` broadcast."""
 
 import functools
 import re
@@ -12,8 +12,9 @@ from workbench.worker.repairs.values import constant_of, type_of
 
 _ELEMENTWISE = re.compile(
     r"torch\.aten\.(add|r?sub|mul|div|pow|remainder|fmod|eq|ne|[lg][te]|maximum|minimum|where|atan2"
-    r"|lerp|clamp|logical_\w+|bitwise_\w+)\b"
+    r"|lerp|clamp|logical_\w+|bitwise_\w+|matmul|bmm)\b"
 )
+_PRODUCTS = ("onnx.MatMul", "aten.matmul", "aten.bmm")  # only their batches broadcast
 
 
 def places(module: ir.Operation, alike: Collection[str]) -> frozenset[str]:
@@ -39,7 +40,7 @@ def _meetings(op: ir.Operation) -> dict[int, list[int]]:
     sizes: dict[int, dict[int, int | None]] = {}
     for position, operand in enumerate(op.operands if len(op.operands) > 1 else ()):
         for dim, size in enumerate(reversed(type_of(operand).shape), 1):
-            if size != 1:
+            if size != 1 and (dim > 2 or mlir.op_name(op) not in _PRODUCTS):
                 sizes.setdefault(-dim, {})[position] = size
     return {dim: list(s) for dim, s in sizes.items() if len(s) > 1 and None in s.values()}
 
