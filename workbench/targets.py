@@ -10,9 +10,10 @@ from workbench.errors import WorkbenchError
 class Target(NamedTuple):
     name: str
     pipeline: str = ""  # from torch-mlir's backend contract; without one, the target is that
-    is_static: bool = False  # it cannot assert, loop, branch, or take a size from data
+    is_static: bool = False  # it cannot assert, or take a size from data
     repairs: tuple[str, ...] = ()  # in worker/repairs/; one may make ops that a later one mends
     finish: str = ""  # a function of the worker's that mends and validates the pipeline's output
+    regions: str = ""  # a module of the worker's that makes its loops and branches
     to_linalg: tuple[str, ...] = ()  # the jit's first passes
     dialects: tuple[str, ...] = ()  # by which IR is known to be lowered to it already
     iree_input: str = ""
@@ -59,9 +60,10 @@ TOSA = Target(
         "arithmetic.arithmetic_on_bools",
     ),
     finish="tosa.finish",
+    regions="regions.tosa",
     to_linalg=(
-        "func.func(tosa-optional-decompositions,tosa-to-linalg-named,tosa-to-linalg)",
-        "func.func(tosa-to-arith{include-apply-rescale},tosa-to-scf,tosa-to-tensor)",
+        "func.func(tosa-optional-decompositions,tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg)",
+        "func.func(tosa-to-arith{include-apply-rescale},tosa-to-tensor)",
     ),
     dialects=("tosa",),
     iree_input="tosa",
@@ -77,6 +79,7 @@ STABLEHLO = Target(
         "arithmetic.compare_narrow",
         "arithmetic.floor_divide_integer",
     ),
+    regions="regions.stablehlo",
     to_linalg=("stablehlo-legalize-to-linalg,stablehlo-convert-to-signless,convert-shape-to-std",),
     dialects=("stablehlo", "chlo"),
     iree_input="stablehlo",

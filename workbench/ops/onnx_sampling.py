@@ -246,7 +246,7 @@ def onnx_grid_sample(
 
 
 def pool_taps(x: Tensor, options: dict) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
-    """For each axis, from the last: the taps, which are in the input, and which in its padding too."""
+    """For each axis, from the last: the taps, those in the input, and those in its padding too."""
     count, auto = x.dim() - 2, options.get("auto_pad", "NOTSET")
     for axis in reversed(range(count)):
         n, size = x.shape[axis + 2], options["kernel_shape"][axis]

@@ -7,9 +7,10 @@ from torch_mlir import ir
 
 from workbench.common.build import bytecode
 from workbench.common.records import CYCLE, Draft, Lowered, Plan, Step
-from workbench.errors import Finding, Refusal, WorkbenchError
+from workbench.errors import Finding, WorkbenchError
 from workbench.worker import decompose, repairs, steps
 from workbench.worker.ir import edits, history, mlir, sites
+from workbench.worker.regions import outline
 
 _MOST_ROUNDS = 8
 
@@ -93,8 +94,9 @@ def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered
         return Lowered(torch, torch, functions)
     steps.announce(Step(target.name))
     dropped, repaired = _prepare(module, plan)
-    steps.run_pipeline(module, target.name, target.pipeline)
+    outline.lower_each(module, target)
     needs = steps.resolve(target.finish)(module, plan, dtypes) if target.finish else None
+    outline.restore(module, target)
     return Lowered(torch, bytecode(module), functions, repaired, dropped, needs)
 
 
@@ -102,10 +104,8 @@ def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
     """The messages of the checks that the target cannot state, and the repairs that were needed."""
     dropped = []
     if plan.target.is_static and not plan.upstream_only:
-        for op in mlir.walk(module, "torch.prim.Loop", "torch.prim.If"):
-            summary = f"torch-mlir lowers no loop or branch to {plan.target.name}: use linalg"
-            raise Refusal(summary, [Finding(op.name, mlir.origin(op.location))])
         dropped = edits.drop_checks(module)
+        outline.outline(module, plan.target)
     return dropped, repairs.before_lowering(module, plan.target) if plan.repairs else []
 
 

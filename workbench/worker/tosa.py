@@ -9,6 +9,7 @@ from workbench.common.records import Plan, Step, TosaRequirements
 from workbench.errors import NoLowering, Refusal, WorkbenchError
 from workbench.worker import repairs, steps
 from workbench.worker.ir import mlir
+from workbench.worker.regions import outline
 
 _TYPES = ("int16", "int4", "bf16", "fp8e4m3", "fp8e5m2", "int64")
 _FEATURES = ("fft", "variable", "controlflow", "doubleround", "inexactround", "dynamic", "shape")
@@ -19,6 +20,7 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
     """`dtypes` are the source's own. Raises if nothing that TOSA offers will do."""
     if plan.repairs:
         repairs.after_tosa(module, "float64" in dtypes)
+    outline.restore(module, plan.target)  # only now, or the regions would share their constants
     command = *steps.OWN_OPT, f"--pass-pipeline=builtin.module({_validation(_WIDEST)})"
     with steps.announced(Step("tosa-validate", command), bytecode(module)):
         try:

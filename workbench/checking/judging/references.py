@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import resource
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -22,9 +23,9 @@ from workbench.errors import Finding, Origin, Refusal, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import as_tensors, map_tensors, tensors_in
 from workbench.torch_private.eager import Intercept
-from workbench.tracing.control.primitives import redirected
+from workbench.tracing.control.primitives import deadline, redirected
 
-_HURRIED_SECONDS = 0.3
+_HURRIED_SECONDS, _LOOP_SECONDS = 0.3, 3.0
 latest = ContextVar("latest", default="")  # the name of the reference that last ran a model
 _hurried = ContextVar("hurried", default=False)
 
@@ -103,7 +104,7 @@ def limited() -> Iterator[None]:
     """Little memory and time, for made-up inputs, which may be taken for sizes or counts."""
     before = resource.getrlimit(resource.RLIMIT_DATA)
     used = getattr(psutil.Process().memory_info(), "data", 0)
-    token = _hurried.set(True)
+    token, until = _hurried.set(True), deadline.set(time.monotonic() + _LOOP_SECONDS)
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_DATA, (used + 2**31, before[1]) if used else before)
     try:
@@ -111,6 +112,7 @@ def limited() -> Iterator[None]:
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
         _hurried.reset(token)
+        deadline.reset(until)
 
 
 def eager(function: Callable, inputs: Sequence) -> tuple[Any, list[Rule]]:

@@ -1,6 +1,9 @@
 """`wb.loop` and `wb.branch`, and torch's own `cond` and `while_loop` in terms of them."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -8,7 +11,7 @@ from torch import Tensor
 
 from workbench import tensors
 from workbench.common.regions import FOREVER, TRIP, require_alike
-from workbench.errors import WorkbenchError
+from workbench.errors import TimedOut, WorkbenchError
 from workbench.torch_private import higher_order
 from workbench.tracing import markers
 from workbench.tracing.control import regions, stacking
@@ -16,6 +19,8 @@ from workbench.tracing.trace import result_types
 
 T = TypeVar("T")
 Tensors = tuple[Tensor, ...]
+
+deadline = ContextVar("deadline", default=math.inf)  # of loops in eager mode, on made-up inputs
 
 
 def branch(condition: Any, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
@@ -56,6 +61,8 @@ def _eager_loop(
 ) -> tuple[Tensors, Tensors]:
     trips: list[Tensors] = []
     while going and len(trips) < count:
+        if time.monotonic() > deadline.get():
+            raise TimedOut("the loop does not end in time")
         # On copies: in compiled code a write in place cannot reach another value either.
         going, carried, outputs = body(torch.tensor(len(trips)), *(x.clone() for x in carried))
         trips.append(tuple(output.clone() for output in outputs))

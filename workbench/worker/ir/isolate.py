@@ -21,7 +21,7 @@ def isolate_ops(code: bytes) -> list[Specimen]:
         for op in mlir.walk(module, order=ir.WalkOrder.POST_ORDER):
             if not _stands_alone(op):
                 continue
-            helpers, arguments = _context_of(op)
+            helpers, arguments = context_of(op)
             alone = _module_of(op, helpers, arguments)
             text = alone.operation.get_asm(large_elements_limit=16, large_resource_limit=0)
             if text not in distinct:
@@ -45,16 +45,20 @@ def _is_value(value: ir.Value) -> bool:
     return str(value.type).startswith(("!torch.vtensor", "!torch.tensor"))
 
 
-def _context_of(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
-    """Lowerings match on constants, lists and sizes, so their producers come along."""
+def context_of(op: ir.Operation, inside: bool = False) -> tuple[list[ir.Operation], list[ir.Value]]:
+    """The ops that must come along, and the tensors that it reads; or that its regions do.
+
+    Lowerings match on constants, lists and sizes, so their producers are those ops.
+    """
     helpers: dict[ir.Operation, None] = {}
     arguments: dict[ir.Value, None] = {}
 
     def visit(user: ir.Operation) -> None:
-        inside = set(mlir.walk(user))
-        for value in (operand for inner in mlir.walk(user) for operand in inner.operands):
+        readers = mlir.walk(user)
+        own = set(readers)
+        for value in (x for inner in readers[inside and user == op :] for x in inner.operands):
             producer = producer_of(value)
-            if (producer or value.owner.owner.operation) in inside or producer in helpers:
+            if (producer or value.owner.owner.operation) in own or producer in helpers:
                 continue
             if producer and (not _is_value(value) or _is_small_constant(producer)):
                 visit(producer)
@@ -91,14 +95,19 @@ def _module_of(
     block = function.add_entry_block()
     copies = dict(zip(arguments, block.arguments, strict=True))
     with ir.InsertionPoint(block):
-        for original in [*helpers, op]:
-            copy = original.clone()
-            for inner in mlir.walk(copy):
-                for position, operand in enumerate(inner.operands):
-                    inner.operands[position] = copies.get(operand, operand)
-            copies.update(zip(original.results, copy.results, strict=True))
+        copy([*helpers, op], copies)
         ir.Operation.create("func.return", [], [copies[result] for result in returned])
     return module
+
+
+def copy(ops: list[ir.Operation], copies: dict[ir.Value, ir.Value]) -> None:
+    """To the insertion point. `copies` has what stands for each operand, and gains the results."""
+    for original in ops:
+        new = original.clone()
+        for inner in mlir.walk(new):
+            for position, operand in enumerate(inner.operands):
+                inner.operands[position] = copies.get(operand, operand)
+        copies.update(zip(original.results, new.results, strict=True))
 
 
 def _types(op: ir.Operation) -> str:

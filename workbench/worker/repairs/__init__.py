@@ -27,6 +27,7 @@ AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
     in_tosa.late_constant,
     in_tosa.cast_by_detour,
+    in_tosa.int64_to_float,
     in_tosa.drop_idle_cast,
     in_tosa.gather_int64,
 ]
@@ -34,7 +35,7 @@ AFTER_TOSA: list[Repair] = [
 
 def before_folding(module: ir.Module) -> None:
     """Before each round of the torch pipeline, of what its own rewrites get wrong."""
-    _apply(module, BEFORE_FOLDING)
+    apply(module, BEFORE_FOLDING)
 
 
 def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> None:
@@ -51,7 +52,7 @@ def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> None:
 def before_lowering(module: ir.Module, target: Target) -> list[str]:
     """Returns the names of the repairs of wrong values that found something to mend."""
     shapes.drop_shape_hints(module)
-    applied = _apply(module, [steps.resolve(f"repairs.{name}") for name in target.repairs])
+    applied = apply(module, [steps.resolve(f"repairs.{name}") for name in target.repairs])
     mlir.erase_unused(module)
     return [repair.__name__ for repair in applied if repair in MEND_WRONG_VALUES]
 
@@ -60,12 +61,12 @@ def after_tosa(module: ir.Module, asked_for_float64: bool) -> None:
     mlir.run_passes(module, "func.func(tosa-arith-const-to-tosa-const)")
     if not asked_for_float64:
         in_tosa.narrow_float64(module)
-    _apply(module, AFTER_TOSA)
+    apply(module, AFTER_TOSA)
     mlir.erase_unused(module)
     mlir.run_passes(module, "cse")
 
 
-def _apply(module: ir.Module, repairs: Iterable[Repair]) -> list[Repair]:
+def apply(module: ir.Module, repairs: Iterable[Repair]) -> list[Repair]:
     applied = []
     ops = mlir.walk(module)
     for repair in repairs:

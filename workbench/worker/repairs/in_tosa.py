@@ -51,6 +51,33 @@ def cast_by_detour(op: ir.Operation) -> None:
         op.operands[0] = _cast(op.operands[0], detour)
 
 
+def int64_to_float(op: ir.Operation) -> ir.Value | None:
+    """TOSA has no such cast. The low half is taken as signed, so that nothing cancels."""
+    if (
+        op.name != "tosa.cast"
+        or _element(op.operands[0]) != "i64"
+        or "f" not in _element(op.result)
+    ):
+        return None
+
+    def splat(value: object, like: ir.Value) -> ir.Value:
+        shape = ir.RankedTensorType.get([1] * like.type.rank, like.type.element_type)
+        return create("tosa.const", shape, values=ir.Attribute.parse(f"dense<{value}> : {shape}"))
+
+    def shifted(x: ir.Value, by: int) -> ir.Value:
+        rounds = ir.BoolAttr.get(False)
+        bits = create("tosa.arithmetic_right_shift", x.type, x, splat(by, x), round=rounds)
+        return _cast(_cast(bits, "i32"), "f32")
+
+    low = _cast(op.operands[0], "i32")
+    rest = _cast(low, "f32")
+    high = create("tosa.sub", rest.type, shifted(op.operands[0], 32), shifted(low, 31))
+    no_shift = ir.Attribute.parse("dense<0> : tensor<1xi8>")
+    factors = splat(2.0**32, rest), create("tosa.const", no_shift.type, values=no_shift)
+    total = create("tosa.add", rest.type, create("tosa.mul", rest.type, high, *factors), rest)
+    return _cast(total, _element(op.result))
+
+
 def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
     """Other repairs leave casts to the same type, which TOSA does not allow."""
     is_idle = op.name in ("tosa.cast", "tensor.cast") and op.operands[0].type == op.result.type

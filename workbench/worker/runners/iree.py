@@ -17,6 +17,7 @@ from workbench.errors import Crash, Finding, InvalidArgument, NoLowering, Origin
 from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
+from workbench.worker.regions import running
 from workbench.worker.repairs import for_iree
 from workbench.worker.runners.assertions import ENTRY
 
@@ -43,6 +44,7 @@ def flushes_subnormals(module: ir.Module) -> bool:
 
 def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     module.context.allow_unregistered_dialects = True  # the repairs make ops of IREE's own
+    running.to_scf(module)
     for_iree.gather_reflections(module)
     for_iree.pass_values_by_list(module)
     done = _compile(module, target)

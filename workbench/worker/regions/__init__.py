@@ -1,0 +1,1 @@
+"""Loops and branches on TOSA and StableHLO, to which torch-mlir lowers none."""
