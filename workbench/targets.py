@@ -78,6 +78,8 @@ STABLEHLO = Target(
         "arithmetic.zero_by_bits",
         "arithmetic.compare_narrow",
         "arithmetic.floor_divide_integer",
+        "arithmetic.extreme_of_uint8",
+        "arithmetic.average_by_a_divisor",
     ),
     regions="regions.stablehlo",
     to_linalg=("stablehlo-legalize-to-linalg,stablehlo-convert-to-signless,convert-shape-to-std",),

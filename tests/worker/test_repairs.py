@@ -122,6 +122,8 @@ CASES = {
     "arithmetic.compare_narrow tosa": (lambda x: x == 200, I8, {}),
     "arithmetic.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
     "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
+    "arithmetic.extreme_of_uint8 stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
+    "in_tosa.int64_to_float tosa": (lambda x: x.float(), I64, {}),
     "in_tosa.late_constant tosa": (lambda x: torch.cat([x, U8]), U8, {}),
     "in_tosa.drop_idle_cast tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
     "in_tosa.cast_by_detour tosa": (lambda x: x.long(), I8, {}),
@@ -140,6 +142,7 @@ TESTED_APART = {
     "in_tosa.narrow_constant tosa",
     "for_jit.align_carried_values linalg",
     "broadcasting.skip_if_idle linalg",
+    "arithmetic.average_by_a_divisor stablehlo",
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -184,6 +187,16 @@ def test_wrong_without_it(case, monkeypatch):
     monkeypatch.setattr(Loans, "revise", lambda *_: False)  # which might stand in for the repair
     with without(case.split()[0]), pytest.raises((wb.WorkbenchError, AssertionError)):
         assert_right(case)
+
+
+def test_a_divisor_that_stablehlo_would_ignore_is_refused():
+    def pooled(x):
+        return torch.nn.functional.avg_pool2d(x, 2, divisor_override=3)
+
+    x = torch.ones(1, 1, 2, 2)
+    with pytest.raises(wb.WorkbenchError, match="ignores divisor_override"):
+        wb.emit(pooled, x, target="stablehlo")
+    assert compiled(pooled, x, target="stablehlo", repairs=False)(x) != pooled(x)
 
 
 def test_a_broadcast_that_may_be_idle_is_under_a_branch():

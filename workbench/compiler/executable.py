@@ -47,7 +47,7 @@ class Executable:
         try:
             self.build = jobs.call_cached(*job, stage=runner, timeout=timeout)
         except WorkbenchError as error:
-            dynamic = any(None in value_type.shape for value_type in signature.inputs)
+            dynamic = any(None in t.shape for t in (*signature.inputs, *signature.results))
             if not (target.is_static and dynamic) or isinstance(error, errors.Crash):
                 raise
             remedy = "use static shapes, or linalg"

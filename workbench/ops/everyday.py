@@ -30,18 +30,23 @@ def bag_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 def first_result(actual: tuple, expected: tuple, *_: Any) -> None:
     """The others are for the gradient, and eager torch leaves parts of them unwritten."""
-    torch.testing.assert_close(actual[0], expected[0], equal_nan=True)
+    wanted = expected[0]
+    slack = 16 * torch.finfo(wanted.dtype).eps  # for the order of a sum
+    largest = max([1, *wanted.nan_to_num(0, 0, 0).abs().flatten().tolist()])
+    torch.testing.assert_close(actual[0], wanted, rtol=0, atol=slack * largest, equal_nan=True)
 
 
 def bags_are_whole(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any) -> bool:
-    """Eager torch trusts the offsets, and meets a NaN in a maximum by its place. With a last offset
-    or with strides, it and its shape rule disagree on the later results.
+    """Eager torch trusts the offsets, and meets a NaN in a maximum by its place. With a last
+    offset, strides or bfloat16, it and its shape rule disagree on the later results.
     """
     _, mode, _, weights, has_end, _ = options
     given = [x for x in (table, chosen, offsets, weights) if x is not None]
     if (
         [x.dim() for x in given[:3]] != [2, 1, 1]
         or has_end
+        or table.dtype == torch.bfloat16
+        or not table.numel()
         or any(x.stride(-1) != 1 for x in given)
     ):
         return False
@@ -85,7 +90,9 @@ def embedding_bag(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any)
 
 
 @wb.decomposition(
-    aten.embedding_renorm.default, cases=[(T([[3.0, 4], [0, 1], [6, 8]]), T([[0, 1, 0]]), 2.0, 2.0)]
+    aten.embedding_renorm.default,
+    cases=[(T([[3.0, 4], [0, 1], [6, 8]]), T([[0, 1, 0]]), 2.0, 2.0)],
+    assume=lambda table, *_: table.numel() > 0,
 )
 def embedding_renorm(table: Tensor, chosen: Tensor, max_norm: float, norm_type: float) -> Tensor:
     if statically_known_true(chosen.numel() == 0):
@@ -140,6 +147,8 @@ def onnx_one_hot(x: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) ->
     "onnx.Hardmax", cases=of_one_node("Hardmax(x)"), assume=lambda _, x: bool(x.isfinite().all())
 )
 def onnx_hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    if statically_known_true(x.numel() == 0):
+        return x.clone()
     first = x.movedim(axis, -1).argmax(-1, keepdim=True)
     return (first == torch.arange(x.size(axis))).to(x.dtype).movedim(-1, axis)
 
@@ -210,6 +219,8 @@ def grid_sampler_3d(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: b
     torch._check(
         (grid.shape[0] == x.shape[0]) & (grid.shape[4] == 3), lambda: "the grid does not fit"
     )
+    for size in x.shape[2:]:
+        torch._check(size > 0, lambda: "the volume is empty")
     axes = [
         corners(grid[..., 2 - n], x.shape[2 + n], mode == 1, padding, aligned) for n in range(3)
     ]
@@ -223,6 +234,8 @@ def grid_sampler_3d(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: b
 
 def distances(differences: Tensor, p: float) -> Tensor:
     torch._check(p >= 0, lambda: "p must not be negative")
+    if statically_known_true(differences.numel() == 0):
+        return differences.new_zeros(differences.shape[:-1])
     if p != math.inf:
         return torch.linalg.vector_norm(differences, p, dim=-1)
     return torch.nn.functional.pad(differences.abs(), (0, 1)).amax(-1)
@@ -315,7 +328,7 @@ def counted(
 
 
 def has_plain_bins(
-    x: Tensor, bins: Any, *, range: Any = None, weight: Any = None, density: bool = False
+    x: Tensor, bins: Any = 100, *, range: Any = None, weight: Any = None, density: bool = False
 ) -> bool:
     """Eager torch's check of these is its own, and an edge that it computes may round otherwise."""
     edges = bins if isinstance(bins, Tensor) else aten.histogram(x, bins, range=range)[1][1:-1]

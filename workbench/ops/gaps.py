@@ -64,24 +64,35 @@ def may_be_too_few(
     )
 
 
+def is_spread(x: Tensor, *_: Any, **__: Any) -> bool:
+    """Between neighbouring floats, rounding decides whether 0 is divided by 0."""
+    values = x.double().flatten().sort().values
+    return not ((values.diff() > 0) & (values.diff() < 1e-6 * values[1:].abs())).any()
+
+
 TOO_FEW = [(torch.ones(0, 3), [0]), (torch.tensor([[1.0, 2], [3, 3]]), [1], 3, True)]
 
 
-@wb.decomposition(aten.var.correction, only=may_be_too_few, cases=TOO_FEW)
+@wb.decomposition(aten.var.correction, only=may_be_too_few, cases=TOO_FEW, assume=is_spread)
 def variance(
     x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
 ) -> Tensor:
+    if statically_known_true(degrees_of_freedom(x, dim, 0) == 0):  # TOSA takes 0 / 0 for 0
+        return x.new_full(x.sum(dim, keepdim).shape, math.nan)
     wide, dims = x.to(torch.promote_types(x.dtype, torch.float32)), list(dim or range(x.dim()))
     apart = wide - wide.sum(dims, keepdim=True) / degrees_of_freedom(x, dim, 0)
     divisor = wide.new_full((), degrees_of_freedom(x, dim, correction)).clamp(min=0)
     return ((apart * apart).sum(dims, keepdim=keepdim) / divisor).to(x.dtype)
 
 
-@wb.decomposition(aten.var_mean.correction, only=may_be_too_few, cases=TOO_FEW)
+@wb.decomposition(aten.var_mean.correction, only=may_be_too_few, cases=TOO_FEW, assume=is_spread)
 def variance_and_mean(
     x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
 ) -> tuple:
-    return variance(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+    is_of_nothing = statically_known_true(degrees_of_freedom(x, dim, 0) == 0)
+    return variance(x, dim, correction=correction, keepdim=keepdim), (
+        variance(x, dim, keepdim=keepdim) if is_of_nothing else x.mean(dim, keepdim)
+    )
 
 
 def drops_all(x: Tensor, p: float, train: bool | None) -> bool:
@@ -95,7 +106,7 @@ def drops_all(x: Tensor, p: float, train: bool | None) -> bool:
 
 @wb.decomposition(aten.native_dropout.default, only=drops_all, cases=[(torch.ones(2), 1.0, True)])
 def drop_all(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    return x * 0, torch.zeros_like(x, dtype=torch.bool)
+    return x - x, torch.zeros_like(x, dtype=torch.bool)
 
 
 def has_rank_zero(*arguments: Any, **_: Any) -> bool:
@@ -105,6 +116,8 @@ def has_rank_zero(*arguments: Any, **_: Any) -> bool:
 def register_reduction(op: Any, *example: Any) -> None:
     @wb.decomposition(op, only=has_rank_zero, cases=[(torch.tensor(2.0), *example)])
     def on_a_vector(x: Tensor, *options: Any) -> Any:
+        dims = options[0] if options and isinstance(options[0], list | tuple) else options[:1]
+        torch._check({*dims} <= {0, -1, None}, lambda: "the dimension is out of range")
         results = op(x.reshape(1), *options)
         return (
             results.reshape(()) if isinstance(results, Tensor) else [y.reshape(()) for y in results]
@@ -132,12 +145,14 @@ def is_one_for_all(option: Any) -> bool:
 
 
 def register_pool(op: Any, rank: int) -> None:
-    def is_abridged(x: Tensor, *options: Any) -> bool:
+    def rounds_a_size_up(x: Tensor, options: Sequence) -> bool:
+        """Torch's own shape rule cannot do that to a `?`."""
         rounds_up = any(options[4:5] if "max" in str(op) else options[3:4])
-        # torch's own shape rule cannot round a `?` up.
-        if rounds_up and not isinstance(x.numel(), int):
-            return False
-        return x.dim() == rank + 1 or any(map(is_one_for_all, options))
+        return rounds_up and not all(isinstance(size, int) for size in x.shape[-rank:])
+
+    def is_abridged(x: Tensor, *options: Any) -> bool:
+        is_short = any(map(is_one_for_all, options)) and not rounds_a_size_up(x, options)
+        return x.dim() == rank + 1 or is_short
 
     def is_finite(x: Tensor, *_: Any) -> bool:
         """With or without a batch, upstream gives -1 as the index of a NaN."""
@@ -147,6 +162,8 @@ def register_pool(op: Any, rank: int) -> None:
 
     @wb.decomposition(op, only=is_abridged, cases=examples, assume=is_finite)
     def pooled(x: Tensor, *options: Any) -> Any:
+        if rounds_a_size_up(x, options):
+            raise NotImplementedError("with ceil_mode, a `?` size needs a batch: use unsqueeze(0)")
         in_full = [list(option) * rank if is_one_for_all(option) else option for option in options]
         if x.dim() != rank + 1:
             return op(x, *in_full)
@@ -184,16 +201,16 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, weight, torch.ones(2), stride, padding, dilation, True, [stride[0] - 1] * rank, 2
 
 
-def has_finite_weights(x: Tensor, weight: Tensor, *_: Any) -> bool:
+def are_finite(x: Tensor, weight: Tensor, *_: Any) -> bool:
     """Else it matters whether the zeros are multiplied."""
-    return bool(weight.isfinite().all())
+    return bool(weight.isfinite().all() and x.isfinite().all())
 
 
 @wb.decomposition(
     aten.convolution.default,
     only=is_transposed_in_groups,
     cases=transposed_cases,
-    assume=has_finite_weights,
+    assume=are_finite,
 )
 def transposed_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     stride, padding, dilation, _, extra, groups = options

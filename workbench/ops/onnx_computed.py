@@ -138,6 +138,14 @@ def folded(positions: Tensor, n: Any, mode: str) -> Tensor:
     return torch.where(positions < n, positions, period - positions - int(mode == "mirror"))
 
 
+def filled(x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
+    """A constant is filled in first, so a cut may go on into it."""
+    x = torch.constant_pad_nd(x, [torch.sym_max(pad, 0) for pad in pads], value)
+    cuts = [torch.sym_min(pad, 0) for pad in pads]
+    is_whole = all(statically_known_true(cut == 0) for cut in cuts)
+    return x if is_whole else torch.constant_pad_nd(x, cuts)
+
+
 def pad_cases(draw: wb.Draw) -> Iterator[tuple]:
     x = numbers(draw, 3, 4)
     for mode in ["reflect", "edge", "wrap", "constant"]:
@@ -169,9 +177,9 @@ def onnx_pad(
     if mode == "constant":
         listed = [pad for dim in reversed(range(x.dim())) for pad in pairs.get(dim, (0, 0))]
         if (value := [0] if constant is None else known(constant)) is not None:
-            return torch.constant_pad_nd(x, listed, value[0] if value else 0)
-        is_inside = torch.constant_pad_nd(torch.ones_like(x, dtype=torch.bool), listed)
-        return torch.where(is_inside, torch.constant_pad_nd(x, listed), constant.reshape(()))
+            return filled(x, listed, value[0] if value else 0)
+        is_inside = filled(torch.ones_like(x, dtype=torch.bool), listed)
+        return torch.where(is_inside, filled(x, listed), constant.reshape(()))
     for dim, (before, after) in pairs.items():
         cut, total = torch.sym_max(-before, 0), x.shape[dim] + before + after
         kept = x.shape[dim] - cut - torch.sym_max(-after, 0)
@@ -216,7 +224,10 @@ def log_sum_exp(x: Tensor, over: Callable) -> Tensor:
     x = x if x.is_floating_point() else x.double()
     shift = over(largest, x)
     shift = torch.where(shift.isfinite(), shift, 0)
-    return over(total, (x - shift).exp()).log() + shift
+    wide = shift  # A trace takes two `?` that meet to be equal, so this is stretched by hand.
+    for dim, (m, n) in enumerate(zip(shift.shape, x.shape, strict=True)):
+        wide = wide if isinstance(m, int) else taken(wide, dim, torch.arange(n).clamp(max=m - 1))
+    return over(total, (x - wide).exp()).log() + shift
 
 
 def mean(x: Tensor, over: Callable) -> Tensor:
@@ -333,7 +344,7 @@ def onnx_tensor_scatter(
 ) -> Tensor:
     axis, n, count = axis % cache.dim(), cache.shape[axis], new.shape[axis]
     starts = torch.zeros(cache.shape[0], dtype=torch.int64) if starts is None else starts
-    fits = (starts + count <= n) | (mode == "circular")
-    require_all((starts >= 0) & fits, "the update does not fit into the cache")
+    ends = starts * 0 + count if mode == "circular" else starts + count
+    require_all((starts >= 0) & (ends <= n), "the update does not fit into the cache")
     places = along(starts, 0, cache.dim()) + along(torch.arange(count), axis, cache.dim())
     return cache.scatter(axis, folded(places, n, "wrap").expand(new.shape), new)

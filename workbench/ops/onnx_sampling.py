@@ -267,10 +267,16 @@ def pool_taps(x: Tensor, options: dict) -> Iterator[tuple[int, Tensor, Tensor, T
         yield axis + 2, folded(taps, n, "edge"), (taps >= 0) & (taps < n), taps < n + after
 
 
+def is_dilated(options: dict) -> bool:
+    return bool(max(options.get("dilations", [1])) > 1)
+
+
 def window_sums(x: Tensor, options: dict, is_mean: bool) -> Tensor:
     for dim, taps, is_inside, is_padded in pool_taps(x, options):
         x = torch.where(along(is_inside, dim, x.dim() + 1), windows(x, dim, taps), 0).sum(dim + 1)
-        counts = (is_padded if options.get("count_include_pad") else is_inside).int().sum(1)
+        is_padded = torch.ones_like(is_padded) if is_dilated(options) else is_padded
+        is_counted = is_padded if options.get("count_include_pad") else is_inside
+        counts = is_counted.int().sum(1)
         x = x / along(counts, dim, x.dim()).to(x.dtype) if is_mean else x
     return x
 
@@ -282,13 +288,19 @@ def pool_cases(node: str, draw: wb.Draw) -> Iterator[tuple]:
     yield case(node.format(options), x=numbers(draw, 2, 2, 5))
 
 
+def has_one_divisor(model: Any, x: Tensor) -> bool:
+    options = {a.name: a.i or max(a.ints, default=1) > 1 for a in model.graph.node[0].attribute}
+    is_disputed = all(map(options.get, ["dilations", "ceil_mode", "count_include_pad"]))
+    return is_an_image(model, x) and not is_disputed
+
+
 @wb.decomposition(
     "onnx.AveragePool",
-    cases=lambda draw: pool_cases("y = AveragePool<{}, count_include_pad = 1>(x)", draw),
-    assume=is_an_image,
+    cases=lambda draw: pool_cases("y = AveragePool<{}>(x)", draw),
+    assume=has_one_divisor,
 )
 def onnx_average_pool(x: Tensor, **options: Any) -> Any:
-    is_plain = not (options.get("ceil_mode") or max(options.get("dilations", [1])) > 1)
+    is_plain = not (options.get("ceil_mode") or is_dilated(options))
     if is_plain and not options.get("auto_pad", "").startswith("SAME"):
         return NotImplemented
     return window_sums(at_least_32(x), options, is_mean=True).to(x.dtype)

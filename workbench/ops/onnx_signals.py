@@ -199,7 +199,8 @@ def fourier(x: Tensor, dim: int, length: Any, inverse: int, onesided: int) -> Te
     parts = [real, torch.zeros_like(real) if imaginary is None else imaginary]
     is_half_given = inverse and onesided
     n = (2 * (x.shape[dim] - 1) if is_half_given else x.shape[dim]) if length is None else length
-    torch._check(n > 0, lambda: "the length must be positive")
+    require_all(number(n) > 0, "the length must be positive")
+    n = torch.sym_max(n, 1)
     parts = [torch.constant_pad_nd(part, [0, n - x.shape[dim]]) for part in parts]
     if is_half_given:
         k = torch.arange(n)
@@ -241,6 +242,12 @@ def onnx_dft(
     for dim in range(1, x.dim() - 1):
         chosen = functools.partial(wb.branch, is_named[dim], over[dim], chosen)
     return chosen()
+
+
+@wb.decomposition("onnx.DFT", targets=["linalg"])
+def onnx_dft_in_float64(x: Tensor, *operands: Any, opset: int, **attributes: int) -> Tensor:
+    """Where there is float64, a small result is not lost beside a large one."""
+    return onnx_dft(x.double(), *operands, opset=opset, **attributes).to(x.dtype)
 
 
 def stft_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -33,7 +33,7 @@ def as_long(x: Tensor) -> Tensor:
 
 
 def halved(bits: Tensor) -> Tensor:
-    return (bits >> 1) & ~TOP_BIT
+    return bits.bitwise_right_shift(bits.new_ones(())) & ~TOP_BIT
 
 
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -136,10 +136,11 @@ def onnx_bit_shift(x: Tensor, by: Tensor, *, direction: str) -> Tensor:
     bits, by = as_long(x), as_long(by)
     is_gone = (by < 0) | (by >= 8 * x.element_size())
     if direction == "RIGHT" and x.dtype.is_signed:
-        return (bits >> torch.where(is_gone, 63, by)).to(x.dtype)
+        return bits.bitwise_right_shift(torch.where(is_gone, 63, by)).to(x.dtype)
     by = by.clamp(0, 63)
-    right = torch.where(by == 0, bits, halved(bits) >> (by - 1).clamp(min=0))
-    return converted(torch.where(is_gone, 0, bits << by if direction == "LEFT" else right), x.dtype)
+    right = torch.where(by == 0, bits, halved(bits).bitwise_right_shift((by - 1).clamp(min=0)))
+    shifted = bits.bitwise_left_shift(by) if direction == "LEFT" else right
+    return converted(torch.where(is_gone, 0, shifted), x.dtype)
 
 
 def spread_over(x: Tensor, values: Any, axis: int, block_size: int) -> Any:

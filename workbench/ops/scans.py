@@ -87,6 +87,8 @@ def accumulated(x: Tensor, dim: int, dtype: torch.dtype | None, method: Callable
     rows = widened(torch.atleast_1d(x).to(dtype))
     torch._check(dtype != torch.bool or x.dim() == 0, lambda: "bools cannot be accumulated")
     rows.size(dim)  # raises if there is no such dimension
+    if statically_known_true(x.numel() == 0):
+        return torch.zeros_like(x, dtype=dtype)
     return method(rows, dim % rows.dim()).reshape(x.shape).to(dtype)
 
 
@@ -112,7 +114,14 @@ def a_long_row(size: int) -> tuple:
     return 1 + torch.randn(size) / size, 0
 
 
-@wb.decomposition(aten.cumsum.default, cases=scan_cases, workload=a_long_row)
+def can_be_cast(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> bool:
+    """A float that an integer type cannot hold becomes whatever the processor likes."""
+    if not x.is_floating_point() or dtype is None or dtype.is_floating_point or dtype == torch.bool:
+        return True
+    return bool(((x > torch.iinfo(dtype).min - 1.0) & (x < torch.iinfo(dtype).max)).all())
+
+
+@wb.decomposition(aten.cumsum.default, cases=scan_cases, assume=can_be_cast, workload=a_long_row)
 def cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     return accumulated(x, dim, dtype, wb.upstream()(torch.cumsum))
 
@@ -153,6 +162,8 @@ def product_by_walking(x: Tensor, dim: int) -> Tensor:
 
 def stays_in_range(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> bool:
     """Past the range of that wider float, eager torch sticks at 0 or ∞."""
+    if not can_be_cast(x, dim, dtype=dtype):
+        return False
     x = x.to(dtype or x.dtype)
     is_over = (x == 0) | ~x.isfinite()
     sizes = x.double().abs().log2().where(is_over.cumsum(dim) == 0, 0).cumsum(dim)
@@ -214,6 +225,8 @@ def onnx_scan(
     op: Callable, first: int, x: Tensor, axis: Tensor, exclusive: int, reverse: int
 ) -> Tensor:
     def along(dim: int) -> Tensor:
+        if statically_known_true(x.numel() == 0):
+            return x.clone()
         rows = x.flip(dim) if reverse else x
         if exclusive:
             start = x.new_full([*x.shape[:dim], 1, *x.shape[dim + 1 :]], first)
@@ -233,6 +246,11 @@ def onnx_scan(
     return result
 
 
+def has_values(model: object, x: Tensor, *_: Tensor) -> bool:
+    """ONNX Runtime does not look at the axis of an empty tensor."""
+    return x.numel() > 0
+
+
 def backwards(op: str, opset: int) -> list[tuple]:
     model = f"""<ir_version: 9, opset_import: ["" : {opset}]>
     backwards (float[2, 3] x, int64 axis) => (float[2, 3] y) {{
@@ -241,11 +259,11 @@ def backwards(op: str, opset: int) -> list[tuple]:
     return [(model, torch.arange(1.0, 7).reshape(2, 3), torch.tensor(-1))]
 
 
-@wb.decomposition("onnx.CumSum", cases=backwards("CumSum", 18))
+@wb.decomposition("onnx.CumSum", cases=backwards("CumSum", 18), assume=has_values)
 def onnx_cumsum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return onnx_scan(torch.cumsum, 0, x, axis, exclusive, reverse)
 
 
-@wb.decomposition("onnx.CumProd", cases=backwards("CumProd", 26))
+@wb.decomposition("onnx.CumProd", cases=backwards("CumProd", 26), assume=has_values)
 def onnx_cumprod(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return onnx_scan(torch.cumprod, 1, x, axis, exclusive, reverse)

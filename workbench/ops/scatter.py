@@ -215,9 +215,11 @@ def put_padded(x: Tensor, indices: Indices, values: Tensor, reduce: str) -> Tens
 
 
 def put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool, method: Method) -> Tensor:
-    torch._check(values.dtype == x.dtype, lambda: f"the values are {values.dtype}, not {x.dtype}")
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     has_mask, reduce = any(map(is_mask, given.values())), "sum" if accumulate else "replace"
+    is_a_fill = has_mask and len(given) == 1 and statically_known_true(values.numel() == 1)
+    values = values.to(x.dtype) if is_a_fill and not accumulate else values
+    torch._check(values.dtype == x.dtype, lambda: f"the values are {values.dtype}, not {x.dtype}")
     if has_mask and len(given) == 1:
         return put_by_mask(x, *given.popitem(), values, reduce)
     if has_mask and method is by_gathering:
@@ -431,15 +433,18 @@ def slice_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, dim, index, small_values(draw, shape if x.dim() else [], x.dtype)
 
 
-def has_places(x: Tensor, dim: int, index: Tensor, *_: Any, **__: Any) -> bool:
-    """Eager torch does not look at the indices into an empty tensor."""
-    return x.numel() > 0 or index.numel() == 0
+def has_places(x: Tensor, dim: int, index: Tensor, *_: Any, alpha: float = 1, **__: Any) -> bool:
+    """Eager torch checks little of an empty tensor, and takes an `alpha` that a trace rejects."""
+    is_plain = x.is_floating_point() or not isinstance(alpha, float)
+    return is_plain and (x.numel() > 0 or (index.numel() == 0 and x.dtype != torch.bool))
 
 
 @wb.decomposition(aten.index_add.default, cases=slice_cases, assume=has_places)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     table, dim, index, source = slices_of(x, dim, index, source)
-    source = source if alpha == 1 else source * source.new_full((), alpha)
+    if alpha != 1:  # TOSA takes a product with 0 for 0, even that of a NaN
+        is_zero = alpha == 0 and x.is_floating_point()
+        source = source - source if is_zero else source * source.new_full((), alpha)
     return aten.index_put(table, [*[None] * dim, index], source, True).reshape(x.shape)
 
 
@@ -455,7 +460,7 @@ def index_reduce(
     torch._check(reduce != "sum", lambda: "a sum is index_add")
     torch._check(x.dtype != torch.bool, lambda: "it does not take bools")
     table, dim, index, source = slices_of(x, dim, index, source)
-    each = index.reshape(index.shape[0], *[1] * (table.dim() - 1 - dim)).expand(source.shape)
+    each = index.long().reshape(index.shape[0], *[1] * (table.dim() - 1 - dim)).expand(source.shape)
     return table.scatter_reduce(dim, each, source, reduce, include_self=include_self).reshape(
         x.shape
     )

@@ -5,7 +5,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -49,8 +49,8 @@ def unsigned(keys: Tensor, bits: int) -> Tensor:
 
 def by_marking(keys: Tensor, bits: int) -> Tensor:
     (rows, n), total = keys.shape, keys.numel()
-    keys, order = unsigned(keys, bits).reshape(total), torch.arange(total, dtype=torch.int32)
-    for _ in range(bits // DIGIT_BITS):
+
+    def one_pass(keys: Tensor, order: Tensor) -> Sequence[Tensor]:
         digits, rest = (
             keys & (BASE - 1),
             torch.bitwise_right_shift(keys, keys.new_full((), DIGIT_BITS)),
@@ -58,8 +58,17 @@ def by_marking(keys: Tensor, bits: int) -> Tensor:
         marks = digits.int().reshape(rows, 1, n) == torch.arange(BASE, dtype=torch.int32)[:, None]
         found = torch.nonzero_static(marks, size=total).transpose(0, 1).int()
         source = found[0] * n + found[2]
-        keys, order = pick(rest, source), pick(order, source)
-    return order.reshape(rows, n)
+        return pick(rest, source), pick(order, source)
+
+    state: Sequence = unsigned(keys, bits).reshape(total), torch.arange(total, dtype=torch.int32)
+    if bits > 32:  # Unrolled, it compiles slowly. A loop needs an extension of TOSA, as int64 does.
+        state, _ = wb.loop(
+            lambda _, *old: (True, one_pass(*old), []), state, count=bits // DIGIT_BITS
+        )
+    else:
+        for _ in range(bits // DIGIT_BITS):
+            state = one_pass(*state)
+    return state[1].reshape(rows, n)
 
 
 GROUP = 8
@@ -297,4 +306,5 @@ def median_of_all(x: Tensor) -> Tensor:
     middle = nanmedian_of_all(x)
     if not x.is_floating_point():
         return middle
-    return torch.where(x.isnan().int().sum(dtype=torch.int32) > 0, math.nan, middle)
+    nans = x.reshape(x.numel()).isnan().int().sum(dtype=torch.int32)
+    return torch.where(nans > 0, math.nan, middle)

@@ -39,7 +39,8 @@ def bisected(rows: Tensor, queries: Tensor, right: bool) -> Tensor:
 
 def in_common(a: Tensor, b: Tensor | float) -> tuple[Tensor, Tensor]:
     dtype = torch.result_type(a, b)
-    torch._check(dtype != torch.bool, lambda: "it does not take bools")
+    asks_nothing = isinstance(b, Tensor) and statically_known_true(b.numel() == 0)
+    torch._check(dtype != torch.bool or asks_nothing, lambda: "it does not take bools")
     if not isinstance(b, Tensor):
         b = torch.scalar_tensor(
             b,
@@ -346,6 +347,7 @@ def along_cases(draw: wb.Draw) -> Iterator[tuple]:
 @wb.decomposition(
     aten._unique2.default,
     cases=unique_cases,
+    assume=lambda x, *_: x.numel() <= 16 or x.isnan().sum() < 2,  # or eager torch reorders NaNs
     workload=lambda n: (torch.randint(n, (n,), dtype=torch.int32), True, True, True),
 )
 def unique(

@@ -27,6 +27,10 @@ _INLINE_ELEMENTS = 1024  # larger constants become resources, which passes do no
 _NUMBER = int | float | torch.SymInt | torch.SymFloat
 _SCALAR_FORMS = {"Tensor": "Scalar", "Tensor_mode": "Scalar_mode"}
 
+for _dtype, _number in [(torch.uint16, 27), (torch.uint64, 29)]:  # the importer has only uint32
+    fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM.setdefault(_dtype, f"ui{8 * _dtype.itemsize}")
+    fx_importer.TORCH_DTYPE_TO_INT.setdefault(_dtype, _number)
+
 
 def import_trace(trace: Trace, name: str, prefix: str = "", weights: dict | None = None) -> bytes:
     """A module of one function, with exactly the trace's parameter types.

@@ -13,8 +13,8 @@ _ANY_INDEX = {"median", "nanmedian", "kthvalue", "mode", "topk", "sort"}
 
 def tie_rule(op: Any) -> Callable | None:
     """Among equal values any index will do, if it points at the value and none is used twice."""
-    only_indices = op is torch.ops.aten.argsort.default
     name = str(op).removeprefix("aten.").partition(".")[0]
+    only_indices = name == "argsort"
     with_indices = name in _ANY_INDEX and len(eager.schema(op).returns) == 2
     if not (only_indices or with_indices):
         return None

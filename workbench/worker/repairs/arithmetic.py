@@ -8,6 +8,8 @@ from torch_mlir import ir
 
 from workbench.common.build import create, integer, producer_of
 from workbench.common.signature import ValueType
+from workbench.errors import Finding, Refusal
+from workbench.worker.ir import mlir
 from workbench.worker.repairs import values
 from workbench.worker.repairs.values import constant_of, dtype_of, retyped, tensor_of, type_of
 
@@ -132,6 +134,21 @@ def widen_uint8(op: ir.Operation) -> None:
             with ir.InsertionPoint.after(op):
                 back = values.converted(result, "uint8")
             result.replace_all_uses_except(back, producer_of(back))
+
+
+def extreme_of_uint8(op: ir.Operation) -> None:
+    """StableHLO keeps a uint8 unsigned, but starts its maximum from the least int8."""
+    if re.fullmatch(r"torch\.aten\.(a|arg)?(max|min)(\.dim)?", op.name):
+        widen_uint8(op)
+
+
+def average_by_a_divisor(op: ir.Operation) -> None:
+    """On StableHLO the divisor is ignored."""
+    if op.name in ("torch.aten.avg_pool2d", "torch.aten.avg_pool3d") and constant_of(
+        op.operands[6]
+    ):
+        summary = "torch-mlir ignores divisor_override on stablehlo: scale the result yourself"
+        raise Refusal(summary, [Finding(mlir.op_name(op), mlir.origin(op.location))])
 
 
 def compare_narrow(op: ir.Operation) -> ir.Value | None:

@@ -63,6 +63,8 @@ def scatter_rows(op: ir.Operation) -> ir.Value | None:
     if [len(type_of(x).shape) for x in given] not in ([2, 1, 2], [1, 1, 1]):
         return None
     table, places, rows = map(values.to_builtin, given)
+    if (count := max(places.type.shape[0], rows.type.shape[0])) >= 0:  # the other may be a `?`
+        places, rows = (_with_length(x, count) for x in (places, rows))
     attributes = {
         "dimension_map": ir.DenseI64ArrayAttr.get([0]),
         "unique_indices": ir.BoolAttr.get(False),
@@ -82,6 +84,11 @@ def scatter_rows(op: ir.Operation) -> ir.Value | None:
         )
         ir.Operation.create("tm_tensor.yield", [], [new])
     return values.as_result(op, scatter.result)
+
+
+def _with_length(x: ir.Value, count: int) -> ir.Value:
+    wanted = ir.RankedTensorType.get([count, *x.type.shape[1:]], x.type.element_type)
+    return x if x.type == wanted else create("tensor.cast", wanted, x)
 
 
 def _with_unit_dimension(x: ir.Value) -> ir.Value:
