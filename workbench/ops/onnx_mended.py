@@ -19,7 +19,7 @@ GIVES_WAY = True  # to a module of your own for the same op
 SCORES = {"x": torch.arange(12.0).reshape(2, 3, 2) / 4, "target": T([[0, 2], [1, 1]])}
 TURNS = {"cos": T([[[0.0], [1]]]), "sin": T([[[1.0], [0]]])}
 BY_THEIR_FUNCTIONS = {
-    "Selu": case("y = Selu(x)", x=T([-1.0, 2])),
+    "Selu": case("y = Selu(x)", x=torch.linspace(-3, 3, 13)),
     "HammingWindow": case("y = HammingWindow(n)", n=T(5)),
     "RotaryEmbedding": case(
         "y = RotaryEmbedding(x, cos, sin)", 23, x=T([[[[1.0, 2], [3, 4]]]]), **TURNS
@@ -85,7 +85,9 @@ def onnx_space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tens
     for size in (h, w):
         torch._check(size % b == 0, lambda: f"the height and the width must be multiples of {b}")
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return x.reshape(n, c, h // b, b, w // b, b).permute(order).reshape(n, -1, h // b, w // b)
+    return (
+        x.reshape(n, c, h // b, b, w // b, b).permute(order).reshape(n, c * b * b, h // b, w // b)
+    )
 
 
 def product_cases(draw: wb.Draw) -> Iterator[tuple]:

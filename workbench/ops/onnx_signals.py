@@ -51,7 +51,10 @@ def recurrent(
     (x, w, r, bias, lengths), initial, peepholes = wide[:5], wide[5 : 5 + states], wide[7]
     if is_batch_first := options.get("layout"):
         x, *initial = (t if t is None else t.transpose(0, 1) for t in [x, *initial])
-    (steps, batch, _), (directions, gates, size) = x.shape, r.shape
+    (steps, batch, _), (_, gates, size) = x.shape, r.shape
+    directions = 2 if options.get("direction") == "bidirectional" else 1
+    for weights in (w, r):
+        torch._check(weights.shape[0] == directions, lambda: "each direction needs its weights")
     if lengths is not None:
         require_all((lengths >= 0) & (lengths <= steps), "a length is out of range")
     functions, limit, results = activations(usual, options), options.get("clip"), []
@@ -94,13 +97,17 @@ def run(step: Callable, inputs: Tensor, first: list, lengths: Any, is_back: bool
     return [y.flip(0) if is_back else y, *last]
 
 
+def parts(gates: Tensor, h: Tensor, count: int) -> tuple[Tensor, ...]:
+    return gates.reshape(h.shape[0], count, h.shape[1]).unbind(1)
+
+
 def simple_cell(x: Tensor, h: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> list[Tensor]:
     return [given["functions"][0](given["clipped"](x + h @ r + bias))]
 
 
 def gru_cell(x: Tensor, h: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> list[Tensor]:
     (f, g), clipped, split = given["functions"], given["clipped"], 2 * r.shape[0]
-    update, reset = f(clipped(x[:, :split] + h @ r[:, :split] + bias[:split])).chunk(2, 1)
+    update, reset = parts(f(clipped(x[:, :split] + h @ r[:, :split] + bias[:split])), h, 2)
     if given["options"].get("linear_before_reset"):
         recalled = reset * (h @ r[:, split:] + bias[split:])
     else:
@@ -110,7 +117,7 @@ def gru_cell(x: Tensor, h: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> 
 
 def lstm_cell(x: Tensor, h: Tensor, c: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> list:
     (f, g, last), clipped, peepholes = given["functions"], given["clipped"], given["peepholes"]
-    gates = (x + h @ r + bias).chunk(4, 1)  # input, output, forget, cell
+    gates = parts(x + h @ r + bias, h, 4)  # input, output, forget, cell
 
     def gate(n: int, c: Tensor) -> Tensor:
         return f(clipped(gates[n] if peepholes is None else gates[n] + peepholes[n] * c))
@@ -195,20 +202,20 @@ def size_in(x: Tensor) -> int:
 
 def fourier(x: Tensor, dim: int, length: Any, inverse: int, onesided: int) -> Tensor:
     given = at_least_32(x).movedim(dim, -2)
-    real, imaginary = given.unbind(-1) if given.shape[-1] == 2 else (given[..., 0], None)
-    parts = [real, torch.zeros_like(real) if imaginary is None else imaginary]
+    torch._check(given.shape[-1] <= 2, lambda: "a number has a real and an imaginary part at most")
+    pair = [*torch.constant_pad_nd(given, [0, 2 - given.shape[-1]]).unbind(-1)]
     is_half_given = inverse and onesided
     n = (2 * (x.shape[dim] - 1) if is_half_given else x.shape[dim]) if length is None else length
     require_all(number(n) > 0, "the length must be positive")
     n = torch.sym_max(n, 1)
-    parts = [torch.constant_pad_nd(part, [0, n - x.shape[dim]]) for part in parts]
+    pair = [torch.constant_pad_nd(part, [0, n - x.shape[dim]]) for part in pair]
     if is_half_given:
         k = torch.arange(n)
-        parts = [taken(part, part.dim() - 1, torch.minimum(k, n - k)) for part in parts]
-        parts[1] = torch.where(2 * k > n, -parts[1], parts[1])
-    real, imaginary = transformed((parts[0], -parts[1] if inverse else parts[1]))
-    parts = [real / n, -imaginary / n][: 2 - onesided] if inverse else [real, imaginary]
-    y = torch.stack(parts, -1)
+        pair = [taken(part, part.dim() - 1, torch.minimum(k, n - k)) for part in pair]
+        pair[1] = torch.where(2 * k > n, -pair[1], pair[1])
+    real, imaginary = transformed((pair[0], -pair[1] if inverse else pair[1]))
+    pair = [real / n, -imaginary / n][: 2 - onesided] if inverse else [real, imaginary]
+    y = torch.stack(pair, -1)
     y = taken(y, y.dim() - 2, torch.arange(n // 2 + 1)) if onesided and not inverse else y
     return y.movedim(-2, dim).to(x.dtype)
 

@@ -60,9 +60,13 @@ def cast_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(f"y = Cast<to = {to}>(x)", x=unsigned(0, 2**63 + 2**39 + 1, 2**64 - 1, bits=64))
 
 
-def is_in_range(model: Any, x: Tensor, *_: Tensor) -> bool:
+def is_in_range(model: Any, x: Tensor, *like: Tensor) -> bool:
     """A float that the integer type cannot hold has no defined result."""
-    return not x.is_floating_point() or bool(((x >= 0) & (x < 2**16)).all()) or x[-1] == 1e19
+    to = [DTYPES.get(a.i) for a in model.graph.node[0].attribute if a.name == "to"]
+    dtype = [*to, *(y.dtype for y in like)][0]
+    if dtype is None or dtype.is_floating_point or dtype == torch.bool or not x.is_floating_point():
+        return True
+    return bool(((x >= 0) & (x.double() < float(torch.iinfo(dtype).max))).all())
 
 
 @wb.decomposition("onnx.Cast", cases=cast_cases, assume=is_in_range)
@@ -71,7 +75,11 @@ def onnx_cast(x: Tensor, *, to: int, **options: Any) -> Any:
     return converted(x, DTYPES[to]) if is_ours else NotImplemented
 
 
-@wb.decomposition("onnx.CastLike", cases=[case("y = CastLike(x, a)", x=T([-1]), a=unsigned(0))])
+@wb.decomposition(
+    "onnx.CastLike",
+    cases=[case("y = CastLike(x, a)", x=T([3e9]), a=unsigned(0))],
+    assume=is_in_range,
+)
 def onnx_cast_like(x: Tensor, like: Tensor, **options: Any) -> Any:
     return converted(x, like.dtype) if {x.dtype, like.dtype} & SIGNED.keys() else NotImplemented
 

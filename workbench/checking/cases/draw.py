@@ -9,6 +9,9 @@ import torch
 
 T = TypeVar("T")
 
+# torch does little with these but to view them as the others.
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 class Draw:
     """What an op's `cases` function makes its inputs with."""
@@ -50,6 +53,8 @@ class Draw:
         """A mix of ordinary values, zeros, ties, and the extremes and oddities of `dtype`."""
         if dtype == torch.bool:
             return self.integers(shape, 0, self.choice([1, 1, 4])) == 0
+        if dtype in SIGNED:
+            return self.tensor(shape, SIGNED[dtype]).view(dtype)
         if dtype.is_floating_point:
             info = torch.finfo(dtype)
             odd = [math.nan, math.inf, 0.0, info.max, info.tiny, info.tiny * info.eps, 1 + info.eps]

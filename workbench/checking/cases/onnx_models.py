@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ from workbench.common.regions import (
 )
 from workbench.common.signature import numpy_dtype
 from workbench.compiler.load import onnx_model, parse_onnx
+
+_BY_AXIS = re.compile(r"axes|pads|starts|ends|steps|roi|scales|sizes|repeats|\w*shape")
 
 
 def model_holding(source: Any, name: str) -> Any:
@@ -68,12 +71,13 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
     if has_subgraphs(model):
         return model
     model = copy.deepcopy(model)
-    is_retyped = False
+    is_retyped, settings = False, _settings(model)
     for value, x in zip(onnx_inputs(model.graph), inputs, strict=True):
         element = element_type(x.dtype)
         declared = value.type.tensor_type
         is_retyped |= (element, x.dim()) != (declared.elem_type, len(declared.shape.dim))
-        shape = [None if dynamic and size >= 2 else size for size in x.shape]
+        is_free = dynamic and value.name not in settings
+        shape = [None if is_free and size >= 2 else size for size in x.shape]
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
     del model.graph.value_info[:]
     for value in model.graph.output:
@@ -82,6 +86,15 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
         if is_retyped:
             value.ClearField("type")
     return model
+
+
+def _settings(model: Any) -> set[str]:
+    """The operands that have a value for each axis, and so a length that no model leaves open."""
+    found = set()
+    for node in (n for n in model.graph.node if not n.domain and onnx.defs.has(n.op_type)):
+        formals = zip(node.input, onnx.defs.get_schema(node.op_type).inputs, strict=False)
+        found |= {name for name, formal in formals if _BY_AXIS.fullmatch(formal.name)}
+    return found
 
 
 def type_for(value: Any, sized: bool = True) -> onnx.TypeProto:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _COMPUTING = {
     *("Constant", "ConstantOfShape", "Expand", "Range", "Split"),
     *("ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
 }
+_KEEPS_ITS_RANK = re.compile(r"Pad|Slice|Resize|Tile|DFT|Conv\w*|\w*Pool|MaxUnpool")
 _FOLDED = {getattr(TensorProto, name) for name in ("FLOAT", "DOUBLE", "INT32", "INT64", "BOOL")}
 
 Shape = tuple[int | None, ...]
@@ -115,8 +117,8 @@ def results(
         return outputs
     if node.op_type in ("Reshape", "Expand", "ConstantOfShape") and not given[-1].is_constant:
         outputs = [outputs[0]._replace(shape=_shape_from_operand(node, given))]
-    if outputs[0].shape is None and len(given) == 2:
-        outputs = [outputs[0]._replace(shape=_shape_by_axes(node, *given))]
+    if outputs[0].shape is None and given and (rank := _rank(node, given)) is not None:
+        outputs[0] = outputs[0]._replace(shape=(None,) * rank)
     if node.op_type == "Squeeze" and len(given) == 1 and not node.attribute:
         # No `?` may be 1 then, which the op's decomposition checks.
         outputs = [outputs[0]._replace(shape=tuple(n for n in given[0].shape or () if n != 1))]
@@ -165,15 +167,17 @@ def _shape_from_operand(node: onnx.NodeProto, inputs: list[Value]) -> Shape | No
     return tuple(a if b == 1 or (b is None and a != 1) else b for a, b in pairs)
 
 
-def _shape_by_axes(node: onnx.NodeProto, x: Value, axes: Value) -> Shape | None:
-    """The number of the axes gives the rank, whichever they are."""
-    options = {attribute.name: attribute.i for attribute in node.attribute}
-    change = {"Squeeze": -1, "Unsqueeze": 1}.get(node.op_type)
-    if node.op_type.startswith("Reduce"):
-        change = options.get("keepdims", 1) - 1
-    if change is None or not axes.is_small or x.shape is None:
-        return None
-    return (None,) * (len(x.shape) + change * math.prod(axes.shape))  # type: ignore[arg-type]
+def _rank(node: onnx.NodeProto, inputs: list[Value]) -> int | None:
+    """Where ONNX gives up because it cannot tell the sizes."""
+    kind, x, axes = node.op_type, inputs[0], inputs[-1]
+    if kind.endswith("Window"):
+        return 1
+    change = {"Squeeze": -1, "Unsqueeze": 1}.get(kind)
+    if kind.startswith("Reduce"):
+        change = next((a.i for a in node.attribute if a.name == "keepdims"), 1) - 1
+    if change is not None and len(inputs) == 2 and axes.is_small:
+        return len(x.shape or ()) + change * math.prod(axes.shape)  # type: ignore[arg-type]
+    return len(x.shape or ()) if _KEEPS_ITS_RANK.fullmatch(kind) else None
 
 
 def _partly(value: Value) -> np.ndarray | None:
