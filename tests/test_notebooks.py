@@ -20,8 +20,8 @@ def each(paths):
 
 
 def is_a_list(path):
-    """Of many small ops, whose values tests/ops/test_vocabulary.py samples."""
-    return path.stem in ("functions", "everyday", "gaps")
+    """Of many small ops, whose values test_vocabulary.py and test_onnx_patterns.py sample."""
+    return path.stem in ("functions", "everyday", "gaps") or re.match("onnx_(?!ops)", path.stem)
 
 
 @each([pytest.param(p, marks=pytest.mark.slow) if is_a_list(p) else p for p in NOTEBOOKS])

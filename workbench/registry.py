@@ -136,8 +136,8 @@ def on_node(function: Function, operands: Iterable, attributes: dict, **facts: i
     """Call an ONNX op's function. It gets those `facts` for which it has a keyword."""
     if (chosen := for_opset(function, facts["opset"])) is None:
         return NotImplemented
-    parameters = inspect.signature(chosen).parameters.values()
-    asked = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    inner = inspect.unwrap(chosen)  # a builtin has no signature
+    asked = inspect.getfullargspec(inner).kwonlyargs if inspect.isfunction(inner) else ()
     return chosen(*operands, **{n: facts[n] for n in facts if n in asked} | attributes)
 
 

@@ -24,11 +24,10 @@ def test_an_op_without_a_decomposition_is_left_to_upstream():
 
 
 def test_an_onnx_op_without_a_decomposition():
-    model = onnx_model("""g (uint8[1] x, uint8[1] n) => (uint8[1] y) {
-      y = BitShift<direction = "LEFT">(x, n) }""")
-    one = T([1], dtype=torch.uint8)
-    assert wb.check("onnx.BitShift", model, one, one, **LINALG).ok
-    assert not wb.check("onnx.BitShift", model, one, 33 * one, **LINALG).ok
+    model = onnx_model("g (int32[1] x) => (int32[1] y) { y = Neg(x) }")
+    one = T([1], dtype=torch.int32)
+    assert wb.check("onnx.Neg", model, one, **LINALG).ok
+    assert not wb.check("onnx.Neg", model, one + 2**24, **LINALG).ok
 
 
 def test_decompose_false_leaves_out_decompositions_and_repairs():

@@ -52,6 +52,7 @@ ONNX_OPS = [
     "Hardmax",
 ]
 MODULES = ["scatter", "sort", "unique", "scans", "functions", "everyday", "gaps"]
+MODULES += ["onnx_computed", "onnx_mended", "onnx_sampling", "onnx_signals", "onnx_unsigned"]
 MOST_SAMPLES = 12  # `python scripts/everyday_ops.py --samples 0` takes them all
 
 

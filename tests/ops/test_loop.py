@@ -236,9 +236,9 @@ def test_nesting_up_to_the_limit_and_past_it():
             "y, k",
             "rank and dtype",
         ),
-        (GROWING.replace("Concat<axis = 0>", "SequenceConstruct"), "linalg", "w", "sequences"),
-        (DOUBLING, "tosa", "y", "no loop or branch to tosa"),
-        (CHOOSING % "", "stablehlo", "y, k", "no loop or branch to stablehlo"),
+        (GROWING.replace("Concat<axis = 0>", "SequenceConstruct"), "linalg", "y", "a sequence of"),
+        (DOUBLING, "tosa", "y", "needs static shapes"),
+        (CHOOSING % "", "stablehlo", "y, k", "needs static shapes"),
     ],
 )
 def test_a_refusal_names_the_node_and_the_cause(text, target, node, cause):

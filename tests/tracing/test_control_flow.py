@@ -162,8 +162,8 @@ def test_outputs_that_change_shape_are_an_error():
 
 
 @pytest.mark.parametrize("target", ["tosa", "stablehlo"])
-def test_a_target_without_regions_refuses(target):
-    with pytest.raises(Refusal, match=f"no loop or branch to {target}"):
+def test_a_static_target_refuses_outputs_that_it_cannot_count(target):
+    with pytest.raises(Refusal, match=f"on {target} a loop or a branch needs static shapes"):
         wb.emit(doubling, X, T(3), target=target)
 
 

@@ -79,7 +79,7 @@ def test_a_reproducer_has_no_weights():
     assert len(finding.reproducer) < 400 and "float[600,600]" in finding.reproducer
 
 
-def test_what_is_behind_a_node_that_cannot_import_or_has_no_reference():
+def test_what_is_behind_a_sequence_or_a_node_that_has_no_reference():
     plant()
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 17, "mine" : 1]>
     g (float[4] x) => (float[4] y, float[4] z) <float[4] unknown> {
@@ -92,8 +92,6 @@ def test_what_is_behind_a_node_that_cannot_import_or_has_no_reference():
     found = wb.triage(model)
     assert kinds(found) == {
         "onnx.Softsign": "gives wrong values",
-        "onnx.SplitToSequence": "does not import",
-        "onnx.ConcatFromSequence": "does not import",
         "mine.Frobnicate": "does not lower",
         "onnx.Softplus": "does not lower",
     }

@@ -94,7 +94,7 @@ def onnx_bit_cast(x: Tensor, *, to: int) -> Any:
 def quotient(a: Tensor, b: Tensor) -> Tensor:
     a, b = as_long(a), as_long(b)
     guess = torch.where(b < 0, 0, halved(a) // torch.where(b <= 0, 1, b) * 2)
-    return guess + (((a - guess * b) ^ TOP_BIT) >= (b ^ TOP_BIT)).long()
+    return guess + (a - guess * b + TOP_BIT >= b + TOP_BIT).long()
 
 
 def large_cases(node: str) -> list[tuple]:

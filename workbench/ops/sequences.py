@@ -93,7 +93,8 @@ def erase(table: Tensor, position: Tensor) -> Tensor:
 def places_in_line(starts: Tensor, lengths: Tensor, shape: Sequence[int], axis: int) -> Tensor:
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     ends, along = lengths.cumsum(0), torch.arange(shape[axis])
-    owners = torch.searchsorted(ends, along, right=True)
+    marks = ends.new_zeros(shape[axis] + 1).index_add(0, ends, torch.ones_like(ends))
+    owners = marks.cumsum(0).index_select(0, along)
     start, length, end = (x.index_select(0, owners) for x in (starts, lengths, ends))
     rows = torch.arange(outer)[:, None] * length + (along - end + length)
     return ((start + rows * inner)[:, :, None] + torch.arange(inner)).reshape(math.prod(shape))

@@ -42,7 +42,9 @@ def of_model(
     run = _Run(bare, timeout)
 
     def rejection(case: tuple) -> str:
-        return run.rejection(dict(zip(names, map(tensors.to_numpy, case), strict=True)) | held)
+        return run.rejection(
+            dict(zip(names, tensors.map_given(tensors.to_numpy, case), strict=True)) | held
+        )
 
     if not (given := whole.checked(whole.by_position(inputs, shapes))) and names:
         made_up = ModelInputs(model, *whole.known)

@@ -1,5 +1,6 @@
 """Inputs that an ONNX model accepts. Their names suggest the values, and trying finds the sizes."""
 
+import functools
 import math
 import operator
 import re
@@ -54,13 +55,17 @@ class ModelInputs:
     """`given` and `shapes` are by name, and what they leave out is made up."""
 
     def __init__(self, model: Any, given: Mapping = {}, shapes: Shapes | None = None) -> None:
-        self.declared = {v.name: v.type.tensor_type for v in onnx_inputs(model.graph)}
+        self.types = {value.name: value.type for value in onnx_inputs(model.graph)}
+        self.declared = {name: _of_its_tensors(declared) for name, declared in self.types.items()}
         for name in [*given, *(shapes or {})]:
             if name not in self.declared:
                 known = ", ".join(self.declared) or "none"
                 raise WorkbenchError(f"the model has no input {name!r}: its inputs are {known}")
         self.given = {name: self._converted(name, value) for name, value in given.items()}
-        self.shapes = {**(shapes or {}), **{name: x.shape for name, x in self.given.items()}}
+        self.shapes = {
+            **(shapes or {}),
+            **{n: x.shape for n, x in self.given.items() if torch.is_tensor(x)},
+        }
         self.labelled: dict[str, int] = {}
         for name, shape in self.shapes.items():
             self._bind(name, shape)
@@ -99,6 +104,8 @@ class ModelInputs:
         return varied
 
     def _varied(self, name: str, x: Tensor, draw: Draw) -> Tensor:
+        if not torch.is_tensor(x):
+            return x
         is_usual = _usual(name.lower(), list(x.shape), x.dtype, 1) is not None
         if is_usual or name in self.given or name in self.rows:
             return x
@@ -146,9 +153,19 @@ class ModelInputs:
     def _case(self, guess: _Guess, draw: Draw, is_tame: bool) -> tuple:
         shapes = self._shapes(guess, draw)
         length = next((shape[1] for shape in shapes if len(shape) > 1), 1)
+
+        def made_up(declared: Any, name: str, shape: list[int]) -> Any:
+            if declared.HasField("optional_type"):
+                is_there = is_tame or draw.integer(0, 1)
+                return made_up(declared.optional_type.elem_type, name, shape) if is_there else None
+            if declared.HasField("sequence_type"):
+                count = 2 if is_tame else draw.integer(0, 4)
+                return [self._value(name, shape, length, draw, is_tame) for _ in range(count)]
+            return self._value(name, shape, length, draw, is_tame)
+
         return tuple(
-            self.given[name] if name in self.given else self._value(name, s, length, draw, is_tame)
-            for name, s in zip(self.declared, shapes, strict=True)
+            self.given[name] if name in self.given else made_up(self.types[name], name, shape)
+            for name, shape in zip(self.declared, shapes, strict=True)
         )
 
     def _value(self, name: str, shape: list[int], length: int, draw: Draw, is_tame: bool) -> Tensor:
@@ -179,7 +196,12 @@ class ModelInputs:
             raise WorkbenchError(f"cannot make up the input {name!r}: it is no tensor of numbers")
         return dtype
 
-    def _converted(self, name: str, value: Any) -> Tensor:
+    def _converted(self, name: str, value: Any) -> Any:
+        if self.types[name].HasField("tensor_type"):
+            return self._as_tensor(name, value)
+        return tensors.map_given(functools.partial(self._as_tensor, name), value)
+
+    def _as_tensor(self, name: str, value: Any) -> Tensor:
         """An array stays as it is. A number or a list takes the input's dtype and fixed shape."""
         dtype, dimensions = self._dtype(name), self.declared[name].shape.dim
         kind = tensors.dtype_name(dtype)
@@ -206,6 +228,13 @@ class ModelInputs:
             wanted = onnx.helper.printable_type(onnx.TypeProto(tensor_type=declared))
             raise WorkbenchError(f"the input {name!r} is [{wanted}], so not of shape {shape}")
         self.labelled |= {d.dim_param: size for d, size in pairs if d.dim_param}
+
+
+def _of_its_tensors(declared: Any) -> Any:
+    for container in ("optional_type", "sequence_type"):
+        if declared.HasField(container):
+            declared = getattr(declared, container).elem_type
+    return declared.tensor_type
 
 
 def _is_fixed(dimension: Any) -> bool:

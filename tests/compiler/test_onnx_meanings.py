@@ -1,0 +1,91 @@
+"""Opsets, domains, attributes, function bodies and references mean what they say."""
+
+import pytest
+import torch
+from helpers import T, assert_same, compiled
+
+import workbench as wb
+from workbench.errors import NoLowering
+from workbench.ops.onnx_computed import case
+
+X = T([[1.0, -2], [3, 4]])
+
+
+def in_domain(domain, node, result="y"):
+    header = f'<ir_version: 9, opset_import: ["" : 17, "{domain}" : 1]>'
+    return f"{header} g (float[2, 2] x) => ({result}) {{ t = {domain}.{node} y = Abs(t) }}"
+
+
+def test_an_op_of_another_domain_is_not_the_standard_one():
+    with pytest.raises(wb.WorkbenchError, match=r"my\.domain\.Neg"):
+        wb.emit(in_domain("my.domain", "Neg(x)"))
+    with pytest.raises(NoLowering, match=r"com\.microsoft\.Gelu .*no lowering"):
+        wb.emit(in_domain("com.microsoft", "Gelu(x)"))
+
+
+def test_it_can_have_a_decomposition_and_onnx_runtime_judges_that():
+    model = in_domain("com.microsoft", "Gelu(x)")
+    wb.decomposition("com.microsoft.Gelu")(lambda x: torch.nn.functional.gelu(x))
+    assert wb.check(model, X / 4, targets=["linalg"]).ok
+    wb.decomposition("com.microsoft.Gelu")(lambda x: x.relu())
+    assert wb.check("com.microsoft.Gelu", model, X / 4, targets=["linalg"]).failures
+
+
+def test_upstream_keeps_those_of_microsofts_ops_that_it_means():
+    assert_same(compiled(in_domain("com.microsoft", "FusedMatMul(x, x)"))(X), (X @ X).abs())
+
+
+def test_a_function_can_ask_for_the_opset():
+    wb.decomposition("onnx.Neg")(lambda x, *, opset: x + opset)
+    results = [compiled(case("y = Neg(x)", opset, x=X)[0])(X) for opset in (20, 17, 13)]
+    assert_same(results, [X + 20, X + 17, X + 17])  # an older model is converted
+
+
+def test_a_function_for_some_opsets_gets_the_node_as_it_was_and_leaves_the_others():
+    @wb.decomposition("onnx.ReduceSum", opsets=range(1, 13))
+    def old_sum(x, *, axes):
+        return x.sum(axes, keepdim=True) + 100
+
+    old, new = (
+        case("y = ReduceSum<axes = [1]>(x)", 11, x=X),
+        case("y = ReduceSum(x, a)", x=X, a=T([1])),
+    )
+    sums = X.sum(1, keepdim=True)
+    assert_same([compiled(model)(*inputs) for model, *inputs in (old, new)], [sums + 100, sums])
+    with pytest.raises(wb.WorkbenchError, match="opsets must be a range"):
+        wb.decomposition("onnx.Neg", opsets=11)
+
+
+def test_a_tensor_attribute_keeps_its_dtype():
+    @wb.decomposition("onnx.ConstantOfShape")
+    def filled(shape, *, value):
+        return torch.full(shape.tolist(), value.item() + 1, dtype=value.dtype)
+
+    model, _ = case("y = ConstantOfShape<value = int8[1] {-7}>(n)", x=X, n=[2])
+    assert_same(compiled(model)(X), T([-6, -6], dtype=torch.int8))
+
+
+@pytest.mark.parametrize(("kind", "text"), [("int8", -3), ("uint16", 3), ("float16", 0x4200)])
+def test_a_small_constant_of_any_type_can_be_read(kind, text):
+    wb.decomposition("onnx.Pow")(lambda x, n: x + float(abs(n.tolist()[0])))
+    model = f"""<ir_version: 9, opset_import: ["" : 17]>
+    g (float[2, 2] x) => (y) <{kind}[1] n = {{{text}}}> {{ y = Pow(x, n) }}"""
+    assert_same(compiled(model)(X), X + 3)
+
+
+def test_onnxs_function_stands_in_and_the_program_says_so():
+    model, x, scale = case("y = RMSNormalization(x, scale)", 23, x=X, scale=T([1.0, 2]))
+    program = wb.emit(model)
+    assert program.borrowed == ("onnx.RMSNormalization",)
+    assert_same(program.compile()(x, scale), torch.rms_norm(x, [2], scale, 1e-5))
+    assert "borrowed from ONNX" in repr(wb.check(model, x, scale, targets=["linalg"]))
+    assert wb.emit(case("y = Relu(x)", x=X)[0]).borrowed == ()
+    with pytest.raises(NoLowering):
+        wb.emit(model, decompose=False)
+
+
+def test_the_report_names_onnxs_reference_where_onnx_runtime_has_no_kernel():
+    model, x = case("y = Acos(x)", x=X.double() / 4)
+    report = wb.check(model, x, targets=["linalg"])
+    assert report.ok and "the reference is onnx.reference" in repr(report)
+    assert "onnx.reference" not in repr(wb.check(*case("y = Acos(x)", x=X / 4), targets=["linalg"]))
