@@ -41,6 +41,12 @@ class Entry:
     assume: Function | None = None
     workload: Function | None = None
 
+    @property
+    def fills_a_gap(self) -> bool:
+        """Whether its cases and rules are only for those uses that upstream cannot take."""
+        may_decline = isinstance(self.op, str) and any(map(gives_way, self.functions.values()))
+        return may_decline or any(map(condition_of, self.functions.values()))
+
 
 _entries: dict[OpOverload | str, Entry] = {}
 _registrations: WeakKeyDictionary[Function, tuple[Any, list[str | None]]] = WeakKeyDictionary()
@@ -90,7 +96,7 @@ def decomposition(
         elif not _claim(op, keys, module, function):
             return function
         entry = _entries.setdefault(op, Entry(op))
-        if not (only or targets) and any(map(condition_of, entry.functions.values())):
+        if not (only or targets or opsets) and entry.fills_a_gap:
             entry = _entries[op] = Entry(op)  # the old cases and rules were those of a gap
         if opsets:
             _ranges[function] = opsets, _unless_redefined(entry.functions.get(keys[0]), function)

@@ -89,3 +89,7 @@ def test_the_report_names_onnxs_reference_where_onnx_runtime_has_no_kernel():
     report = wb.check(model, x, targets=["linalg"])
     assert report.ok and "the reference is onnx.reference" in repr(report)
     assert "onnx.reference" not in repr(wb.check(*case("y = Acos(x)", x=X / 4), targets=["linalg"]))
+
+
+def test_an_op_is_checked_also_where_the_shipped_function_leaves_it_to_upstream():
+    assert wb.check("onnx.Div", *case("y = Div(a, b)", a=X, b=X.T), targets=["linalg"]).ok

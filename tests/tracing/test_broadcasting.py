@@ -64,3 +64,10 @@ def test_sizes_that_are_known_to_be_equal_cost_nothing():
         wb.emit(function, x, x, dynamic=True, target="tosa"),
     ]:
         assert "broadcast_to" not in program.stages["torch"]
+
+
+def test_a_long_chain_of_sizes_that_may_broadcast():
+    nodes = " ".join(f"v{n + 1} = Add(v{n}, b)" for n in range(30))
+    run = compiled(onnx_model(f"g (float[?, ?] v0, float[?, ?] b) => (v30) {{ {nodes} }}"))
+    a, b = torch.ones(2, 1), torch.arange(3.0)[None]
+    assert_same(run(a, b), a + 30 * b)

@@ -15,6 +15,7 @@ from workbench.targets import Target
 
 SUBGRAPH_CALL = "workbench.subgraph"  # in a trace, where a region of the replaced op is to go
 LEFT_TO_UPSTREAM = "wb.upstream()"  # names the location of each op that was made under it
+IN_A_BODY = "ONNX's function"  # names that of each op of one
 CYCLE = "the decompositions form a cycle"
 RUNTIME, EVALUATOR = "ONNX Runtime", "onnx.reference"  # the references of a model
 ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing

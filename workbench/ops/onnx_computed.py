@@ -44,7 +44,7 @@ def at_least_32(x: Tensor) -> Tensor:
 ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 
-def case(node: str, opset: int = 19, **operands: Any) -> tuple:
+def case(node: str, opset: int = 19, /, **operands: Any) -> tuple:
     inputs, constants = [], []
     for name, value in operands.items():
         x = torch.as_tensor(value)

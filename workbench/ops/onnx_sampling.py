@@ -71,7 +71,8 @@ def interpolated(x: Tensor, dim: int, at: Tensor, scale: Any, options: dict) -> 
     n, is_cubic = x.shape[dim], options["mode"] == "cubic"
     if options["mode"] == "nearest":
         return taken(x, dim, folded(ROUNDINGS[options["nearest_mode"]](at).long(), n, "edge"))
-    reach, squeeze = 1 + is_cubic, 1
+    reach = 1 + is_cubic
+    squeeze: Any = 1
     if options["antialias"] and torch.is_tensor(scale):
         reach = size_from((reach / (squeeze := scale.clamp(max=1))).ceil().long())
     elif options["antialias"]:
@@ -123,7 +124,7 @@ def lengths_and_scales(old: list, scales: Any, sizes: Any, policy: str) -> list[
     return [(floored(single(as_float(n) * scale) + 0.5), scale) for n in old]
 
 
-RESIZING = {
+RESIZING: dict[str, Any] = {
     "mode": "nearest",
     "nearest_mode": "round_prefer_floor",
     "coordinate_transformation_mode": "half_pixel",
@@ -239,9 +240,10 @@ def onnx_grid_sample(
     axes = [grid_taps(*pair, mode, padding_mode, align_corners) for pair in pairs]
     flat, terms = at_least_32(x).reshape(batch, channels, math.prod(sizes)), []
     for taps in itertools.product(*axes):
-        index = sum(tap * math.prod(sizes[n + 1 :]) for n, (tap, _) in enumerate(taps))
-        values = flat.gather(2, index.expand(batch, channels, -1))  # type: ignore[attr-defined]
-        terms.append(weighted(values, math.prod(weight for _, weight in taps)))
+        index: Any = sum(tap * math.prod(sizes[n + 1 :]) for n, (tap, _) in enumerate(taps))
+        values = flat.gather(2, index.expand(batch, channels, -1))
+        weights: Any = math.prod(weight for _, weight in taps)
+        terms.append(weighted(values, weights))
     return sum(terms[1:], terms[0]).to(x.dtype).reshape(batch, channels, *places)
 
 

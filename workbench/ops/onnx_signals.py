@@ -47,7 +47,7 @@ def activations(usual: list[str], options: dict) -> Iterator[Callable]:
 def recurrent(
     cell: Callable, usual: list[str], operands: tuple, states: int, options: dict
 ) -> list[Tensor]:
-    wide = [x if x is None else at_least_32(x) for x in [*operands, *[None] * 5]]
+    wide: list[Any] = [x if x is None else at_least_32(x) for x in [*operands, *[None] * 5]]
     (x, w, r, bias, lengths), initial, peepholes = wide[:5], wide[5 : 5 + states], wide[7]
     if is_batch_first := options.get("layout"):
         x, *initial = (t if t is None else t.transpose(0, 1) for t in [x, *initial])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
-from workbench.common.records import CYCLE, Draft, Plan, Site, Step
+from workbench.common.records import CYCLE, IN_A_BODY, Draft, Plan, Site, Step
 from workbench.errors import Finding, Refusal, WorkbenchError
 from workbench.worker import steps
 from workbench.worker.ir import mlir, sites
@@ -53,7 +53,7 @@ def hand_over(module: ir.Module) -> None:
 
 
 def _broadcasting_in_bodies(module: ir.Module) -> frozenset[str]:
-    return frozenset(place for place in broadcasting.places(module, ()) if "callsite" in place)
+    return frozenset(place for place in broadcasting.places(module, ()) if IN_A_BODY in place)
 
 
 def apply(module: ir.Module, plan: Plan, traces: Traces) -> list[Chain]:

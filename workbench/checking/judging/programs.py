@@ -71,7 +71,7 @@ class Programs:
             raise
         self.applied = frozenset(lowering.applied)
         has_own = self.subject.is_op and self.subject.entry.op in lowering.table
-        if has_own and self.subject.name not in self.applied:
+        if has_own and not (self.subject.name in self.applied or self.subject.takes_upstreams):
             raise Refusal(_NOT_APPLIED, stage="decompose")
         return program.compile(route.runner)
 

@@ -37,6 +37,7 @@ class Subject:
     compare: Callable | None = None
     assume: Callable | None = None
     only: Callable | None = None  # of a decomposition that leaves other cases to upstream
+    takes_upstreams = False  # whether a case counts that the op's decomposition leaves to upstream
     screened_per_case = 20  # for each case compiled, how many are tried in eager mode
 
     def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
@@ -55,7 +56,9 @@ class Subject:
         self.by, self.port = PORT if port else UPSTREAM, port
         self.tables, self.others = dict.fromkeys(targets), {}
         self.prototypes = self.prototypes if port and self.is_op and not self.only else {}
-        if self.only:  # what its decomposition assumes would hide upstream's faults
+        if (
+            self.only or self.takes_upstreams
+        ):  # what its decomposition assumes would hide upstream's faults
             self.only, self.assume, self.notes = None, None, []
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
@@ -187,6 +190,7 @@ class OnnxOp(_Op):
         super().__init__(subject, targets, reference)
         self.in_float64 = in_float64
         self.compare, self.assume = self.entry.compare, self.entry.assume
+        self.takes_upstreams = isinstance(subject, str) and self.entry.fills_a_gap
 
     def on_case(self, function: Callable) -> Callable:
         call = functools.partial(eager_onnx.call, function, self.name, self.timeout)

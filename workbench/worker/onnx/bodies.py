@@ -7,7 +7,7 @@ import onnx.inliner
 from onnx import FunctionProto, NodeProto, helper
 
 from workbench.common.build import bytecode
-from workbench.common.records import Constant, Site
+from workbench.common.records import IN_A_BODY, Constant, Site
 from workbench.common.regions import in_opset, onnx_nodes
 from workbench.common.signature import numpy_dtype
 from workbench.errors import NoLowering, WorkbenchError, first_line
@@ -51,7 +51,7 @@ def _model(site: Site, operands: dict[str, Value]) -> onnx.ModelProto:
     model = onnx.inliner.inline_local_functions(model)
     domain = in_opset(opsets.versions(model)[""])
     for inner in onnx_nodes(model.graph):
-        inner.domain, inner.name = inner.domain or domain, f"the function of {site.name}"
+        inner.domain, inner.name = inner.domain or domain, IN_A_BODY
     return model
 
 

@@ -14,6 +14,7 @@ _ELEMENTWISE = re.compile(
     r"torch\.aten\.(add|r?sub|mul|div|pow|remainder|fmod|eq|ne|[lg][te]|maximum|minimum|where|atan2"
     r"|lerp|clamp|logical_\w+|bitwise_\w+|matmul|bmm)\b"
 )
+_SHORTCUT, _MOST_SHORTCUTS = "a broadcast that may be idle", 50
 _PRODUCTS = ("onnx.MatMul", "aten.matmul", "aten.bmm")  # only their batches broadcast
 
 
@@ -31,8 +32,7 @@ def stretch_ones(module: ir.Module, locations: Collection[str]) -> None:
     for op in mlir.walk(module) if locations else ():
         if _ELEMENTWISE.match(op.name) and str(op.location) in locations:
             with ir.InsertionPoint(op), op.location:
-                for dim, positions in _meetings(op).items():
-                    _stretch(op, dim, positions)
+                _stretch(op)
 
 
 def _meetings(op: ir.Operation) -> dict[int, list[int]]:
@@ -45,22 +45,27 @@ def _meetings(op: ir.Operation) -> dict[int, list[int]]:
     return {dim: list(s) for dim, s in sizes.items() if len(s) > 1 and None in s.values()}
 
 
-def _stretch(op: ir.Operation, dim: int, positions: list[int]) -> None:
-    operands = [op.operands[position] for position in positions]
-    sizes = [create("torch.aten.size.int", INT, x, integer(dim)) for x in operands]
-    known = next((n for x in operands if (n := type_of(x).shape[dim]) is not None), None)
-    common = functools.reduce(_unless_one, sizes) if known is None else integer(known)
+def _stretch(op: ir.Operation) -> None:
     message = {"message": ir.StringAttr.get(f"{mlir.op_name(op)}: the sizes do not broadcast")}
-    for position, x, size in zip(positions, operands, sizes, strict=True):
-        shape = list(type_of(x).shape)
-        if shape[dim] is None:
-            fits = create("torch.aten.eq.int", BOOL, _unless_one(size, common), common)
-            ir.Operation.create("torch.runtime.assert", [], [fits], message)
-            wanted = [integer(-1) for _ in shape]  # which keeps a size
-            shape[dim], wanted[dim] = known, common
-            listed = create("torch.prim.ListConstruct", "!torch.list<int>", *wanted)
-            result = type_of(x)._replace(shape=tuple(shape)).mlir
-            op.operands[position] = create("torch.aten.broadcast_to", result, x, listed)
+    wanted: dict[int, dict[int, ir.Value]] = {}  # by operand and dimension
+    for dim, positions in _meetings(op).items():
+        operands = [op.operands[position] for position in positions]
+        sizes = [create("torch.aten.size.int", INT, x, integer(dim)) for x in operands]
+        known = next((n for x in operands if (n := type_of(x).shape[dim]) is not None), None)
+        common = functools.reduce(_unless_one, sizes) if known is None else integer(known)
+        for position, x, size in zip(positions, operands, sizes, strict=True):
+            if type_of(x).shape[dim] is None:
+                fits = create("torch.aten.eq.int", BOOL, _unless_one(size, common), common)
+                ir.Operation.create("torch.runtime.assert", [], [fits], message)
+                wanted.setdefault(position, {})[dim] = common
+    for position, changes in wanted.items():
+        old = type_of(x := op.operands[position])
+        dims = range(-len(old.shape), 0)
+        sizes = [changes.get(dim) or integer(-1) for dim in dims]  # which keeps a size
+        shape = [constant_of(changes[dim]) if dim in changes else old.shape[dim] for dim in dims]
+        listed = create("torch.prim.ListConstruct", "!torch.list<int>", *sizes)
+        result = old._replace(shape=tuple(shape)).mlir  # type: ignore[arg-type]
+        op.operands[position] = create("torch.aten.broadcast_to", result, x, listed)
 
 
 def skip_if_idle(op: ir.Operation) -> ir.Value | None:
@@ -76,12 +81,27 @@ def skip_if_idle(op: ir.Operation) -> ir.Value | None:
     same = [create("torch.aten.eq.int", BOOL, sizes[dim], size) for dim, size in changed.items()]
     is_idle = functools.reduce(functools.partial(create, "torch.aten.__and__.bool", BOOL), same)
     choice = ir.Operation.create("torch.prim.If", [op.result.type], [is_idle], regions=2)
+    choice.location = ir.Location.name(_SHORTCUT, op.location)
     for region, make in zip(
         choice.regions, [lambda: cast(x, op.result.type), lambda: op.clone().result], strict=True
     ):
         with ir.InsertionPoint(region.blocks.append()):
             ir.Operation.create("torch.prim.If.yield", [], [make()])
     return choice.result
+
+
+def drop_shortcuts(module: ir.Module) -> None:
+    """For the jit, whose time to free buffers grows with the square of the number of branches."""
+    found = [
+        op for op in mlir.walk(module, "scf.if") if _SHORTCUT in mlir.origin(op.location).names
+    ]
+    for op in found if len(found) > _MOST_SHORTCUTS else ():
+        *body, end = op.regions[1].blocks[0].operations
+        for inner in body:
+            inner.move_before(op)
+        for old, new in zip(op.results, end.operands, strict=True):
+            old.replace_all_uses_with(new)
+        op.erase()
 
 
 def _unless_one(a: ir.Value, b: ir.Value) -> ir.Value:

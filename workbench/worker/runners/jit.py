@@ -14,7 +14,7 @@ from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.regions import running
-from workbench.worker.repairs import for_jit
+from workbench.worker.repairs import broadcasting, for_jit
 from workbench.worker.runners import assertions, c_interface, fusion, loop_order
 
 _SMALL = 2**14  # elements
@@ -99,6 +99,7 @@ def build(module: ir.Module, target: Target, optimize: bool) -> tuple[bytes, int
 def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool) -> None:
     """Shapes are verified before any cast is folded away, and then each access."""
     running.to_scf(module)
+    broadcasting.drop_shortcuts(module)
     mlir.run_passes(module, ",".join([*target.to_linalg, *verify, _TO_GENERIC]))
     fusion.fuse_elementwise(module)
     mlir.run_passes(module, ",".join(_PREPARE))
