@@ -1,6 +1,8 @@
 """Between torch's tensors, which users hold, and numpy's arrays, which the worker takes."""
 
+import io
 import itertools
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -85,6 +87,22 @@ def to_torch(value: Any) -> torch.Tensor:
 def as_tensors(returned: Any) -> list[torch.Tensor]:
     """Whatever a function returns, flat."""
     return [to_torch(leaf) for leaf in leaves(returned) if leaf is not None]
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        is_lost = torch.is_tensor(value) and value.dtype in (
+            torch.uint16,
+            torch.uint32,
+            torch.uint64,
+        )
+        return (to_torch, (to_numpy(value),)) if is_lost else NotImplemented
+
+
+def pickled(value: Any) -> bytes:
+    """For another process of ours. Torch cannot read its own pickle of a wide unsigned tensor."""
+    _Pickler(data := io.BytesIO()).dump(value)
+    return data.getvalue()
 
 
 def _known(dtype: str) -> np.dtype:

@@ -93,3 +93,8 @@ def test_the_report_names_onnxs_reference_where_onnx_runtime_has_no_kernel():
 
 def test_an_op_is_checked_also_where_the_shipped_function_leaves_it_to_upstream():
     assert wb.check("onnx.Div", *case("y = Div(a, b)", a=X, b=X.T), targets=["linalg"]).ok
+
+
+def test_a_check_takes_wide_unsigned_inputs_to_its_forks():
+    model, _ = case("y = Abs(x)", x=T([1, 2], dtype=torch.uint32))
+    assert wb.check(model, targets=["linalg"], cases=2, jobs=1).ok

@@ -22,7 +22,7 @@ from workbench.checking.judging.outcome import Outcome
 from workbench.compiler.program import emit
 from workbench.errors import Crash, NoReference, TimedOut, WorkbenchError
 from workbench.targets import LINALG, TARGETS, lowered_targets
-from workbench.tensors import as_tensors
+from workbench.tensors import as_tensors, pickled
 
 SHORT_CHECK = 6  # its `cases`, and its `budget`
 
@@ -44,7 +44,7 @@ def trial(candidate: Candidate) -> list[str]:
     search_path = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as scratch:
         question, answer = Path(scratch, "question"), Path(scratch, "answer")
-        question.write_bytes(pickle.dumps(candidate))
+        question.write_bytes(pickled(candidate))
         try:
             status = subprocess.run(
                 [sys.executable, "-P", "-m", __name__, question, answer],
@@ -122,4 +122,4 @@ def _is_a_limit(failure: Outcome) -> bool:
 
 if __name__ == "__main__":
     question, answer = map(Path, sys.argv[1:])
-    answer.write_bytes(pickle.dumps(_answer(pickle.loads(question.read_bytes()))))
+    answer.write_bytes(pickled(_answer(pickle.loads(question.read_bytes()))))

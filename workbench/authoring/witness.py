@@ -1,6 +1,5 @@
 """Runs in the kernel of a notebook that is being shipped, and sees what its checks were of."""
 
-import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from workbench.checking.judging.outcome import OURS, PROTOTYPE, Outcome, Route
 from workbench.checking.report import Report
 from workbench.compiler.as_code import reached
 from workbench.errors import notebook_shell
-from workbench.tensors import as_tensors
+from workbench.tensors import as_tensors, pickled
 
 _REPEATED_EAGERLY, _REPEATED_COMPILED = 100, 3
 _PLAIN = (int, float, str)  # equal ones are as good as the same one
@@ -83,7 +82,7 @@ class Witness:
                 self.checks.setdefault(op, []).append(seen)
 
     def testify(self, path: str) -> None:
-        Path(path).write_bytes(pickle.dumps(list(map(self._testimony, self.functions))))
+        Path(path).write_bytes(pickled(list(map(self._testimony, self.functions))))
 
     def _testimony(self, op: Any) -> Testimony:
         name, checks = schemas.op_name(op), self.checks.get(op, [])

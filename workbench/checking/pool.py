@@ -22,6 +22,7 @@ import torch
 from workbench import progress
 from workbench.errors import Crash, TimedOut, WorkbenchError, first_line
 from workbench.process import jobs
+from workbench.tensors import pickled
 
 
 class Pool:
@@ -66,7 +67,7 @@ class Pool:
                 idle = [pipe for pipe in self.children if pipe not in running]
                 pipe = idle[0] if idle else self._fork()
                 number, task = waiting.pop()
-                pipe.send_bytes(pickle.dumps((function, task)))
+                pipe.send_bytes(pickled((function, task)))
                 running[pipe] = (number, time.monotonic() + seconds)
             ready = wait(list(running), 0.2)
             for pipe, (number, deadline) in list(running.items()):
@@ -134,8 +135,8 @@ def _serve(context: object, pipe: Connection) -> None:
     while True:
         function, task = pickle.loads(pipe.recv_bytes())
         try:
-            answer = pickle.dumps((True, function(context, *task)))
+            answer = pickled((True, function(context, *task)))
         except Exception as error:
             known = isinstance(error, WorkbenchError)
-            answer = pickle.dumps((False, error if known else WorkbenchError(first_line(error))))
+            answer = pickled((False, error if known else WorkbenchError(first_line(error))))
         pipe.send_bytes(answer)
