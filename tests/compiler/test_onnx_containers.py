@@ -117,3 +117,34 @@ def test_a_scan_of_opset_8_has_a_batch_and_lengths():
     )
     total, totals = compiled(model)(T([3, 2]), torch.zeros(2, 1), X[..., None])
     assert_same([total, totals], [T([[3.0], [7]]), T([[2.0, 3, 3], [4, 7, 0]]).reshape(2, 3, 1, 1)])
+
+
+def test_a_node_that_moves_into_a_branch_does_not_see_its_names():
+    text = (
+        RANKS % "k = Constant<value_float = 100.0>() w = Add(t, k) y = ReduceSum<keepdims = 0>(w)"
+    )
+    run = compiled(onnx_model(text.replace("{ v = Neg(x) }", "{ k = Neg(x) v = Abs(k) }")))
+    assert_same(run(NO, X), T(615.0))
+    assert_same(compiled(onnx_model(RANKS % "y = Neg(x)"))(YES, X + 1), -X - 1)
+
+
+def test_unbind_as_torch_exports_it():
+    model = onnx_model("""g (float[n, 3] x) => (y) <int64 one = {1}> {
+      rows = SplitToSequence<keepdims = 0>(x, one)
+      y = SequenceAt(rows, one)
+    }""")
+    assert_same(compiled(model)(X), X[1])
+
+
+def test_a_carried_optional_that_starts_empty():
+    model = onnx_model("""g (int64 count, float[2, 3] x) => (y) {
+      nothing = Optional<type = float[2, 3]>()
+      y = Loop(count, "", nothing) <body = trip (i, going, old) => (going, new) {
+        has = OptionalHasElement(old)
+        new = If(has) <then_branch = a () => (u) { e = OptionalGetElement(old) u = Add(e, x) },
+                       else_branch = b () => (v) { v = Identity(x) }>
+      }>
+    }""")
+    run = compiled(model)
+    assert_same(run(T(3), X), X * 3)
+    assert run(T(0), X) is None

@@ -98,3 +98,9 @@ def test_an_op_is_checked_also_where_the_shipped_function_leaves_it_to_upstream(
 def test_a_check_takes_wide_unsigned_inputs_to_its_forks():
     model, _ = case("y = Abs(x)", x=T([1, 2], dtype=torch.uint32))
     assert wb.check(model, targets=["linalg"], cases=2, jobs=1).ok
+
+
+def test_a_local_function_keeps_the_default_of_its_attribute():
+    function = """<domain: "my", opset_import: ["" : 17]>
+    F <alpha: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @alpha>(a) }"""
+    assert_same(compiled(in_domain("my", "F(x)") + function)(X), T([[1.0, 1], [3, 4]]))

@@ -84,6 +84,30 @@ RIGHT = {
         case("y = Resize(x, s)", 10, x=torch.arange(8.0).reshape(2, 4), s=[1.5, 0.6]),
         T([[0.0, 2], [0, 2], [4, 6]]),
     ),
+    "a scale that is exact only in float32": (
+        case('y = Resize<nearest_mode = "floor">(x, "", s)', 17, x=torch.ones(10), s=[0.9]),
+        torch.ones(9),
+    ),
+    "a last window that would start in the padding": (
+        case(
+            "y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x)",
+            17,
+            x=ROW[..., :3],
+        ),
+        T([[[1.0, 3]]]),
+    ),
+    "axes that turn out to be none": (
+        case("y = ReduceSum<keepdims = 0>(x, axes)", x=ROW, axes=T([], dtype=torch.int64)),
+        T(10.0),
+    ),
+    "a cast of a constant like itself": (
+        case("y = CastLike(k, k)", x=ONES, k=3.0),
+        T(3.0),
+    ),
+    "PRelu of opset 6": (
+        case("y = PRelu(x, slope)", 6, x=-torch.ones(1, 2, 2), slope=T([1.0, 2])),
+        -T([[[1.0, 1], [2, 2]]]),
+    ),
     "Hardmax of opset 11": (
         case("y = Hardmax(x)", 11, x=T([[[1.0, 2], [4, 3]]])),
         T([[[0.0, 0], [1, 0]]]),
@@ -127,3 +151,9 @@ def test_a_long_transform_has_no_square_matrix():
     assert "4096x4096" not in program.mlir
     expected = torch.view_as_real(torch.fft.fft(torch.view_as_complex(x.double()))).float()
     torch.testing.assert_close(program.compile()(x), expected)
+
+
+def test_an_old_dropout_with_a_mask_that_nothing_reads():
+    assert_same(
+        compiled(onnx_model("g (float[4] x) => (y) { y, m = Dropout(x) }", 7))(ROW[0, 0]), ROW[0, 0]
+    )

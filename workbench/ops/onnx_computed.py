@@ -260,10 +260,12 @@ def reduction(kind: str) -> Callable:
     ) -> Any:
         rank, axes = x.dim(), axes or [] if operand is None else known(operand)
         is_empty = statically_known_true(x.numel() == 0)
-        if axes is not None and not (is_empty or kind == "LogSumExp"):
+        has_no_axes = operand is not None and axes == []
+        if axes is not None and not (is_empty or has_no_axes or kind == "LogSumExp"):
             return NotImplemented
         if axes is None:
-            is_named = naming(operand, rank).any(1)
+            takes_all = number(operand.numel() + noop_with_empty_axes) == 0
+            is_named = naming(operand, rank).any(1) | takes_all
         else:
             torch._check(all(-rank <= d < rank for d in axes), lambda: "an axis is out of range")
             dims = {d % rank for d in axes} or range(0 if noop_with_empty_axes else rank)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import workbench as wb
-from workbench.ops.onnx_computed import at_least_32, case, numbers
+from workbench.ops.onnx_computed import at_least_32, case, largest, numbers
 
 T = torch.tensor
 GIVES_WAY = True  # to a module of your own for the same op
@@ -56,7 +56,7 @@ def onnx_gemm(a: Tensor, *others: Any, **attributes: Any) -> Any:
 def onnx_log_softmax(x: Tensor, *, opset: int, axis: int = -1) -> Any:
     if opset < 13:
         return NotImplemented
-    shifted = at_least_32(x) - at_least_32(x).amax(axis, keepdim=True)
+    shifted = at_least_32(x) - largest(at_least_32(x), range(x.dim())[axis])
     others = torch.where(shifted == 0, 0, shifted.exp()).sum(axis, keepdim=True)
     ties = (shifted == 0).to(shifted.dtype).sum(axis, keepdim=True) - 1
     return (shifted - (others + ties).log1p()).to(x.dtype)

@@ -27,7 +27,7 @@ from workbench.worker.onnx.containers import (
     tensors_of,
 )
 from workbench.worker.onnx.sequences import ContainerOps
-from workbench.worker.onnx.values import Value, axis_of
+from workbench.worker.onnx.values import InvalidNode, Value, axis_of
 
 _SIDES = ("then_branch", "else_branch")
 _IF_NO_TRIPS = """g () => (result) {
@@ -43,16 +43,13 @@ Scope = ChainMap[str, Held]
 Place = tuple  # of a node: its outputs, after those of each node around it
 
 
-class InvalidNode(WorkbenchError):
-    """It cannot run on operands of these types."""
-
-
 class Control:
     def __init__(self, inference: Any) -> None:
         self.inference = inference
         # Kept from pass to pass, or each level of nesting would multiply the passes.
         self.carried: dict[Place, list[Held]] = {}
         self.ragged: set[Place] = set()  # carried sequences whose elements may differ in shape
+        self.loops = 0  # around the node at hand
 
     def node(
         self,
@@ -92,11 +89,11 @@ class Control:
             try:
                 branches[side] = self.inference.graph(graphs[side], scope, {}, (*place, side))
             except InvalidNode as error:
-                if not graphs.get(rewrites.WIDENED):
+                if not (graphs.get(rewrites.WIDENED) or self.loops):
                     raise
-                # What follows the If takes only the other branch's rank.
+                # What follows takes only the other branch's rank, or a later trip has other types.
                 holds = condition if side == _SIDES[1] else new.op("Not", condition)
-                new.require(holds, f"after the {side.replace('_', ' ')}, {error.summary}")
+                new.require(holds, f"in or after the {side.replace('_', ' ')}, {error.summary}")
                 return inlined(other)
         types = joined(branches[_SIDES[0]][1], branches[_SIDES[1]][1], BRANCHES)
         graphs = {side: _closed(inner, made, types) for side, (inner, made) in branches.items()}
@@ -169,7 +166,11 @@ class Control:
         before, start = joined(self.carried.get(place, carried), carried, TRIP), len(first[:1])
         while True:
             inputs = dict(zip((v.name for v in body.input), first + before + last, strict=True))
-            new, results = self.inference.graph(body, scope, inputs, place)
+            self.loops += 1
+            try:
+                new, results = self.inference.graph(body, scope, inputs, place)
+            finally:
+                self.loops -= 1
             end = start + len(carried)  # a Loop's condition leads
             shared = joined(before, results[start:end], TRIP)
             if shared == before:

@@ -14,8 +14,8 @@ from workbench.errors import Refusal, WorkbenchError, first_line
 from workbench.worker.onnx import containers, opsets, rewrites, sequences, values
 from workbench.worker.onnx.builder import Builder
 from workbench.worker.onnx.containers import Container, Held, UnlikeRanks
-from workbench.worker.onnx.control import Control, InvalidNode, Place, Scope
-from workbench.worker.onnx.values import Value, ranked
+from workbench.worker.onnx.control import Control, Place, Scope
+from workbench.worker.onnx.values import InvalidNode, Value, ranked
 
 _MOST_MOVED, _MOST_MOVES = 32, 1000  # nodes into one If; and into all that lie in one outer node
 
@@ -67,7 +67,10 @@ class Inference:
             try:
                 found = self._node(node, new, scope, declared, (*place, *node.output), old)
             except WorkbenchError as error:
-                if isinstance(error, UnlikeRanks) and (wider := self._widened(waiting, error, old)):
+                wider = (
+                    self._widened(waiting, error, old) if isinstance(error, UnlikeRanks) else None
+                )
+                if wider is not None:
                     waiting = wider[::-1]
                     continue
                 error.findings.append(at_node(node))

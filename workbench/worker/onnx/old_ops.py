@@ -1,4 +1,4 @@
-"""The old ops to which ONNX's converter gives another meaning, in some of its releases or all."""
+"""The old ops to which ONNX's converter gives another meaning, or on which it stops."""
 
 from typing import Any
 
@@ -8,38 +8,50 @@ from workbench.common.regions import onnx_name
 from workbench.worker.onnx.rewrites import Nodes, untyped
 
 
-def in_modern_form(node: NodeProto, opset: int) -> list[NodeProto]:
+def in_modern_form(node: NodeProto, opset: int, rank: int) -> list[NodeProto]:
+    """`rank` is that of its first operand, or 0 if that is not known."""
     opsets, rewrite = _REWRITES.get(onnx_name(node), ((), None))
     if not rewrite or opset not in opsets:
         return [node]
     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    rewrite(nodes := Nodes(node, 17), *node.input, **attributes)
+    rewrite(nodes := Nodes(node, 17), rank, *node.input, **attributes)
     nodes.made[-1].output[:] = node.output
     return nodes.made
 
 
-def _hardmax(nodes: Nodes, x: str, axis: int = 1) -> None:
-    """It went over `axis` and all that follow it."""
-    rows = nodes.add("Hardmax", nodes.add("Flatten", x, axis=axis), axis=1)
-    nodes.add("Reshape", rows, nodes.add("Shape", x), allowzero=1)
+def _over_rows(nodes: Nodes, rank: int, x: str, axis: int = 1) -> None:
+    """A softmax went over `axis` and all that follow it."""
+    if axis in (-1, rank - 1):
+        nodes.add(nodes.node.op_type, x, axis=-1)
+    else:
+        rows = nodes.add(nodes.node.op_type, nodes.add("Flatten", x, axis=axis), axis=1)
+        nodes.add("Reshape", rows, nodes.add("Shape", x), allowzero=1)
 
 
-def _upsample(nodes: Nodes, x: str, factors: str = "", *, scales: Any = None, **rest: Any) -> str:
+def _prelu(nodes: Nodes, rank: int, x: str, slope: str, **_: Any) -> None:
+    """It had a slope for each channel."""
+    shape = nodes.add("Constant", value_ints=[-1, *[1] * (rank - 2)])
+    nodes.add("PRelu", x, nodes.add("Reshape", slope, shape) if rank > 2 else slope)
+
+
+def _upsample(
+    nodes: Nodes, _: int, x: str, factors: str = "", *, scales: Any = None, **rest: Any
+) -> str:
     factors = factors or nodes.add("Constant", value_floats=scales)
     modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"} | rest
     return nodes.add("Resize", x, "", factors, **modes)
 
 
-def _resize(nodes: Nodes, x: str, scales: str, mode: bytes = b"nearest") -> None:
+def _resize(nodes: Nodes, rank: int, x: str, scales: str, mode: bytes = b"nearest") -> None:
     """ONNX Runtime took the next element along an axis that shrinks, and else the one before."""
     if mode == b"nearest":
         one = nodes.add("Constant", value_float=1.0)
-        x = _upsample(nodes, x, nodes.add("Min", scales, one), nearest_mode="ceil")
+        x = _upsample(nodes, rank, x, nodes.add("Min", scales, one), nearest_mode="ceil")
         scales = nodes.add("Max", scales, one)
-    _upsample(nodes, x, scales, mode=mode)
+    _upsample(nodes, rank, x, scales, mode=mode)
 
 
-def _scan(nodes: Nodes, lengths: str, *operands: str, **attributes: Any) -> None:
+def _scan(nodes: Nodes, _: int, lengths: str, *operands: str, **attributes: Any) -> None:
     """It had a batch axis, and a length for each item. That is one Scan inside another."""
     if "directions" in attributes:
         attributes["scan_input_directions"] = attributes.pop("directions")
@@ -62,7 +74,8 @@ def _scan(nodes: Nodes, lengths: str, *operands: str, **attributes: Any) -> None
 
 
 _REWRITES: dict[str, tuple[Any, Any]] = {
-    "onnx.Hardmax": (range(13), _hardmax),
+    **{f"onnx.{op}": (range(13), _over_rows) for op in ("Hardmax", "Softmax", "LogSoftmax")},
+    "onnx.PRelu": (range(7), _prelu),
     "onnx.Upsample": (range(7, 11), _upsample),
     "onnx.Resize": (range(11), _resize),
     "onnx.Scan": (range(9), _scan),

@@ -20,6 +20,7 @@ OpsetRanges = Sequence[tuple[str, range]]
 def modernised(model: onnx.ModelProto, as_they_are: OpsetRanges = ()) -> onnx.ModelProto:
     """A node keeps its opset if `as_they_are` has that opset for its op."""
     if model.functions:
+        _pass_defaults(model)
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     for part in [*model.opset_import, *onnx_nodes(model.graph)]:
         if part.domain == "ai.onnx":
@@ -33,8 +34,10 @@ def modernised(model: onnx.ModelProto, as_they_are: OpsetRanges = ()) -> onnx.Mo
     if (opset := versions(model).get("", OLDEST_OPSET)) >= OLDEST_OPSET:
         return model
     kept = {name for name, opsets in as_they_are if opset in opsets}
+    values = (v for g in onnx_graphs(model) for v in [*g.input, *g.value_info, *g.output])
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in values}
     for graph in onnx_graphs(model)[::-1]:  # a copy of a node then has its subgraphs rewritten
-        nodes = [new for node in graph.node for new in _for_the_converter(node, opset, kept)]
+        nodes = [new for node in graph.node for new in _for_the_converter(node, opset, kept, ranks)]
         if nodes != list(graph.node):
             del graph.node[:]
             graph.node.extend(nodes)
@@ -49,12 +52,35 @@ def modernised(model: onnx.ModelProto, as_they_are: OpsetRanges = ()) -> onnx.Mo
     return model
 
 
-def _for_the_converter(node: onnx.NodeProto, opset: int, kept: set[str]) -> list[onnx.NodeProto]:
+def _pass_defaults(model: onnx.ModelProto) -> None:
+    """The inliner does not look at the defaults of a function's attributes."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    calls = [
+        (part, node, functions[key])
+        for part in [model.graph, *model.functions]
+        for node in onnx_nodes(part)
+        if (key := (node.domain, node.op_type, node.overload)) in functions
+    ]
+    for _, node, function in calls:
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
+    for part, node, function in calls:
+        defaults = {attribute.name for attribute in function.attribute_proto}
+        passed_on = {a.ref_attr_name for a in node.attribute if a.name in defaults} - {""}
+        for outer in (call for _, call, called in calls if passed_on and called == part):
+            if missing := passed_on - {attribute.name for attribute in outer.attribute}:
+                summary = f"{min(missing)!r} is left out, and passed on to a function: give it"
+                raise Refusal(summary, [at_node(outer)])
+
+
+def _for_the_converter(
+    node: onnx.NodeProto, opset: int, kept: set[str], ranks: dict[str, int]
+) -> list[onnx.NodeProto]:
     """It passes over a node that has another domain."""
     if onnx_name(node) in kept and not any(a.HasField("g") for a in node.attribute):
         node.domain = node.domain or in_opset(opset)
         return [node]
-    return old_ops.in_modern_form(node, opset)
+    return old_ops.in_modern_form(node, opset, ranks.get(next(iter(node.input), ""), 0))
 
 
 def versions(model: onnx.ModelProto) -> dict[str, int]:

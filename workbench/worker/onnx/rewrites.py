@@ -52,11 +52,20 @@ def with_its_reader(
     outputs = [name for name in made if name in needed]
     if outputs == list(branching.output):
         return None
+    if not outputs:
+        return [*before, *later[end:]]
     attributes = {a.name: helper.get_attribute_value(a) for a in branching.attribute}
     count = attributes.pop(WIDENED, 0) + len(moved)
     for name, old in attributes.items():
         attributes[name] = branch = copy.deepcopy(old)
-        pairs = zip(old.output, branching.output, strict=False)
+        own = [
+            *(tensor.name for tensor in old.initializer),
+            *(x for n in old.node for x in n.output),
+        ]
+        _rename(
+            branch, {x: f"{x} in {name} {count}" for x in own if x}
+        )  # or they might hide others
+        pairs = zip(branch.output, branching.output, strict=False)
         branch.node.extend(helper.make_node("Identity", [v.name], [outer]) for v, outer in pairs)
         branch.node.extend(moved)
         del branch.output[:]
@@ -64,6 +73,17 @@ def with_its_reader(
     attributes[WIDENED] = count
     wider = helper.make_node("If", branching.input, outputs, branching.name, **attributes)
     return [*before, wider, *later[end:]]
+
+
+def _rename(graph: GraphProto, names: dict[str, str]) -> None:
+    for value in [*graph.input, *graph.output, *graph.initializer, *graph.value_info]:
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        for listed in (node.input, node.output):
+            listed[:] = [names.get(name, name) for name in listed]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, names)
 
 
 def appended(body: GraphProto, position: int) -> NodeProto | None:

@@ -22,7 +22,7 @@ from workbench.worker.onnx.containers import (
     packed,
     packed_type,
 )
-from workbench.worker.onnx.values import SMALL, Shape, Value, axis_of
+from workbench.worker.onnx.values import SMALL, InvalidNode, Shape, Value, axis_of
 
 
 class ContainerOps:
@@ -43,7 +43,7 @@ class ContainerOps:
         if OPTIONAL not in kind_of(x):
             return x
         if len(x.parts) == 1:
-            raise WorkbenchError("the optional is empty")
+            raise InvalidNode("the optional is empty")
         self.new.require(x.parts[0], "the optional is empty")
         return x.parts[1]
 
@@ -113,6 +113,10 @@ class ContainerOps:
 
     def split(self, x: Any, split: Any = None, axis: int = 0, keepdims: int = 1) -> Held:
         axis, new = axis_of(axis, len(x.shape)), self.new
+        if split and not (split.shape or keepdims):  # torch's unbind, as ONNX Runtime reads it
+            is_one = new.op("Equal", split, new.array(1, split.dtype))
+            new.require(is_one, "without keepdims, a piece must have length 1")
+            split = None
         if split is None:
             x = new.op("Unsqueeze", x, new.array([axis + 1])) if keepdims else x
             order = [axis, *range(axis), *range(axis + 1, len(x.shape))]
@@ -141,7 +145,7 @@ class ContainerOps:
             return shape
         if declared is None:
             remedy = "give the shape of the result in the graph's value_info"
-            raise WorkbenchError(f"the rank of the sequence's elements is not known: {remedy}")
+            raise InvalidNode(f"the rank of the sequence's elements is not known: {remedy}")
         return (None,) * len(declared)
 
 

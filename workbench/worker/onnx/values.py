@@ -5,7 +5,7 @@ import copy
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -29,6 +29,10 @@ _KEEPS_ITS_RANK = re.compile(r"Pad|Slice|Resize|Tile|DFT|Conv\w*|\w*Pool|MaxUnpo
 _FOLDED = {getattr(TensorProto, name) for name in ("FLOAT", "DOUBLE", "INT32", "INT64", "BOOL")}
 
 Shape = tuple[int | None, ...]
+
+
+class InvalidNode(WorkbenchError):
+    """It cannot run on operands of these types."""
 
 
 class Value(NamedTuple):
@@ -97,6 +101,10 @@ def results(
         ]
     version = version_of(node.domain, opsets)
     if onnx_name(node).startswith("onnx."):
+        if node.op_type.endswith(
+            "Pool"
+        ):  # before, ONNX counted a window that starts in the padding
+            version = max(version, 22)
         node, opsets = copy.deepcopy(node), {"": version}
         node.domain = ""
     types = {}
@@ -117,6 +125,12 @@ def results(
         return outputs
     if node.op_type in ("Reshape", "Expand", "ConstantOfShape") and not given[-1].is_constant:
         outputs = [outputs[0]._replace(shape=_shape_from_operand(node, given))]
+    if node.op_type == "Resize" and len(inputs) > 2 and inputs[2] and inputs[2].is_constant:
+        outputs = [_scaled(node, given[0], inputs[2].data, outputs[0])]
+    if node.op_type == "Dropout":  # of an old mask ONNX says nothing
+        outputs[1:] = [
+            m._replace(dtype=m.dtype or given[0].dtype, shape=given[0].shape) for m in outputs[1:]
+        ]
     if outputs[0].shape is None and given and (rank := _rank(node, given)) is not None:
         outputs[0] = outputs[0]._replace(shape=(None,) * rank)
     if node.op_type == "Squeeze" and len(given) == 1 and not node.attribute:
@@ -167,17 +181,32 @@ def _shape_from_operand(node: onnx.NodeProto, inputs: list[Value]) -> Shape | No
     return tuple(a if b == 1 or (b is None and a != 1) else b for a, b in pairs)
 
 
+def _scaled(node: onnx.NodeProto, x: Any, scales: Any, inferred: Value) -> Value:
+    """Runtimes multiply in float32, where 10 × 0.9 is 9. ONNX's inference makes it 8."""
+    axes = next((a.ints for a in node.attribute if a.name == "axes"), range(len(x.shape)))
+    shape = list(x.shape)
+    for axis, scale in zip(axes, scales, strict=False):
+        shape[axis] = shape[axis] and int(np.float32(shape[axis]) * scale)
+    return inferred._replace(shape=tuple(shape)) if scales.size else inferred
+
+
 def _rank(node: onnx.NodeProto, inputs: list[Value]) -> int | None:
     """Where ONNX gives up because it cannot tell the sizes."""
     kind, x, axes = node.op_type, inputs[0], inputs[-1]
     if kind.endswith("Window"):
         return 1
-    change = {"Squeeze": -1, "Unsqueeze": 1}.get(kind)
-    if kind.startswith("Reduce"):
-        change = next((a.i for a in node.attribute if a.name == "keepdims"), 1) - 1
-    if change is not None and len(inputs) == 2 and axes.is_small:
-        return len(x.shape or ()) + change * math.prod(axes.shape)  # type: ignore[arg-type]
-    return len(x.shape or ()) if _KEEPS_ITS_RANK.fullmatch(kind) else None
+    rank, options = (
+        len(x.shape or ()),
+        {attribute.name: attribute.i for attribute in node.attribute},
+    )
+    count = math.prod(axes.shape) if len(inputs) == 2 and axes.is_small else None  # type: ignore[arg-type]
+    if kind.startswith("Reduce") and options.get("keepdims", 1):
+        return rank
+    if kind.startswith("Reduce") and count == 0:
+        return rank * options.get("noop_with_empty_axes", 0)
+    if count is not None and (kind.startswith("Reduce") or kind in ("Squeeze", "Unsqueeze")):
+        return rank + count if kind == "Unsqueeze" else rank - count
+    return rank if _KEEPS_ITS_RANK.fullmatch(kind) else None
 
 
 def _partly(value: Value) -> np.ndarray | None:
@@ -198,14 +227,14 @@ def _evaluate(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, in
     moves = node.op_type in _MOVING
     if node.op_type == "Cast" and inputs[0].dtype == helper.get_node_attr_value(node, "to"):
         moves = True
-    feeds = {}
+    feeds: dict[str, Any] = {}
     for position, value in enumerate(inputs):
         if node.op_type == "CastLike" and position == 1 and value.dtype in _FOLDED:
-            feeds[value.name] = np.zeros((), helper.tensor_dtype_to_np_dtype(value.dtype))
+            feeds.setdefault(value.name, np.zeros((), helper.tensor_dtype_to_np_dtype(value.dtype)))
         elif moves and (position == 0 or node.op_type == "Concat"):
-            feeds[value.name] = _partly(value)  # type: ignore[assignment]
+            feeds[value.name] = _partly(value)
         elif value.is_constant and (moves or node.op_type in _COMPUTING):
-            feeds[value.name] = value.data  # type: ignore[assignment]
+            feeds[value.name] = value.data
         else:
             return []
     if any(data is None for data in feeds.values()) or not (moves or node.op_type in _COMPUTING):

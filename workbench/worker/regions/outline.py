@@ -46,6 +46,8 @@ def _loop(op: ir.Operation, dialect: ModuleType) -> list[ir.Value]:
     """It carries whether it goes on, its own values, its trip and count, and all that it reads."""
     block = op.regions[0].blocks[0]
     (count, going, *carried), (helpers, captured) = op.operands, isolate.context_of(op, inside=True)
+    if isinstance(known := constant_of(count), int) and known <= 0:
+        return list(map(as_tensor, carried))
     going, split = as_tensor(going), len(carried)
     counters = []
     if constant_of(count) != FOREVER or mlir.is_used(block.arguments[0]):
