@@ -55,6 +55,11 @@ def scattered(x):
     return y.scatter_add(0, i, z), z.cumsum(0), y.cumsum(0).cumsum(0)
 
 
+def filled_columns(x):
+    rows = torch.arange(x.shape[0])[:, None].expand(-1, 2)
+    return x.index_put([rows, x[0, :2].long()], x.new_full((), 2.0))
+
+
 def strided_gather(x):
     return x[:, 1][x[:, 0].long()]
 
@@ -133,6 +138,7 @@ CASES = {
     "loops.honoured_form linalg": (growing, I32, {}),
     "for_iree.pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
     "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
+    "for_iree.fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
     "for_jit.state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
     "for_jit.copy_slices_with_gaps linalg": (SLICE_MLIR, torch.arange(4.0).reshape(2, 1, 2), {}),
     "for_jit.call_the_c_library linalg": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),

@@ -19,9 +19,22 @@ def fence_gathers(module: ir.Module) -> None:
         table = read.operands[0]
         if read.parent.name == "linalg.generic" and producer_of(table):
             with ir.InsertionPoint(read.parent), read.location:
-                sizes = _dynamic_sizes(table)
-                fence = create("util.optimization_barrier", table.type, table)
-                read.operands[0] = create("flow.tensor.tie_shape", table.type, fence, *sizes)
+                read.operands[0] = _fenced(table)
+
+
+def fence_operands(module: ir.Module) -> None:
+    """IREE fuses what makes them into a scatter or a sum, and puts their `?` sizes on the stack."""
+    for op in mlir.walk(module, "tm_tensor.scatter", "linalg.generic"):
+        if "reduction" in str(op.attributes.get("iterator_types", "reduction")):
+            with ir.InsertionPoint(op), op.location:
+                for position, operand in enumerate(op.operands):
+                    if _is_tensor(operand) and not operand.type.has_static_shape:
+                        op.operands[position] = _fenced(operand)
+
+
+def _fenced(x: ir.Value) -> ir.Value:
+    fence = create("util.optimization_barrier", x.type, x)
+    return create("flow.tensor.tie_shape", x.type, fence, *_dynamic_sizes(x))
 
 
 def gather_reflections(module: ir.Module) -> None:

@@ -48,8 +48,9 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     for_iree.gather_reflections(module)
     for_iree.pass_values_by_list(module)
     done = _compile(module, target)
-    if b"unrealized_conversion_cast" in done.stderr:
+    if re.search(b"unrealized_conversion_cast|stack allocation", done.stderr):
         for_iree.fence_gathers(module)
+        for_iree.fence_operands(module)
         done = _compile(module, target)
     if done.returncode == 0:
         return done.stdout
