@@ -227,7 +227,7 @@ def test_control_flow_has_an_eager_layer(op, wrong):
     assert (cause.smallest.layer, cause.smallest.verdict) == ("prototype", "wrong")
 
 
-def test_an_old_scan_is_refused_in_eager_mode_too():
+def test_an_old_scan_is_checked_only_when_compiled():
     model = onnx_model(
         """g (float[1, 2] a, float[1, 3, 2] x) => (float[1, 2] y) {
           y = Scan("", a, x) <num_scan_inputs = 1, body = b (float[2] s, float[2] n)
@@ -235,7 +235,7 @@ def test_an_old_scan_is_refused_in_eager_mode_too():
         opset=8,
     )
     report = wb.check("onnx.Scan", model, torch.ones(1, 2), torch.ones(1, 3, 2), targets=["linalg"])
-    assert len(report.refusals) == len(report.outcomes) == 2
+    assert report.ok and [outcome.target for outcome in report.refusals] == ["prototype"]
 
 
 def test_a_node_in_a_branch_that_is_not_taken_proves_nothing():

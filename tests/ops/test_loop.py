@@ -237,7 +237,7 @@ def test_nesting_up_to_the_limit_and_past_it():
             "rank and dtype",
         ),
         (GROWING.replace("Concat<axis = 0>", "SequenceConstruct"), "linalg", "y", "a sequence of"),
-        (DOUBLING, "tosa", "y", "needs static shapes"),
+        (GROWING, "tosa", "y", "needs static shapes"),
         (CHOOSING % "", "stablehlo", "y, k", "needs static shapes"),
     ],
 )

@@ -197,9 +197,9 @@ def test_wrong_without_it(case, monkeypatch):
 
 def test_a_divisor_that_stablehlo_would_ignore_is_refused():
     def pooled(x):
-        return torch.nn.functional.avg_pool2d(x, 2, divisor_override=3)
+        return torch.nn.functional.avg_pool3d(x, 2, divisor_override=3)
 
-    x = torch.ones(1, 1, 2, 2)
+    x = torch.ones(1, 1, 2, 2, 2)
     with pytest.raises(wb.WorkbenchError, match="ignores divisor_override"):
         wb.emit(pooled, x, target="stablehlo")
     assert compiled(pooled, x, target="stablehlo", repairs=False)(x) != pooled(x)

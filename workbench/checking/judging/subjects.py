@@ -149,7 +149,13 @@ class AtenOp(_Op):
         self.arguments = eager.schema(op).arguments
         rule, holds = self.entry.compare or conventions.tie_rule(op), self.entry.assume
         self.compare = rule and self.on_case(rule, leading=2)
-        self.assume = (holds := holds or conventions.precondition(op)) and self.on_case(holds)
+        if holds := holds or conventions.precondition(op):
+            # A case that lacks an argument is for the reference to reject.
+            least, rule = (
+                sum(not a.has_default_value() for a in self.arguments),
+                self.on_case(holds),
+            )
+            self.assume = lambda *case: len(case) < least or rule(*case)
         own = (table[op] for table in self.tables.values())
         if only := next(filter(None, map(registry.condition_of, own)), None):
             self.only = self.on_case(only)

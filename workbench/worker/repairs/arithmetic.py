@@ -144,9 +144,7 @@ def extreme_of_uint8(op: ir.Operation) -> None:
 
 def average_by_a_divisor(op: ir.Operation) -> None:
     """On StableHLO the divisor is ignored."""
-    if op.name in ("torch.aten.avg_pool2d", "torch.aten.avg_pool3d") and constant_of(
-        op.operands[6]
-    ):
+    if op.name == "torch.aten.avg_pool3d" and constant_of(op.operands[6]):
         summary = "torch-mlir ignores divisor_override on stablehlo: scale the result yourself"
         raise Refusal(summary, [Finding(mlir.op_name(op), mlir.origin(op.location))])
 
