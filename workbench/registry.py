@@ -144,7 +144,15 @@ def on_node(function: Function, operands: Iterable, attributes: dict, **facts: i
         return NotImplemented
     inner = inspect.unwrap(chosen)  # a builtin has no signature
     asked = inspect.getfullargspec(inner).kwonlyargs if inspect.isfunction(inner) else ()
-    return chosen(*operands, **{n: facts[n] for n in facts if n in asked} | attributes)
+    call = functools.partial(chosen, *operands, **{n: facts[n] for n in facts if n in asked})
+    try:
+        return call(**attributes)
+    except (TypeError, AttributeError):
+        # Older functions were given a tensor attribute as a list, and may use it as one.
+        if lists := {n: x.tolist() for n, x in attributes.items() if torch.is_tensor(x)}:
+            with contextlib.suppress(TypeError, AttributeError):
+                return call(**attributes | lists)
+        raise
 
 
 def decomposition_table() -> dict[OpOverload, Function]:

@@ -58,6 +58,7 @@ TOSA = Target(
         "arithmetic.compare_without_64_bits",
         "arithmetic.add_int64_in_tosa",
         "arithmetic.arithmetic_on_bools",
+        "arithmetic.product_with_zero",
     ),
     finish="tosa.finish",
     regions="regions.tosa",

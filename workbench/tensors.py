@@ -24,6 +24,8 @@ _NUMBERS = {
     "float64": float | torch.SymFloat,
 }
 
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def is_array(value: object) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray | np.generic)
@@ -91,11 +93,7 @@ def as_tensors(returned: Any) -> list[torch.Tensor]:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        is_lost = torch.is_tensor(value) and value.dtype in (
-            torch.uint16,
-            torch.uint32,
-            torch.uint64,
-        )
+        is_lost = torch.is_tensor(value) and value.dtype in SIGNED
         return (to_torch, (to_numpy(value),)) if is_lost else NotImplemented
 
 

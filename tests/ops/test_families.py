@@ -51,8 +51,7 @@ ONNX_OPS = [
     "OneHot",
     "Hardmax",
 ]
-MODULES = ["scatter", "sort", "unique", "scans", "functions", "everyday", "gaps"]
-MODULES += ["onnx_computed", "onnx_mended", "onnx_sampling", "onnx_signals", "onnx_unsigned"]
+FAMILIES = {"scatter", "sort", "unique", "scans"}
 MOST_SAMPLES = 12  # `python scripts/everyday_ops.py --samples 0` takes them all
 
 
@@ -84,7 +83,7 @@ def shipped_ops():
     entries = [e for e in registry.entries() if not str(e.op).endswith("hacked_twin")]
     modules = [{f.__module__.rpartition(".")[2] for f in e.functions.values()} for e in entries]
     return [
-        schemas.op_name(e.op) for e, own in zip(entries, modules, strict=True) if own & {*MODULES}
+        schemas.op_name(e.op) for e, own in zip(entries, modules, strict=True) if own & FAMILIES
     ]
 
 

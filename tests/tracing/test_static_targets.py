@@ -42,6 +42,28 @@ def test_it_matches_eager_torch(function, target, runner):
         assert_matches_eager(function, x, W, target=target, runner=runner)
 
 
+@each_static_target
+def test_a_row_written_at_a_negative_place_counts_from_the_end(target):
+    text = """!whole = !torch.vtensor<[3],f32>
+    func.func @f(%x: !whole, %row: !torch.vtensor<[1],f32>) -> !whole {
+      %0 = torch.constant.int 0
+      %1 = torch.constant.int 1
+      %2 = torch.constant.int 2
+      %3 = torch.constant.int 3
+      %true = torch.constant.bool true
+      %y = torch.prim.Loop %2, %true, init(%x) {
+      ^bb0(%trip: !torch.int, %v: !whole):
+        %start = torch.aten.sub.int %trip, %3 : !torch.int, !torch.int -> !torch.int
+        %end = torch.aten.add.int %start, %1 : !torch.int, !torch.int -> !torch.int
+        %w = torch.aten.slice_scatter %v, %row, %0, %start, %end, %1 : !whole,
+          !torch.vtensor<[1],f32>, !torch.int, !torch.int, !torch.int, !torch.int -> !whole
+        torch.prim.Loop.condition %true, iter(%w : !whole)
+      } : (!torch.int, !torch.bool, !whole) -> !whole
+      return %y : !whole
+    }"""
+    assert_same(compiled(text, target=target)(torch.zeros(3), T([7.0])), T([7.0, 7, 0]))
+
+
 def test_the_targets_own_ops_are_used():
     tosa, stablehlo = (wb.emit(nested, X, W, target=target) for target in ("tosa", "stablehlo"))
     assert "tosa.while_loop" in tosa.mlir and "tosa.cond_if" in tosa.mlir

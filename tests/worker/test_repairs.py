@@ -111,6 +111,11 @@ CASES = {
         {},
     ),
     "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), T([True, False]), {}),
+    "arithmetic.product_with_zero tosa": (
+        lambda x: [y.isnan() for y in (x * 0, torch.zeros(2, 3) * x, x.half() * torch.zeros(3))],
+        T([math.inf, math.nan, -1]),
+        {},
+    ),
     "arithmetic.reciprocal_of_zero linalg": (lambda x: 1 / x, T([2, -0.0]), {}),
     "indices.scatter_rows linalg": (lambda x: x.index_put([x[x > 9]], x[0]), T([1, 2]), {}),
     "in_linalg.index_of_nan linalg": (lambda x: x.argmax(), T([1, math.nan, 2, math.nan]), {}),

@@ -1,6 +1,7 @@
 """What an audit found: its JSON, its totals, and how it differs from an earlier one."""
 
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -131,10 +132,8 @@ def _read(path: Path) -> Audit:
         if data["audit"] and data["version"] > JSON_VERSION:
             raise WorkbenchError(f"{path} is of a later version of the workbench: upgrade this one")
         found = Audit(*(data[name] for name in Audit._fields))
-        (
-            list(found.changes(found)),
-            [found.settings[name] for name in (*SHAPING, "targets", "shard")],
-        )  # is all there?
+        list(found.changes(found))  # these two raise unless all is there
+        operator.itemgetter(*SHAPING, "targets", "shard")(found.settings)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         summary = f"{path} is not the JSON that `workbench audit` writes ({first_line(error)})"
         raise WorkbenchError(summary) from None

@@ -1,6 +1,6 @@
 """The rules that loops and branches obey, whether they come from torch, ONNX or MLIR."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from workbench.errors import Finding, Origin, Refusal, WorkbenchError
@@ -61,6 +61,18 @@ def onnx_inputs(graph: Any) -> list:
     """Less those that only declare a constant."""
     constants = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in constants]
+
+
+def rename(graph: Any, new_name: Callable[[str], str]) -> None:
+    """Its values, and those of its subgraphs."""
+    for value in [*graph.input, *graph.output, *graph.initializer, *graph.value_info]:
+        value.name = new_name(value.name)
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = list(map(new_name, names))
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                rename(attribute.g, new_name)
 
 
 def reads(node: Any) -> list[str]:

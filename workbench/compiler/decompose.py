@@ -73,7 +73,10 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
     @redirected()
     def call(*variables: Any) -> list:
         operands = _filled(site.operands, iter(variables))
-        returned = (_on_onnx_node if site.opset else _on_aten_op)(function, op, site, operands)
+        if site.opset:
+            returned = _on_onnx_node(function, site, operands)
+        else:
+            returned = _on_aten_op(function, op, operands)
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     try:
@@ -115,7 +118,7 @@ def _filled(operand: Any, variables: Iterator[Any]) -> Any:
     return next(variables) if isinstance(operand, ValueType | Constant) else operand
 
 
-def _on_aten_op(function: Any, op: Any, _: Site, operands: list) -> Any:
+def _on_aten_op(function: Any, op: Any, operands: list) -> Any:
     args, kwargs = schemas.bind(op, map(schemas.as_python, operands, schema(op).arguments))
     # A keyword that was left out is None in the IR. The function's own default stands for it.
     defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
@@ -125,7 +128,7 @@ def _on_aten_op(function: Any, op: Any, _: Site, operands: list) -> Any:
     return function(*args, **kwargs)
 
 
-def _on_onnx_node(function: Any, _: Any, site: Site, operands: list) -> Any:
+def _on_onnx_node(function: Any, site: Site, operands: list) -> Any:
     attributes = {name: _attribute(value) for name, value in site.attributes.items()}
     attributes |= {s.signature.name: subgraph(n, s) for n, s in enumerate(site.subgraphs)}
     outputs = max((n for n, result in enumerate(site.results, 1) if result), default=0)

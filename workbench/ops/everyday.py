@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.scans import scaled
-from workbench.ops.unique import size_from
+from workbench.ops.sequences import size_from
 
 aten = torch.ops.aten
 GIVES_WAY = True  # to a module of your own for the same op
@@ -28,12 +28,18 @@ def bag_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield table, chosen, T([0, 2, 2, 5]), False, mode, False, None, False, padding
 
 
-def first_result(actual: tuple, expected: tuple, *_: Any) -> None:
+def first_result(actual: tuple, expected: tuple, table: Tensor, *options: Any) -> None:
     """The others are for the gradient, and eager torch leaves parts of them unwritten."""
-    wanted = expected[0]
-    slack = 16 * torch.finfo(wanted.dtype).eps  # for the order of a sum
-    largest = max([1, *wanted.nan_to_num(0, 0, 0).abs().flatten().tolist()])
-    torch.testing.assert_close(actual[0], wanted, rtol=0, atol=slack * largest, equal_nan=True)
+    terms = [
+        x.double().abs() if torch.is_tensor(x) and x.is_floating_point() else x
+        for x in (table, *options)
+    ]
+    sizes = aten.embedding_bag.padding_idx(*terms)[0].nan_to_num(0, 0)
+    info = torch.finfo(table.dtype)
+    slack = (1 + len(options[0]) ** 0.5) * info.eps * sizes + info.tiny  # for each sum's order
+    is_near = (actual[0].double() - expected[0].double()).abs() <= slack
+    mended = torch.where(is_near, expected[0], actual[0])
+    torch.testing.assert_close(mended, expected[0], rtol=0, atol=0, equal_nan=True)
 
 
 def bags_are_whole(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any) -> bool:
@@ -92,7 +98,6 @@ def embedding_bag(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any)
 @wb.decomposition(
     aten.embedding_renorm.default,
     cases=[(T([[3.0, 4], [0, 1], [6, 8]]), T([[0, 1, 0]]), 2.0, 2.0)],
-    assume=lambda table, *_: table.numel() > 0,
 )
 def embedding_renorm(table: Tensor, chosen: Tensor, max_norm: float, norm_type: float) -> Tensor:
     if statically_known_true(chosen.numel() == 0):

@@ -106,7 +106,7 @@ def drops_all(x: Tensor, p: float, train: bool | None) -> bool:
 
 @wb.decomposition(aten.native_dropout.default, only=drops_all, cases=[(torch.ones(2), 1.0, True)])
 def drop_all(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    return x - x, torch.zeros_like(x, dtype=torch.bool)
+    return x * 0, torch.zeros_like(x, dtype=torch.bool)
 
 
 def has_rank_zero(*arguments: Any, **_: Any) -> bool:
@@ -203,7 +203,7 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 def are_finite(x: Tensor, weight: Tensor, *_: Any) -> bool:
     """Else it matters whether the zeros are multiplied."""
-    return bool(weight.isfinite().all() and x.isfinite().all())
+    return bool(weight.isfinite().all())
 
 
 @wb.decomposition(

@@ -11,12 +11,12 @@ from torch import Tensor
 
 import workbench as wb
 from workbench.ops.onnx_computed import along, at_least_32, case, known, taken
+from workbench.tensors import SIGNED
 
 T = torch.tensor
 GIVES_WAY = True  # to a module of your own for the same op
 TAKES_UNSIGNED = True
 
-SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 DTYPES = {
     **{1: torch.float32, 10: torch.float16, 11: torch.float64, 16: torch.bfloat16, 9: torch.bool},
     **{3: torch.int8, 5: torch.int16, 6: torch.int32, 7: torch.int64},

@@ -442,9 +442,7 @@ def has_places(x: Tensor, dim: int, index: Tensor, *_: Any, alpha: float = 1, **
 @wb.decomposition(aten.index_add.default, cases=slice_cases, assume=has_places)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     table, dim, index, source = slices_of(x, dim, index, source)
-    if alpha != 1:  # TOSA takes a product with 0 for 0, even that of a NaN
-        is_zero = alpha == 0 and x.is_floating_point()
-        source = source - source if is_zero else source * source.new_full((), alpha)
+    source = source if alpha == 1 else source * source.new_full((), alpha)
     return aten.index_put(table, [*[None] * dim, index], source, True).reshape(x.shape)
 
 

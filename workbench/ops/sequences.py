@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import workbench as wb
+from workbench.common.containers import MAX_RANK
 
-MAX_RANK = 8
 Packed = tuple[Tensor, Tensor]
 
 

@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.scans import for_each_bit, widened
+from workbench.ops.sequences import size_from
 from workbench.ops.sort import SHORT, has_no_nan, pick, starts_of_runs
 
 aten = torch.ops.aten
@@ -152,12 +153,6 @@ def isin(x: Tensor, known: Tensor, *, assume_unique: bool = False, invert: bool 
 def tally(bins: Tensor, size: int, weights: Tensor | None = None) -> Tensor:
     weights = torch.ones_like(bins, dtype=torch.int32) if weights is None else weights
     return weights.new_zeros(size).index_put([bins], weights, accumulate=True)
-
-
-def size_from(count: Tensor) -> int:
-    size: int = count.item()  # type: ignore[assignment]
-    torch._check(size >= 0)
-    return size
 
 
 def require_counts(x: Tensor, what: str) -> None:

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import torch
 
+from workbench.tensors import SIGNED
+
 T = TypeVar("T")
 
 # torch does little with these but to view them as the others.
-SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class Draw:

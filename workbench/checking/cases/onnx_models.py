@@ -20,6 +20,7 @@ from workbench.common.regions import (
     onnx_inputs,
     onnx_name,
     onnx_nodes,
+    rename,
 )
 from workbench.common.signature import numpy_dtype
 from workbench.compiler.load import onnx_model, parse_onnx
@@ -120,7 +121,8 @@ def of_nodes(
     for name, x in constants.items():  # not as raw data, which ONNX's text form may leave out
         element = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
         graph.initializer.append(onnx.helper.make_tensor(name, element, x.shape, x.flatten()))
-    _rename(graph, defaultdict(lambda: f"t{next(numbers)}", names | {"": ""}))
+    rename(graph, defaultdict(lambda: f"t{next(numbers)}", names | {"": ""}).__getitem__)
+    _drop_labels(graph)
     used = {(node.domain, node.op_type) for node in onnx_nodes(graph)}
     has_calls = any((function.domain, function.name) in used for function in model.functions)
     domains = {"", "ai.onnx", *(domain for domain, _ in used)}
@@ -132,17 +134,13 @@ def of_nodes(
     )
 
 
-def _rename(graph: Any, names: Mapping[str, str]) -> None:
-    for value in [*graph.input, *graph.output, *graph.initializer, *graph.value_info]:
-        value.name = names[value.name]
-    for node in graph.node:
-        node.input[:], node.output[:] = ([names[x] for x in xs] for xs in (node.input, node.output))
+def _drop_labels(graph: Any) -> None:
+    for node in onnx_nodes(graph):
         for field in ("name", "doc_string", "metadata_props"):
             node.ClearField(field)
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 attribute.g.name = attribute.name
-                _rename(attribute.g, names)
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from workbench import schemas, tensors
-from workbench.checking.cases.draw import SIGNED, Draw
+from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
 from workbench.common.regions import onnx_nodes
 from workbench.compiler.load import is_model
@@ -99,7 +99,7 @@ def with_size(x: Tensor, dim: int, size: int) -> Tensor:
         return x.narrow(dim, 0, size).contiguous()
     if old == 0:
         return x.new_zeros([size if d == dim else n for d, n in enumerate(x.shape)])
-    bits = x.view(SIGNED.get(x.dtype, x.dtype))
+    bits = x.view(tensors.SIGNED.get(x.dtype, x.dtype))
     return bits.index_select(dim, torch.arange(size) * old // size).view(x.dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
-from workbench.common.regions import OWN_DOMAIN, in_opset, onnx_name, reads
+from workbench.common.regions import OWN_DOMAIN, in_opset, onnx_name, reads, rename
 
 WIDENED = "widened"  # an attribute of an If: how many nodes were moved into it
 
@@ -58,13 +58,7 @@ def with_its_reader(
     count = attributes.pop(WIDENED, 0) + len(moved)
     for name, old in attributes.items():
         attributes[name] = branch = copy.deepcopy(old)
-        own = [
-            *(tensor.name for tensor in old.initializer),
-            *(x for n in old.node for x in n.output),
-        ]
-        _rename(
-            branch, {x: f"{x} in {name} {count}" for x in own if x}
-        )  # or they might hide others
+        _mark_own_names(branch, f"in {name} {count}")
         pairs = zip(branch.output, branching.output, strict=False)
         branch.node.extend(helper.make_node("Identity", [v.name], [outer]) for v, outer in pairs)
         branch.node.extend(moved)
@@ -75,15 +69,11 @@ def with_its_reader(
     return [*before, wider, *later[end:]]
 
 
-def _rename(graph: GraphProto, names: dict[str, str]) -> None:
-    for value in [*graph.input, *graph.output, *graph.initializer, *graph.value_info]:
-        value.name = names.get(value.name, value.name)
-    for node in graph.node:
-        for listed in (node.input, node.output):
-            listed[:] = [names.get(name, name) for name in listed]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, names)
+def _mark_own_names(graph: GraphProto, mark: str) -> None:
+    """Or they might hide those of the nodes that are moved in."""
+    own = {tensor.name for tensor in graph.initializer}
+    own.update(name for node in graph.node for name in node.output if name)
+    rename(graph, lambda name: f"{name} {mark}" if name in own else name)
 
 
 def appended(body: GraphProto, position: int) -> NodeProto | None:

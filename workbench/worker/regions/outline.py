@@ -9,7 +9,7 @@ from types import ModuleType
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from workbench.common.build import create, integer, terminator_of
+from workbench.common.build import BOOL, INT, create, integer, terminator_of
 from workbench.common.regions import FOREVER
 from workbench.errors import Finding, Refusal
 from workbench.targets import Target
@@ -129,9 +129,19 @@ def _row_written(op: ir.Operation, dialect: ModuleType) -> ir.Value | None:
     whole, row, dim, start = list(op.operands)[:4]
     if constant_of(dim) != 0 or type_of(row).shape[0] != 1 or not type_of(start).scalar:
         return None
-    parts = whole, row, values.converted(as_tensor(start), "int32")
+    position = as_tensor(_from_the_front(start, type_of(whole).shape[0]))
+    parts = whole, row, values.converted(position, "int32")
     written = dialect.with_row(*(_to_builtin(value, dialect) for value in parts))
     return create("torch_c.from_builtin_tensor", op.result.type, written)
+
+
+def _from_the_front(start: ir.Value, size: int | None) -> ir.Value:
+    """A slice counts a negative start from the end, and stops at the front."""
+    is_negative = create("torch.aten.lt.int", BOOL, start, integer(0))
+    turns = create("torch.aten.Int.bool", INT, is_negative)
+    shift = create("torch.aten.mul.int", INT, turns, integer(size or 0))
+    moved = create("torch.aten.add.int", INT, start, shift)
+    return create("torch.prim.max.int", INT, moved, integer(0))
 
 
 def _to_builtin(value: ir.Value, dialect: ModuleType) -> ir.Value:

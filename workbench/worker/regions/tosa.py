@@ -7,15 +7,9 @@ from torch_mlir import ir
 
 from workbench.common.build import create
 from workbench.worker.regions import blocks
-from workbench.worker.repairs import values
+from workbench.worker.repairs import in_tosa, values
 
-builtin_type = values.builtin_type
-
-
-def opaque(types: list[ir.Type], operands: list[ir.Value]) -> ir.Operation:
-    names = ["operator_name", "domain_name", "implementation_attrs"]
-    attributes = dict.fromkeys(names, ir.StringAttr.get(""))
-    return ir.Operation.create("tosa.custom", types, operands, attributes).operation
+builtin_type, opaque = values.builtin_type, in_tosa.opaque
 
 
 def loop(op: ir.Operation, body: ir.Block) -> ir.Operation:

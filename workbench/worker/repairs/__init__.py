@@ -21,6 +21,7 @@ MEND_WRONG_VALUES = {
     arithmetic.negate_integer,
     arithmetic.floor_divide_integer,
     arithmetic.add_int64_in_tosa,
+    arithmetic.product_with_zero,
 }
 BEFORE_FOLDING: list[Repair] = [arithmetic.equal_to_itself, arithmetic.compare_like_with_like]
 AFTER_TOSA: list[Repair] = [

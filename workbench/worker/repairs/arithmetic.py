@@ -19,6 +19,8 @@ _MOVES_DATA = re.compile(
     r"broadcast_to|clone|flatten|unflatten|contiguous|size|_make_per|int_repr).*)|torch_c\..*"
 )
 _COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Scalar")
+_PRODUCTS = ("torch.aten.mul.Tensor", "torch.aten.mul.Scalar")
+_KEEPING_ZEROS = ("torch.aten.broadcast_to", "torch.aten.to.dtype", "torch.prim.NumToTensor.Scalar")
 _ADDITIONS = re.compile(r"torch\.aten\.(add|sub|rsub)\.(Tensor|Scalar)")
 
 
@@ -61,6 +63,32 @@ def arithmetic_on_bools(op: ir.Operation) -> ir.Value | None:
     ):
         return None
     return create(f"torch.aten.logical_{name}", op.result.type, *op.operands[:2])
+
+
+def product_with_zero(op: ir.Operation) -> ir.Value | None:
+    """TOSA folds `x * 0` to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
+    if op.name not in _PRODUCTS or "float" not in (dtype := dtype_of(op.result)):
+        return None
+    others = [x for x in op.operands if not _is_zero(x)]
+    if len(others) != 1 or "float" not in dtype_of(x := others[0]):
+        return None
+    nothing = create("torch.aten.sub.Tensor", x.type, x, x, integer(1))
+    product = tensor_of(create("torch.aten.mul.Tensor", x.type, nothing, x), dtype)
+    if product.type == op.result.type:
+        return product
+    zeros = values.literal(0.0, dtype, type_of(op.result).shape)
+    return create("torch.aten.sub.Tensor", op.result.type, product, zeros, integer(1))
+
+
+def _is_zero(x: ir.Value) -> bool:
+    if not (producer := producer_of(x)):
+        return False
+    if producer.name == "torch.vtensor.literal":
+        held = producer.attributes["value"]
+        is_splat = isinstance(held, ir.DenseElementsAttr) and held.is_splat
+        return is_splat and held.get_splat_value().value == 0
+    is_copy = producer.name in _KEEPING_ZEROS
+    return _is_zero(producer.operands[0]) if is_copy else constant_of(x) == 0
 
 
 def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:

@@ -17,6 +17,13 @@ _DETOURS = {
 }
 
 
+def opaque(types: list[ir.Type], operands: list[ir.Value]) -> ir.Operation:
+    """An op that no pass can fold or look into."""
+    names = ["operator_name", "domain_name", "implementation_attrs"]
+    attributes = dict.fromkeys(names, ir.StringAttr.get(""))
+    return ir.Operation.create("tosa.custom", types, operands, attributes).operation
+
+
 def narrow_float64(module: ir.Module) -> None:
     """TOSA has no float64, yet upstream computes a variance in it."""
     if any(str(result.type).endswith("f64>") for op in mlir.walk(module) for result in op.results):

@@ -9,7 +9,7 @@ from torch_mlir.dialects import arith, cf, linalg, tensor
 
 from workbench.common.build import create, index, producer_of
 from workbench.worker.ir import mlir
-from workbench.worker.repairs.in_tosa import LATE_VALUES
+from workbench.worker.repairs.in_tosa import LATE_VALUES, opaque
 from workbench.worker.repairs.values import (
     as_result,
     builtin_type,
@@ -78,10 +78,9 @@ def uint8_constant_in_tosa(op: ir.Operation) -> ir.Value | None:
 def _late_constant(op: ir.Operation, values: ir.Attribute) -> ir.Value:
     """A stand-in that no pass can fold. `in_tosa.late_constant` replaces it after lowering."""
     shape = [size or _UNKNOWN for size in values.type.shape]
-    names = ["operator_name", "domain_name", "implementation_attrs"]
-    attributes = dict.fromkeys(names, ir.StringAttr.get("")) | {LATE_VALUES: values}
-    stand_in = ir.RankedTensorType.get(shape, values.type.element_type)
-    return as_result(op, create("tosa.custom", stand_in, **attributes))
+    stand_in = opaque([ir.RankedTensorType.get(shape, values.type.element_type)], [])
+    stand_in.attributes[LATE_VALUES] = values
+    return as_result(op, stand_in.result)
 
 
 def shape_cast_in_tosa(op: ir.Operation) -> ir.Value | None:
