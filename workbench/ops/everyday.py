@@ -154,7 +154,8 @@ def onnx_one_hot(x: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) ->
 def onnx_hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     if statically_known_true(x.numel() == 0):
         return x.clone()
-    first = x.movedim(axis, -1).argmax(-1, keepdim=True)
+    rows = torch.constant_pad_nd(x.movedim(axis, -1), [0, 1], -math.inf)  # a `?` may be 0
+    first = rows.argmax(-1, keepdim=True)
     return (first == torch.arange(x.size(axis))).to(x.dtype).movedim(-1, axis)
 
 

@@ -326,6 +326,11 @@ def has_no_nan(a: Tensor, x: Tensor) -> bool:
     return not (a.isnan().any() or x.isnan().any())
 
 
+def has_no_tiny_shape(a: Tensor, x: Tensor) -> bool:
+    """The result is then `a * E1(x)`, which eager torch misses: 0.80 a for 0.22 a, at 1."""
+    return has_no_nan(a, x) and not ((a > 0) & (a < 1e-6)).any()
+
+
 GAMMA_CASES = [(torch.tensor([[0.5], [3], [0], [20]]), torch.tensor([0, 0.1, 4, 25, math.inf, -1]))]
 
 
@@ -335,7 +340,9 @@ def igamma(a: Tensor, x: Tensor) -> Tensor:
     return on_floats(incomplete_gamma)(a, x, False)
 
 
-@wb.decomposition(aten.igammac.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_nan)
+@wb.decomposition(
+    aten.igammac.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_tiny_shape
+)
 def igammac(a: Tensor, x: Tensor) -> Tensor:
     require_floats(a, x)
     return on_floats(incomplete_gamma)(a, x, True)

@@ -65,9 +65,9 @@ def may_be_too_few(
 
 
 def is_spread(x: Tensor, *_: Any, **__: Any) -> bool:
-    """Between neighbouring floats, rounding decides whether 0 is divided by 0."""
+    """Between neighbouring or tiny floats, rounding decides whether 0 is divided by 0."""
     values = x.double().flatten().sort().values
-    return not ((values.diff() > 0) & (values.diff() < 1e-6 * values[1:].abs())).any()
+    return not ((values.diff() > 0) & (values.diff() < 1e-6 * values[1:].abs() + 1e-18)).any()
 
 
 TOO_FEW = [(torch.ones(0, 3), [0]), (torch.tensor([[1.0, 2], [3, 3]]), [1], 3, True)]
@@ -113,8 +113,8 @@ def has_rank_zero(*arguments: Any, **_: Any) -> bool:
     return any(x.dim() == 0 for x in arguments if isinstance(x, Tensor))
 
 
-def register_reduction(op: Any, *example: Any) -> None:
-    @wb.decomposition(op, only=has_rank_zero, cases=[(torch.tensor(2.0), *example)])
+def register_reduction(op: Any, *example: Any, assume: Any = None) -> None:
+    @wb.decomposition(op, only=has_rank_zero, cases=[(torch.tensor(2.0), *example)], assume=assume)
     def on_a_vector(x: Tensor, *options: Any) -> Any:
         dims = options[0] if options and isinstance(options[0], list | tuple) else options[:1]
         torch._check({*dims} <= {0, -1, None}, lambda: "the dimension is out of range")
@@ -130,7 +130,8 @@ register_reduction(aten.argmax.default, 0)
 register_reduction(aten.argmin.default, 0)
 register_reduction(aten.max.dim, 0)
 register_reduction(aten.min.dim, 0)
-register_reduction(aten._softmax.default, 0, False)
+# Eager torch widens the result only on a GPU.
+register_reduction(aten._softmax.default, 0, False, assume=lambda x, dim, widens: not widens)
 
 
 @wb.decomposition(

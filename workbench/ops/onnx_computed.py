@@ -84,9 +84,13 @@ def named_dims(axes: Tensor | None, count: int, rank: int) -> tuple[Sequence[int
     """Those that may be named, and `naming` of them. Without axes they are the first `count`."""
     dims = range(count) if axes is None else known(axes)
     torch._check(all(-rank <= d < rank for d in dims or ()), lambda: "an axis is out of range")
-    names = naming(torch.arange(count) if axes is None else axes, rank)
-    require_all(names.long().sum(1) <= 1, "an axis is named twice")
-    return range(rank) if dims is None else [d % rank for d in dims], names
+    axes = torch.arange(count) if axes is None else axes
+    if dims is not None:
+        dims = [d % rank for d in dims]
+        torch._check(len({*dims}) == len(dims), lambda: "an axis is named twice")
+        return dims, axes.long() % max(rank, 1) == torch.arange(rank)[:, None]
+    require_all((names := naming(axes, rank)).long().sum(1) <= 1, "an axis is named twice")
+    return range(rank), names
 
 
 def slice_cases(draw: wb.Draw) -> Iterator[tuple]:
@@ -138,12 +142,22 @@ def folded(positions: Tensor, n: Any, mode: str) -> Tensor:
     return torch.where(positions < n, positions, period - positions - int(mode == "mirror"))
 
 
+def plain(size: Any) -> int:
+    """Under a symbol of its own, since torch is slow to reason about a nest of maxima."""
+    return size if isinstance(size, int) else size_from(number(size))
+
+
 def filled(x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
     """A constant is filled in first, so a cut may go on into it."""
-    x = torch.constant_pad_nd(x, [torch.sym_max(pad, 0) for pad in pads], value)
-    cuts = [torch.sym_min(pad, 0) for pad in pads]
-    is_whole = all(statically_known_true(cut == 0) for cut in cuts)
-    return x if is_whole else torch.constant_pad_nd(x, cuts)
+    whole = torch.constant_pad_nd(x, [plain(torch.sym_max(pad, 0)) for pad in pads], value)
+    for dim, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True), 1):
+        if not statically_known_true((before >= 0) & (after >= 0)):
+            total = x.shape[-dim] + before + after
+            torch._check(total >= 0, lambda: "the pads cut off more than there is")
+            start, length = plain(torch.sym_max(-before, 0)), plain(total)
+            torch._check(start + length <= whole.shape[-dim])
+            whole = whole.narrow(-dim, start, length)
+    return whole
 
 
 def pad_cases(draw: wb.Draw) -> Iterator[tuple]:
@@ -169,11 +183,13 @@ def onnx_pad(
     count = x.dim() if axes is None else axes.shape[0]
     torch._check(pads.shape[0] == 2 * count, lambda: "there must be two pads for each axis")
     dims, names = named_dims(axes, count, x.dim())
-    if (values := known(pads)) is not None and (axes is None or known(axes) is not None):
-        pairs = {dim: values[n::count] for n, dim in enumerate(dims) if any(values[n::count])}
+    if axes is None or known(axes) is not None:
+        values = known(pads) or [pad.item() for pad in pads]
+        sides = {dim: values[n::count] for n, dim in enumerate(dims)}
+        pairs = {d: p for d, p in sides.items() if known(pads) is None or any(p)}
     else:
-        sides = [for_each_dim(side, names, 0) for side in (pads[:count], pads[count:])]
-        pairs = {dim: [side[dim].item() for side in sides] for dim in dims}
+        ends = [for_each_dim(side, names, 0) for side in (pads[:count], pads[count:])]
+        pairs = {dim: [end[dim].item() for end in ends] for dim in dims}
     if mode == "constant":
         listed = [pad for dim in reversed(range(x.dim())) for pad in pairs.get(dim, (0, 0))]
         if (value := [0] if constant is None else known(constant)) is not None:

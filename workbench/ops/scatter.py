@@ -451,12 +451,16 @@ def slice_reduce_cases(draw: wb.Draw) -> Iterator[tuple]:
     return ((*case, next(ways), draw.choice([False, True])) for case in slice_cases(draw))
 
 
-@wb.decomposition(aten.index_reduce.default, cases=slice_reduce_cases, assume=has_places)
+def has_numbers(x: Tensor, *rest: Any, **options: Any) -> bool:
+    """Eager torch takes bools in a matrix, and refuses them in a vector."""
+    return has_places(x, *rest, **options) and (x.dtype != torch.bool or x.dim() > 1)
+
+
+@wb.decomposition(aten.index_reduce.default, cases=slice_reduce_cases, assume=has_numbers)
 def index_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     torch._check(reduce != "sum", lambda: "a sum is index_add")
-    torch._check(x.dtype != torch.bool, lambda: "it does not take bools")
     table, dim, index, source = slices_of(x, dim, index, source)
     each = index.long().reshape(index.shape[0], *[1] * (table.dim() - 1 - dim)).expand(source.shape)
     return table.scatter_reduce(dim, each, source, reduce, include_self=include_self).reshape(

@@ -1,20 +1,24 @@
 """Making a graph in which every value has a type, and a name of its own."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from workbench.common.regions import OWN_DOMAIN, in_opset
+from workbench.common.regions import OWN_DOMAIN, in_opset, onnx_name
 from workbench.worker.onnx import values
 from workbench.worker.onnx.values import Value
+
+_RANDOM = re.compile("Random|Bernoulli|Multinomial|Dropout")
 
 
 class Builder:
     def __init__(self, name: str, numbers: Iterator[int], opsets: Mapping[str, int]) -> None:
         self.graph, self.numbers, self.opsets = GraphProto(name=name or "main"), numbers, opsets
         self.place = ""  # the name of the model's node for which nodes are being made
+        self._made: dict[tuple, list[Value]] = {}  # exporters write much of a graph many times
 
     def named(self, value: Value) -> Value:
         return value._replace(name=f"v{next(self.numbers)}")
@@ -31,9 +35,11 @@ class Builder:
         self.graph.output.append(copy.info())
 
     def constant(self, value: Value) -> Value:
-        value = self.named(value)
-        self.graph.initializer.append(value.tensor())
-        return value
+        assert value.data is not None
+        if (key := (value.dtype, value.shape, value.data.tobytes())) not in self._made:
+            self._made[key] = [self.named(value)]
+            self.graph.initializer.append(self._made[key][0].tensor())
+        return self._made[key][0]
 
     def array(self, data: Any, dtype: int = TensorProto.INT64) -> Value:
         data = np.asarray(data, helper.tensor_dtype_to_np_dtype(dtype))
@@ -58,6 +64,12 @@ class Builder:
         if results and all(value.is_constant for value in results):
             return list(map(self.constant, results))
         named = [v._replace(name=name) for v, name in zip(results, node.output, strict=False)]
+        if _is_repeatable(node):
+            options = (attribute.SerializeToString() for attribute in node.attribute)
+            types = (value.shape if value.name else "unused" for value in named)
+            key = node.domain, node.op_type, (*node.input,), (*options,), (*types,)
+            if self._made.setdefault(key, named) is not named:
+                return self._made[key]
         self.graph.node.append(node)
         self.graph.value_info.extend(value.info() for value in named if value.name)
         return named
@@ -80,3 +92,8 @@ class Builder:
     def _with(attributes: Mapping[str, Any], node: NodeProto) -> NodeProto:
         node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
         return node
+
+
+def _is_repeatable(node: NodeProto) -> bool:
+    is_plain = not any(attribute.HasField("g") for attribute in node.attribute)
+    return is_plain and onnx_name(node).startswith("onnx.") and not _RANDOM.match(node.op_type)

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +12,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from workbench.common.regions import OWN_DOMAIN, onnx_name
 from workbench.errors import NoReference, Refusal, WorkbenchError
+from workbench.worker.onnx import shape_rules
 from workbench.worker.onnx.opsets import version_of
+from workbench.worker.onnx.shape_rules import UNKNOWN, Shape
 
 SMALL = 64  # elements of a value that is worth knowing
-UNKNOWN = -(2**62) - 12345  # stands for a `?` in a shape that is held as a tensor
-_MOVING = {"Identity", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape"}
+_MOVING = {"Identity", "Gather", "Slice", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Transpose"}
 _COMPUTING = {
     *("Abs", "Add", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Sub", "Cast", "CastLike"),
     *("And", "Not", "Or", "Xor", "Where", "IsInf", "IsNaN"),
@@ -25,10 +25,7 @@ _COMPUTING = {
     *("Constant", "ConstantOfShape", "Expand", "Range", "Split"),
     *("ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
 }
-_KEEPS_ITS_RANK = re.compile(r"Pad|Slice|Resize|Tile|DFT|Conv\w*|\w*Pool|MaxUnpool")
 _FOLDED = {getattr(TensorProto, name) for name in ("FLOAT", "DOUBLE", "INT32", "INT64", "BOOL")}
-
-Shape = tuple[int | None, ...]
 
 
 class InvalidNode(WorkbenchError):
@@ -61,6 +58,13 @@ class Value(NamedTuple):
     @property
     def is_small(self) -> bool:
         return self.shape is not None and None not in self.shape and math.prod(self.shape) <= SMALL  # type: ignore[arg-type]
+
+    @property
+    def partly(self) -> np.ndarray | None:
+        """Its data, with UNKNOWN for each integer that is."""
+        if self.data is None and self.is_small and self.dtype == TensorProto.INT64:
+            return np.full(self.shape, UNKNOWN)  # type: ignore[arg-type]
+        return self.data
 
     def info(self) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(self.name, self.dtype, self.shape)
@@ -99,14 +103,29 @@ def results(
             Value(v.dtype, (), v.data if v.data is None else v.data.reshape(()), v.name)
             for v in given
         ]
+    if not onnx_name(node).startswith("onnx."):
+        return _inferred(node, given, version_of(node.domain, opsets), opsets)
     version = version_of(node.domain, opsets)
-    if onnx_name(node).startswith("onnx."):
-        if node.op_type.endswith(
-            "Pool"
-        ):  # before, ONNX counted a window that starts in the padding
-            version = max(version, 22)
-        node, opsets = copy.deepcopy(node), {"": version}
+    if node.op_type.endswith("Pool"):
+        version = max(version, 22)  # before, ONNX counted a window that starts in the padding
+    if node.domain:
+        node = copy.deepcopy(node)
         node.domain = ""
+    outputs = _inferred(node, given, version, {"": version})
+    if node.op_type == "Dropout":  # of an old mask ONNX says nothing
+        outputs[1:] = [Value(mask.dtype or given[0].dtype, given[0].shape) for mask in outputs[1:]]
+    shape = shape_rules.improved(node, inputs, outputs[0].shape)
+    outputs[0] = outputs[0]._replace(shape=shape)
+    if all(value.is_small and value.dtype in _FOLDED for value in outputs):
+        for position, data in enumerate(_evaluate(node, given, {"": version})):
+            if data.shape == outputs[position].shape:
+                outputs[position] = outputs[position]._replace(data=data)
+    return outputs
+
+
+def _inferred(
+    node: onnx.NodeProto, given: list[Value], version: int, opsets: Mapping[str, int]
+) -> list[Value]:
     types = {}
     if onnx.defs.has(node.op_type, version, node.domain):
         types = onnx.shape_inference.infer_node_outputs(
@@ -120,27 +139,7 @@ def results(
         types = _by_the_runtime(node, given, opsets)
     if any(t.WhichOneof("value") not in (None, "tensor_type") for t in types.values()):
         raise Refusal("it gives a value that is no tensor: leave the node out of the model")
-    outputs = [Value.declared(types.get(name, onnx.TypeProto())) for name in node.output]
-    if node.domain:
-        return outputs
-    if node.op_type in ("Reshape", "Expand", "ConstantOfShape") and not given[-1].is_constant:
-        outputs = [outputs[0]._replace(shape=_shape_from_operand(node, given))]
-    if node.op_type == "Resize" and len(inputs) > 2 and inputs[2] and inputs[2].is_constant:
-        outputs = [_scaled(node, given[0], inputs[2].data, outputs[0])]
-    if node.op_type == "Dropout":  # of an old mask ONNX says nothing
-        outputs[1:] = [
-            m._replace(dtype=m.dtype or given[0].dtype, shape=given[0].shape) for m in outputs[1:]
-        ]
-    if outputs[0].shape is None and given and (rank := _rank(node, given)) is not None:
-        outputs[0] = outputs[0]._replace(shape=(None,) * rank)
-    if node.op_type == "Squeeze" and len(given) == 1 and not node.attribute:
-        # No `?` may be 1 then, which the op's decomposition checks.
-        outputs = [outputs[0]._replace(shape=tuple(n for n in given[0].shape or () if n != 1))]
-    if all(value.is_small and value.dtype in _FOLDED for value in outputs):
-        for position, data in enumerate(_evaluate(node, given, opsets)):
-            if data.shape == outputs[position].shape:
-                outputs[position] = outputs[position]._replace(data=data)
-    return outputs
+    return [Value.declared(types.get(name, onnx.TypeProto())) for name in node.output]
 
 
 def _by_the_runtime(node: onnx.NodeProto, given: list[Value], opsets: Mapping[str, int]) -> dict:
@@ -166,55 +165,6 @@ def _by_the_runtime(node: onnx.NodeProto, given: list[Value], opsets: Mapping[st
     return types
 
 
-def _shape_from_operand(node: onnx.NodeProto, inputs: list[Value]) -> Shape | None:
-    """A shape that is known in part still gives the rank, and some of the sizes."""
-    wanted = _partly(inputs[-1])
-    if wanted is None:
-        return None
-    sizes = [int(size) if size > 0 else None for size in wanted.flatten()]
-    if node.op_type != "Expand":
-        return tuple(sizes)
-    old = inputs[0].shape or ()
-    pairs = zip(
-        [1] * (len(sizes) - len(old)) + [*old], [1] * (len(old) - len(sizes)) + sizes, strict=True
-    )
-    return tuple(a if b == 1 or (b is None and a != 1) else b for a, b in pairs)
-
-
-def _scaled(node: onnx.NodeProto, x: Any, scales: Any, inferred: Value) -> Value:
-    """Runtimes multiply in float32, where 10 × 0.9 is 9. ONNX's inference makes it 8."""
-    axes = next((a.ints for a in node.attribute if a.name == "axes"), range(len(x.shape)))
-    shape = list(x.shape)
-    for axis, scale in zip(axes, scales, strict=False):
-        shape[axis] = shape[axis] and int(np.float32(shape[axis]) * scale)
-    return inferred._replace(shape=tuple(shape)) if scales.size else inferred
-
-
-def _rank(node: onnx.NodeProto, inputs: list[Value]) -> int | None:
-    """Where ONNX gives up because it cannot tell the sizes."""
-    kind, x, axes = node.op_type, inputs[0], inputs[-1]
-    if kind.endswith("Window"):
-        return 1
-    rank, options = (
-        len(x.shape or ()),
-        {attribute.name: attribute.i for attribute in node.attribute},
-    )
-    count = math.prod(axes.shape) if len(inputs) == 2 and axes.is_small else None  # type: ignore[arg-type]
-    if kind.startswith("Reduce") and options.get("keepdims", 1):
-        return rank
-    if kind.startswith("Reduce") and count == 0:
-        return rank * options.get("noop_with_empty_axes", 0)
-    if count is not None and (kind.startswith("Reduce") or kind in ("Squeeze", "Unsqueeze")):
-        return rank + count if kind == "Unsqueeze" else rank - count
-    return rank if _KEEPS_ITS_RANK.fullmatch(kind) else None
-
-
-def _partly(value: Value) -> np.ndarray | None:
-    if value.data is None and value.is_small and value.dtype == TensorProto.INT64:
-        return np.full(value.shape, UNKNOWN)  # type: ignore[arg-type]
-    return value.data
-
-
 def _evaluate(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, int]) -> list:
     from onnx.reference import ReferenceEvaluator
 
@@ -232,7 +182,7 @@ def _evaluate(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, in
         if node.op_type == "CastLike" and position == 1 and value.dtype in _FOLDED:
             feeds.setdefault(value.name, np.zeros((), helper.tensor_dtype_to_np_dtype(value.dtype)))
         elif moves and (position == 0 or node.op_type == "Concat"):
-            feeds[value.name] = _partly(value)
+            feeds[value.name] = value.partly
         elif value.is_constant and (moves or node.op_type in _COMPUTING):
             feeds[value.name] = value.data
         else:

@@ -65,7 +65,7 @@ def state_aliasing(module: ir.Module) -> None:
             user.operands[position] = op.clone(ir.InsertionPoint(user)).result
         op.erase()
     fixed = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
-    for function in mlir.functions(module).values():
+    for function in mlir.walk(module, "func.func"):
         if count := len(mlir.function_type(function).inputs):
             function.attributes["arg_attrs"] = ir.ArrayAttr.get([fixed] * count)
 

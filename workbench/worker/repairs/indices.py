@@ -65,6 +65,8 @@ def scatter_rows(op: ir.Operation) -> ir.Value | None:
     table, places, rows = map(values.to_builtin, given)
     if (count := max(places.type.shape[0], rows.type.shape[0])) >= 0:  # the other may be a `?`
         places, rows = (_with_length(x, count) for x in (places, rows))
+    else:  # a later pass may learn one of the two, and the op is invalid unless it learns both
+        rows = _first_rows(rows, values.dimension(places, 0))
     attributes = {
         "dimension_map": ir.DenseI64ArrayAttr.get([0]),
         "unique_indices": ir.BoolAttr.get(False),
@@ -89,6 +91,12 @@ def scatter_rows(op: ir.Operation) -> ir.Value | None:
 def _with_length(x: ir.Value, count: int) -> ir.Value:
     wanted = ir.RankedTensorType.get([count, *x.type.shape[1:]], x.type.element_type)
     return x if x.type == wanted else create("tensor.cast", wanted, x)
+
+
+def _first_rows(x: ir.Value, count: ir.Value) -> ir.Value:
+    sizes = [count, *(values.dimension(x, 1) for _ in x.type.shape[1:] if x.type.is_dynamic_dim(1))]
+    zeros, ones = [0] * x.type.rank, [1] * x.type.rank
+    return tensor.extract_slice(x.type, x, [], sizes, [], zeros, x.type.shape, ones)
 
 
 def _with_unit_dimension(x: ir.Value) -> ir.Value:

@@ -1,12 +1,29 @@
 """Getting a module ready for either runner, so that a failed check can be traced to its line."""
 
 from torch_mlir import ir
+from torch_mlir.dialects import func
 
-from workbench.common.build import producer_of
+from workbench.common.build import create, producer_of
 from workbench.errors import Finding
 from workbench.worker.ir import mlir
 
 ENTRY = "workbench_entry"  # the user's own name might be `free` or `exp`
+_REQUIRE = """
+llvm.mlir.global private constant @workbench_messages("MESSAGES")
+llvm.func @puts(!llvm.ptr)
+llvm.func @abort()
+func.func private @workbench_require(%holds: i1, %start: i64) {
+  cf.cond_br %holds, ^go, ^stop
+^stop:
+  %messages = llvm.mlir.addressof @workbench_messages : !llvm.ptr
+  %message = llvm.getelementptr %messages[%start] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+  llvm.call @puts(%message) : (!llvm.ptr) -> ()
+  llvm.call @abort() : () -> ()
+  llvm.unreachable
+^go:
+  return
+}
+"""
 
 
 def prepare(module: ir.Module, function: str) -> list[Finding]:
@@ -40,6 +57,24 @@ def erase_repeats(module: ir.Module) -> None:
         if key in seen:
             check.erase()
         seen.add(key)
+
+
+def as_calls(module: ir.Module) -> None:
+    """MLIR gives each message a name, in a time that grows with the square of their number."""
+    starts: dict[bytes, int] = {}
+    text = bytearray()
+    for check in mlir.walk(module, "cf.assert"):
+        if (message := check.attributes["msg"].value_bytes) not in starts:
+            starts[message] = len(text)
+            text += message + b"\0"
+        with ir.InsertionPoint(check), check.location:
+            start = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), starts[message])
+            operands = [check.operands[0], create("arith.constant", start.type, value=start)]
+            func.CallOp([], "workbench_require", operands)
+        check.erase()
+    helpers = mlir.parse(_REQUIRE.replace("MESSAGES", "\\" + text.hex("\\")) if text else "")
+    for helper in list(helpers.body.operations):
+        module.body.append(helper)
 
 
 def _formula(value: ir.Value, scope: ir.Operation) -> object:

@@ -15,7 +15,7 @@ from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.regions import running
 from workbench.worker.repairs import broadcasting, for_jit
-from workbench.worker.runners import assertions, c_interface, fusion, loop_order
+from workbench.worker.runners import assertions, c_interface, fusion, loop_order, parts
 
 _SMALL = 2**14  # elements
 _VERIFY = "generate-runtime-verification{verbose-level=0}"
@@ -100,6 +100,7 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     """Shapes are verified before any cast is folded away, and then each access."""
     running.to_scf(module)
     broadcasting.drop_shortcuts(module)
+    parts.split_long_function(module)
     mlir.run_passes(module, ",".join([*target.to_linalg, *verify, _TO_GENERIC]))
     fusion.fuse_elementwise(module)
     mlir.run_passes(module, ",".join(_PREPARE))
@@ -110,6 +111,7 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     for_jit.copy_slices_with_gaps(module)
     mlir.run_passes(module, ",".join([*_FREE_BUFFERS, *verify, "canonicalize,cse"]))
     assertions.erase_repeats(module)
+    assertions.as_calls(module)
     helpers = mlir.parse(_ROUNDING_HELPERS if narrow else "")
     for helper in list(helpers.body.operations):
         module.body.append(helper)
