@@ -33,21 +33,23 @@ def _is_made_again(op: ir.Operation | None) -> bool:
 
 
 def _outline(part: list[ir.Operation], home: ir.Operation, name: str) -> None:
-    inside = dict.fromkeys(inner for op in part for inner in mlir.walk(op))
-    made = [
-        result
+    inside = {inner: None for op in part for inner in mlir.walk(op)}
+    own = {result for op in inside for result in op.results}
+    own.update(x for op in inside for region in op.regions for b in region for x in b.arguments)
+    # Found before any edit, since an op's hash changes with its operands.
+    later_uses = [
+        (result, use.owner, use.operand_number)
         for op in part
         for result in op.results
-        if any(use.owner.operation not in inside for use in result.uses)
+        for use in result.uses
+        if use.owner.operation not in inside
     ]
+    made = list(dict.fromkeys(result for result, _, _ in later_uses))
     function = func.FuncOp(name, ([], []), visibility="private", ip=ir.InsertionPoint(home))
-    block, given, copies = function.add_entry_block(), [], {}
+    block, given, copies = function.add_entry_block(), [], {x: x for x in own}
 
     def local(value: ir.Value) -> ir.Value:
-        producer = producer_of(value)
-        if (producer or value.owner.owner.operation) in inside:
-            return value
-        if value not in copies and producer and _is_made_again(producer):
+        if value not in copies and (producer := producer_of(value)) and _is_made_again(producer):
             operands = list(map(local, producer.operands))
             copies[value] = (copy := producer.clone(ir.InsertionPoint(block))).result
             for position, operand in enumerate(operands):
@@ -57,17 +59,17 @@ def _outline(part: list[ir.Operation], home: ir.Operation, name: str) -> None:
             copies[value] = block.add_argument(value.type, value.location)
         return copies[value]
 
-    place = ir.Operation.create("func.return", ip=ir.InsertionPoint(part[0]))
+    call = ir.Operation.create("func.return", ip=ir.InsertionPoint(part[0]))  # holds its place
     for op in part:
         for inner in mlir.walk(op):
             for position, operand in enumerate(inner.operands):
                 inner.operands[position] = local(operand)
         block.append(op)
+    func.ReturnOp(made, ip=ir.InsertionPoint(block))
     signature = ir.FunctionType.get([x.type for x in given], [x.type for x in made])
     function.attributes["function_type"] = ir.TypeAttr.get(signature)
-    call = func.CallOp(function, given, ip=ir.InsertionPoint(place))
-    place.erase()
-    for old, new in zip(made, call.results, strict=True):
-        for use in [use for use in old.uses if use.owner.operation not in inside]:
-            use.owner.operands[use.operand_number] = new
-    func.ReturnOp(made, ip=ir.InsertionPoint(block))
+    results = func.CallOp(function, given, ip=ir.InsertionPoint(call)).results
+    call.erase()
+    returned = dict(zip(made, results, strict=True))
+    for result, user, position in later_uses:
+        user.operands[position] = returned[result]
