@@ -95,7 +95,7 @@ def verdict_on(info: Any, sample: Any, options: dict) -> tuple[str, str]:
 
 def verdicts_on(options: argparse.Namespace, number: int) -> dict[str, tuple[str, str]]:
     info, found = op_infos()[number], {}
-    route = {"targets": [options.target], "runner": options.runner, "timeout": 60}
+    route = {"targets": options.target, "runner": options.runner, "timeout": 60}
     route["decompose"] = not options.no_decompose
     samples = samples_of(info, getattr(torch, options.dtype), options.samples)
     for shapes in options.shapes.split(",") if samples else ():
@@ -109,8 +109,8 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--samples", type=int, default=2, help="of each op; 0 for all")
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--target", default="linalg")
-    parser.add_argument("--runner", default="jit")
+    parser.add_argument("--target", default="linalg", help="or several, with commas")
+    parser.add_argument("--runner", default="jit", help="likewise")
     parser.add_argument("--shapes", default="static,dynamic")
     parser.add_argument("--no-decompose", action="store_true")
     parser.add_argument("--json", type=Path, help="a file for each verdict and its reason")

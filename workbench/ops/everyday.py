@@ -44,13 +44,15 @@ def first_result(actual: tuple, expected: tuple, table: Tensor, *options: Any) -
 
 def bags_are_whole(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any) -> bool:
     """Eager torch trusts the offsets, and meets a NaN in a maximum by its place. With a last
-    offset, strides or bfloat16, it and its shape rule disagree on the later results.
+    offset, strides, bfloat16 or two dtypes of index, it and its shape rule disagree on the later
+    results.
     """
     _, mode, _, weights, has_end, _ = options
     given = [x for x in (table, chosen, offsets, weights) if x is not None]
     if (
         [x.dim() for x in given[:3]] != [2, 1, 1]
         or has_end
+        or chosen.dtype != offsets.dtype
         or table.dtype == torch.bfloat16
         or not table.numel()
         or any(x.stride(-1) != 1 for x in given)
@@ -98,6 +100,8 @@ def embedding_bag(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any)
 @wb.decomposition(
     aten.embedding_renorm.default,
     cases=[(T([[3.0, 4], [0, 1], [6, 8]]), T([[0, 1, 0]]), 2.0, 2.0)],
+    # A row of nothing has no negative norm.
+    assume=lambda table, _, __, norm_type: table.numel() > 0 or 0 <= norm_type < math.inf,
 )
 def embedding_renorm(table: Tensor, chosen: Tensor, max_norm: float, norm_type: float) -> Tensor:
     if statically_known_true(chosen.numel() == 0):

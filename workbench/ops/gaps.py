@@ -202,9 +202,9 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, weight, torch.ones(2), stride, padding, dilation, True, [stride[0] - 1] * rank, 2
 
 
-def are_finite(x: Tensor, weight: Tensor, *_: Any) -> bool:
-    """Else it matters whether the zeros are multiplied."""
-    return bool(weight.isfinite().all())
+def are_finite(x: Tensor, weight: Tensor, *options: Any) -> bool:
+    """Else it matters whether zeros are multiplied: ours, or those of StableHLO's dilation."""
+    return bool(weight.isfinite().all() and (x.isfinite().all() or {*options[3]} <= {1}))
 
 
 @wb.decomposition(
