@@ -122,6 +122,8 @@ class Inference:
                 return [
                     *new.own("Squeeze", [x], x._replace(shape=(None,) * len(rank)), rank=len(rank))
                 ]
+        if name == "onnx.STFT" and len(inputs[0].shape) == 2:  # as PyTorch exports a real signal
+            inputs[0] = new.op("Unsqueeze", inputs[0], new.array([2]))
         copy = new.draft(node.op_type, node.domain, inputs, node.output)
         copy.attribute.extend(node.attribute)
         found = [
