@@ -84,6 +84,14 @@ def test_a_wrong_name_gets_advice(name, advice, capsys, tmp_path):
     assert advice in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+def test_an_onnx_op_of_the_newest_opset_gets_a_sample(tmp_path):
+    assert main(["new", "onnx.ScatterND"]) == 0
+    (path,) = tmp_path.glob("*.ipynb")
+    exec(notebooks.read(path).cells[2].source, names := {})
+    assert wb.check("onnx.ScatterND", *names["EXAMPLE"], targets=["linalg"]).ok
+
+
 def test_the_default_of_an_enum_is_written_by_name():
     _, parameters, _ = signatures.of_aten(torch.ops.aten.contiguous.default)
     assert parameters.endswith("memory_format: torch.memory_format = torch.contiguous_format")

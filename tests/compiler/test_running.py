@@ -191,3 +191,20 @@ def test_a_chain_that_is_too_long_to_fuse_at_once():
         return x, *kept
 
     assert_matches_eager(function, torch.arange(6).reshape(2, 3))
+
+
+def test_a_long_function_gives_the_same_in_parts():
+    def function(x, i):
+        y = x.scatter_add(0, i, x * 2)
+        z = wb.loop(lambda _, v: (True, [v + y], []), [x[i]], count=3)[0][0]
+        return y.cumsum(0), z[z > 9], y[1:], x
+
+    x, i = T([1.0, 2, 3]), T([2, 0, 2])
+    in_worker("vars(named('runners.parts')).update(_LONG=0, _PART=3)")
+    try:
+        run = compiled(function, x, i, dynamic=True)
+        assert_same(run(x, i), function(x, i))
+        with pytest.raises(wb.WorkbenchError, match="out of range"):
+            run(x, i + 1)
+    finally:
+        jobs.stop()

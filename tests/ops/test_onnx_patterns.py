@@ -76,6 +76,14 @@ RIGHT = {
         case("y = DFT<onesided = 1>(x)", 20, x=ROW.reshape(1, 4, 1)),
         T([[[10.0, 0], [-2, 2], [-2, 0]]]),
     ),
+    "a real signal of rank 2, as PyTorch exports it": (
+        case('y = STFT(x, step, "", length)', 17, x=ROW[0], step=2, length=2),
+        T([[[[3.0, 0], [-1, 0]], [[7, 0], [-1, 0]]]]),
+    ),
+    "computed pads that cut into the filling": (
+        case("y = Pad(x, pads)", x=ROW[0], pads=T([0, -5, 1, 3])),
+        torch.zeros(2, 2),
+    ),
     "Upsample of opset 9": (
         case('y = Upsample<mode = "linear">(x, s)', 9, x=T([[0.0, 4]]), s=[1.0, 2.0]),
         T([[0.0, 2, 4, 4]]),
@@ -129,6 +137,28 @@ def test_a_size_that_turns_out_to_be_1_broadcasts(op):
     )
     a, b = T([1.0, 2, 3]).reshape(3, 1, 1), ONES * 2
     assert_same([run(a, b), run(b, a)], [a + b if op == "Add" else a * b] * 2)
+
+
+def test_pads_that_are_computed_in_part_keep_the_other_sizes():
+    model = onnx_model("""g (float[2, n] x, int64[1] k) => (y) <int64[1] zero = {0}> {
+      pads = Concat<axis = 0>(zero, k, zero, zero)
+      y = Pad(x, pads)
+    }""")
+    run, x = compiled(model), T([[1.0, 2], [3, 4]])
+    assert run.signature.results[0].shape == (2, None)
+    assert_same([run(x, T([1])), run(x, T([-1]))], [T([[0.0, 1, 2], [0, 3, 4]]), x[:, 1:]])
+
+
+def test_a_repeated_node_is_made_once_unless_it_is_random():
+    def count(op):
+        model = onnx_model(f"g (float[4] x) => (y) {{ a = {op}(x) b = {op}(x) y = Add(a, b) }}")
+        return wb.emit(model, target="torch").stages["imported"].count(f"onnx.{op}")
+
+    assert (count("Exp"), count("RandomUniformLike")) == (1, 2)
+
+
+def test_an_op_of_the_newest_opset_can_be_checked():
+    wb.check("onnx.Log1p", targets=["linalg"], budget=2).assert_ok()
 
 
 def test_a_squeeze_takes_the_rank_that_the_model_declares():

@@ -1,4 +1,4 @@
-"""ONNX's own node tests that hold NonZero, Loop, If or Scan."""
+"""ONNX's own node tests that hold NonZero, Loop, If or Scan, and some that upstream gets wrong."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,32 @@ def test_none_is_left_out(tests):
 
 @pytest.mark.parametrize("number", range(COUNT))
 def test_node(number, tests):
-    test, (inputs, outputs) = tests[number], onnx_data(tests[number])
+    assert_passes(tests[number])
+
+
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [
+        ("LSTM", "peepholes"),
+        ("QLinearMatMul", "3D_uint8_float32"),
+        ("SpaceToDepth", "crd"),
+        ("SoftmaxCrossEntropyLoss", "sce_mean_weight_ii_3d"),
+        ("LpNormalization", ""),
+        ("LRN", ""),
+        ("ScatterElements", ""),
+        ("HammingWindow", ""),
+        ("AveragePool", "ceil_last_window"),
+    ],
+)
+def test_a_node_on_which_upstream_gives_other_values(op, words):
+    found = [t for t in onnx_node_tests(op) if words in t.name and "expanded" not in t.name]
+    assert found
+    for test in found:
+        assert_passes(test)
+
+
+def assert_passes(test):
+    inputs, outputs = onnx_data(test)
     print(test.name)
     returned = compiled(test.model)(*inputs)
     results, structure = tensors.flatten([returned] if len(outputs) == 1 else list(returned))

@@ -63,6 +63,11 @@ ON_EVERY_TARGET = {
     "isclose": (lambda x: torch.isclose(x, x), [T([1, NAN])], T([True, False])),
 }
 ON_LINALG = {
+    "two masks, of which one broadcasts": (
+        put(False),
+        [torch.zeros(2, 3), T([False, True]), T([True, False, True]), T([1.0, 2])],
+        T([[0.0, 0, 0], [1, 0, 2]]),
+    ),
     "no rows": (
         lambda x, m: x.index_add(0, i := m.nonzero()[:, 0], x[i]),
         [torch.ones(3, 2), T([False] * 3)],

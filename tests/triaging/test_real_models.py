@@ -4,9 +4,10 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
+import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
-from planted_ops import assert_fails_alone
 
 import workbench as wb
 
@@ -28,19 +29,17 @@ def test_silero_vad(tmp_path):
     wb.check(model, targets=["linalg"]).assert_ok()
 
 
-@pytest.mark.parametrize(
-    ("repository", "file", "inputs"),
-    [
-        (
-            "rhasspy/piper-voices",
-            "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
-            {"scales": [0, 1, 0]},
-        ),
-        ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", {}),
-    ],
-)
-def test_speech(repository, file, inputs):
-    found = wb.triage(hf_hub_download(repository, file), inputs)
-    assert found.findings and not any("NOT tried" in note for note in found.notes)
-    for finding in found.findings:
-        assert_fails_alone(finding)
+def assert_speaks_as_onnx_runtime(model, sentences):
+    run, session = wb.emit(model).compile(), onnxruntime.InferenceSession(model)
+    for inputs in sentences:
+        names = [value.name for value in session.get_inputs()]
+        (expected,) = session.run(None, dict(zip(names, inputs, strict=True)))
+        assert np.abs(expected).max() > 0.1
+        np.testing.assert_allclose(run(*inputs).numpy(), expected, rtol=0, atol=2e-4, strict=True)
+
+
+def test_piper():
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    draw, without_noise = np.random.default_rng(0), np.float32([0, 1, 0])
+    sentences = [(draw.integers(3, 120, (1, n)), np.array([n]), without_noise) for n in (21, 47)]
+    assert_speaks_as_onnx_runtime(hf_hub_download("rhasspy/piper-voices", file), sentences)
