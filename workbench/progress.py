@@ -58,6 +58,24 @@ class _Line:
 _line = _Line()
 
 
+@contextmanager
+def notice() -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows a text at once. A notebook keeps it only until the block ends."""
+    line = _Line()
+
+    def show(text: str) -> None:
+        if notebook_shell():
+            line.write(text)
+        elif not math.isinf(QUIET_SECONDS):
+            _line.write("")
+            print(text, file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        line.write("")
+
+
 def bar_options(label: str, form: str = "{desc}: {n} of {total}") -> dict[str, Any]:
     """For tqdm. At a position of its own it would move the cursor with escape codes."""
     options = {"desc": label, "bar_format": form, "file": _line, "position": 0, "leave": False}

@@ -15,6 +15,7 @@ from helpers import T, aten, tool_path
 from hypothesis import strategies
 
 import workbench as wb
+from workbench.checking import search
 from workbench.checking.cases import samples, vary
 from workbench.checking.judging import references
 from workbench.checking.judging.compare import Tolerance, difference
@@ -191,3 +192,34 @@ def test_made_up_options_are_those_that_a_user_could_pass():
     cases = [vary.variation((2, 3), wb.Draw(seed), arguments)[0] for seed in range(300)]
     assert {type(case[3]) for case in cases if len(case) > 3} == {torch.dtype, type(None)}
     assert not any(case[6:] for case in cases)  # pin_memory, which needs an accelerator
+
+
+WITH_A_CARD = """
+import os, torch, workbench as wb
+
+def start(kernel=os.getpid()):
+    if os.getpid() != kernel:
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
+
+torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
+torch.cuda._lazy_init = start
+wb.decomposition(torch.ops.aten.neg.default)(lambda x: x * -1)
+report = wb.check("aten.neg", targets=["linalg"], dynamic=False, budget=1)
+print(report.layers()["reference"]["right"])
+"""
+
+
+def test_samples_are_found_on_a_machine_with_a_card():
+    done = subprocess.run([sys.executable, "-c", WITH_A_CARD], capture_output=True, text=True)
+    assert done.returncode == 0 and int(done.stdout) > 10, done.stderr
+
+
+def test_a_failure_is_shown_before_the_samples_are_sought(capsys, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(search, "samples_of", interrupted)
+    wrong = wb.decomposition(aten.abs.default, cases=[(T([-1, 2]),)])(lambda x: x + 0)
+    with pytest.raises(KeyboardInterrupt):
+        wb.check(wrong)
+    assert "failed on int64[2] [-1, 2]" in capsys.readouterr().err

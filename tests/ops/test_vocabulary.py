@@ -96,6 +96,11 @@ ON_LINALG = {
         [torch.ones(9)],
         torch.full([9], 5 / 3),
     ),
+    "the same padding": (
+        lambda x, w: F.conv1d(x, w, padding="same", groups=2),
+        [torch.ones(2, 4), torch.ones(2, 1, 3)],
+        T([[2.0, 3, 3, 2]] * 2),
+    ),
     "chunks": (lambda x: x.chunk(2), [torch.arange(5)], (T([0, 1, 2]), T([3, 4]))),
 }
 

@@ -200,6 +200,11 @@ def test_wrong_without_it(case, monkeypatch):
         assert_right(case)
 
 
+def test_iree_compiles_a_chain_of_gathers_of_one_number():
+    run = wb.emit(torch.bucketize, T(1.5), torch.arange(5.0)).compile("iree", timeout=30)
+    assert_same(run(T(1.5), torch.arange(5.0)), T(2))
+
+
 def test_a_divisor_that_stablehlo_would_ignore_is_refused():
     def pooled(x):
         return torch.nn.functional.avg_pool3d(x, 2, divisor_override=3)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workbench import registry, schemas
+from workbench import progress, registry, schemas
 from workbench.checking.cases.model_inputs import Shapes
 from workbench.checking.cases.remembered import inputs_in
 from workbench.checking.causes import find_causes
@@ -90,10 +90,13 @@ def check(
     if jobs:
         warm_up()
     judge = Judge(found, required, timeout, Tolerance(rtol=rtol, atol=atol))
-    with contextlib.closing(Pool(judge, jobs)) as pool:
+    with contextlib.closing(Pool(judge, jobs)) as pool, progress.notice() as show:
         search = Search(pool, seed, deadline, varied=bool(budget))
         search.notes += _left_out(subject, found)
+        search.show = show if budget else None  # a short check ends as soon
         with _reporting_if_stopped(search):
+            if budget and not user_given and not found.port:
+                search.glance(own, routes_of(found, own, runners, dynamic, repairs))
             samples = search.samples(len(own), budget) if budget and not user_given else []
             search.screen(own, samples, budget, user_given)
             search.run_eagerly()

@@ -23,6 +23,7 @@ from workbench import progress
 from workbench.errors import Crash, TimedOut, WorkbenchError, first_line
 from workbench.process import jobs
 from workbench.tensors import pickled
+from workbench.torch_private.eager import hide_gpus
 
 
 class Pool:
@@ -128,6 +129,7 @@ def in_a_fork(function: Callable[[], Any], label: str, seconds: float) -> Any:
 def _serve(context: object, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
     torch.set_num_threads(1)  # the parent's threads are not here
+    hide_gpus()
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     for descriptor in (1, 2):
         os.dup2(sys.stdout.fileno(), descriptor)

@@ -44,6 +44,27 @@ class Search:
         self.own = self.compiled = 0  # how many of them were given, and are to be compiled
         self.outcomes: list[Outcome] = []
         self.notes = list(self.subject.notes)
+        self.show: Callable[[str], None] | None = None  # until it has been given a failure
+
+    def glance(self, own: list[tuple], routes: Sequence[Route]) -> None:
+        """Most faults show on the first cases, so those need not wait for the samples."""
+        asked = [(case, False, False) for case in own]
+        screened = self.pool.map(_screened, asked, "reference", self.eager_limit)
+        fair = [result[0] for result in screened if isinstance(result, tuple)]
+        eager = [Route(PROTOTYPE, name) for name in self.subject.prototypes]
+        tasks = [(route, case) for case in fair for route in eager]
+        tasks += [(route, case) for case in fair[:1] for route in routes[: self.pool.size]]
+
+        def is_enough(result: Outcome | Crash) -> bool:
+            self._tell(result)
+            return not self.show or _hung(result)
+
+        list(self.pool.as_they_end(Judge.attempt, tasks, "first cases", EAGER_SECONDS, is_enough))
+
+    def _tell(self, outcome: Outcome | Crash) -> None:
+        if self.show and isinstance(outcome, Outcome) and outcome.status == "failed":
+            self.show(f"a first failure, which is yet to be shrunk:\n{outcome}")
+            self.show = None
 
     def samples(self, skipped: int, budget: int) -> list[tuple]:
         """The outside ones, and those of the op's own that come after the first."""
@@ -126,6 +147,7 @@ class Search:
             number, route = pairs[position]
             if isinstance(result, Crash):
                 result = self.judge.of_crash(route, self.cases[number], result)
+            self._tell(result)
             yield position, dataclasses.replace(result, number=number)
 
     def _is_late(self) -> bool:

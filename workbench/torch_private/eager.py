@@ -71,6 +71,12 @@ class Intercept(TorchDispatchMode):
         return self.handle(op, args, kwargs or {})
 
 
+def hide_gpus() -> None:
+    """A fork may not start CUDA if its parent has, as any trace does where there is a card."""
+    torch.cuda.is_available = lambda: False
+    torch.cuda.device_count = lambda: 0
+
+
 def op_infos() -> list:
     """Importing them takes seconds and changes torch's global state, so call this in a child."""
     from torch.testing._internal.common_methods_invocations import op_db

@@ -110,6 +110,7 @@ _OWN = {
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.split_with_sizes.default: _split,
     aten.unbind_copy.int: lambda x, dim=0: [part.clone() for part in x.unbind(dim)],
+    aten.view_copy.default: lambda x, sizes: x.reshape(sizes).clone(),
     aten.detach_.default: lambda x: x,  # which `torch.tensor` calls inside another rule
     aten.as_strided.default: strides.read_if_dynamic,
     aten.as_strided_copy.default: lambda x, *where: x.as_strided(*where).clone(),

@@ -141,7 +141,7 @@ def evaluate(expression: sympy.Basic, values: Mapping[sympy.Basic, Callable]) ->
     if expression in values:
         return values[expression]()
     if expression.is_Integer:
-        return integer(int(expression))
+        return integer(min(int(expression), 2**63 - 1))  # torch compares sizes with larger limits
     if expression.is_Float:
         value = ir.FloatAttr.get_f64(float(expression))
         return create("torch.constant.float", FLOAT, value=value)

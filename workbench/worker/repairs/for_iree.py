@@ -13,6 +13,13 @@ _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1
 _VIEW = "!hal.buffer_view"
 
 
+def drop_checks_in_kernels(module: ir.Module) -> None:
+    """IREE ignores them in the end, but first they keep its fusion from ever settling."""
+    for check in mlir.walk(module, "cf.assert"):
+        if check.parent.name == "linalg.generic":
+            check.erase()
+
+
 def fence_gathers(module: ir.Module) -> None:
     """IREE fuses a strided slice into a gather from it, and then cannot generate the code."""
     for read in mlir.walk(module, "tensor.extract"):

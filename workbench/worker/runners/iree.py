@@ -45,6 +45,7 @@ def flushes_subnormals(module: ir.Module) -> bool:
 def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     module.context.allow_unregistered_dialects = True  # the repairs make ops of IREE's own
     running.to_scf(module)
+    for_iree.drop_checks_in_kernels(module)
     for_iree.gather_reflections(module)
     for_iree.pass_values_by_list(module)
     done = _compile(module, target)
