@@ -185,6 +185,10 @@ class SubnormalWarning(RuntimeWarning):
     """An input holds numbers that the runner takes for zero."""
 
 
+class RegionWarning(UserWarning):
+    """A program's text has a loop or a branch, which IREE alone may miscompile."""
+
+
 class SourceWarning(UserWarning):
     """A source is not whole, or not all of it is read."""
 

@@ -149,6 +149,7 @@ class Lowered(NamedTuple):
     repairs: Sequence[str] = ()  # those of wrong values that found something to mend
     dropped_checks: Sequence[str] = ()
     tosa: TosaRequirements | None = None
+    has_regions: bool = False  # a loop or a branch
 
 
 class Build(NamedTuple):

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,14 @@ from workbench.compiler.executable import CompiledFunction, Recipe, executable
 from workbench.compiler.lower import Lowering
 from workbench.compiler.port import Opt, PortLowering, port_of
 from workbench.drawing.ir import stage_html
-from workbench.errors import Origin, WorkbenchError
+from workbench.errors import Origin, RegionWarning, WorkbenchError
 from workbench.process import jobs
 from workbench.targets import JIT, LINALG, checked_runners, checked_targets
+
+_NOT_FOR_IREE_ALONE = (
+    "this text has a loop or a branch, which iree-compile may get wrong without a word: the "
+    'workbench repairs that only in runner="iree", so compare your results with its'
+)
 
 
 def emit(
@@ -92,6 +98,8 @@ class Program:
     @functools.cached_property
     def mlir(self) -> str:
         """The whole text of the last stage, weights included."""
+        if any(lowered.has_regions for lowered in self._lowered):
+            warnings.warn(RegionWarning(_NOT_FOR_IREE_ALONE), stacklevel=3)
         return self._text(self.target)
 
     @property

@@ -23,16 +23,18 @@ def gather_nd(x: Tensor, indices: Indices, gather: Callable[[Tensor, Tensor], Te
     """Make one flat index [W], see the data as [N,K,C], `gather` [N,W,C], and reshape that."""
     indexed = by_dimension(x, indices)
     flat, dims = flat_index(x, indexed), sorted(indexed)
-    check_ranges(x, indexed, flat.numel())
     adjacent = dims[-1] - dims[0] + 1 == len(dims)
     before = list(range(dims[0])) if adjacent else []
     after = [dim for dim in range(x.dim()) if dim not in before + dims]
     n, k, c = ([x.shape[dim] for dim in group] for group in (before, dims, after))
     shape = [*n, *flat.shape, *c]
     if statically_known_true(x.numel() * flat.numel() == 0):
-        return x.new_zeros(shape)
-    data = x.permute(before + dims + after).reshape(math.prod(n), math.prod(k), math.prod(c))
-    return gather(data, flat.reshape(flat.numel())).reshape(shape)
+        result = x.new_zeros(shape)
+    else:
+        data = x.permute(before + dims + after).reshape(math.prod(n), math.prod(k), math.prod(c))
+        result = gather(data, flat.reshape(flat.numel())).reshape(shape)
+    check_ranges(x, indexed, flat.numel())  # last, so that the gather does not wait for it
+    return result
 
 
 def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
@@ -40,15 +42,15 @@ def flat_index(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
     rows = math.prod(x.shape[dim] for dim in indices)
     all_int32 = all(index.dtype == torch.int32 for index in indices.values())
     dtype = torch.int32 if all_int32 and statically_known_true(rows < 2**31) else torch.int64
-    wrapped = broadcast([wrap(index.to(dtype), x.shape[dim]) for dim, index in indices.items()])
-    (_, flat), *others = sorted(zip(indices, wrapped, strict=True))
+    alike = zip(indices, broadcast([index.to(dtype) for index in indices.values()]), strict=True)
+    (_, flat), *others = sorted((dim, wrap(index, x.shape[dim])) for dim, index in alike)
     for dim, index in others:
         flat = flat * x.shape[dim] + index
     return flat
 
 
 def wrap(index: Tensor, size: int) -> Tensor:
-    """The clamp is for the targets that cannot assert."""
+    """The clamp keeps a read in bounds, on a target that cannot assert too."""
     return torch.where(index < 0, index + size, index).clamp(0, size - 1)
 
 

@@ -90,14 +90,15 @@ def lower_from_torch(code: bytes, plan: Plan, only_checks: bool) -> Lowered:
 
 def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered:
     target, torch, functions = plan.target, bytecode(module), mlir.declared_types(module)
+    has_regions = bool(mlir.walk(module, "torch.prim.Loop", "torch.prim.If"))
     if not target.pipeline:
-        return Lowered(torch, torch, functions)
+        return Lowered(torch, torch, functions, has_regions=has_regions)
     steps.announce(Step(target.name))
     dropped, repaired = _prepare(module, plan)
     outline.lower_each(module, target)
     needs = steps.resolve(target.finish)(module, plan, dtypes) if target.finish else None
     outline.restore(module, target)
-    return Lowered(torch, bytecode(module), functions, repaired, dropped, needs)
+    return Lowered(torch, bytecode(module), functions, repaired, dropped, needs, has_regions)
 
 
 def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:

@@ -35,13 +35,13 @@ def fence_operands(module: ir.Module) -> None:
         if "reduction" in str(op.attributes.get("iterator_types", "reduction")):
             with ir.InsertionPoint(op), op.location:
                 for position, operand in enumerate(op.operands):
-                    if _is_tensor(operand) and not operand.type.has_static_shape:
+                    if is_tensor(operand) and not operand.type.has_static_shape:
                         op.operands[position] = _fenced(operand)
 
 
 def _fenced(x: ir.Value) -> ir.Value:
     fence = create("util.optimization_barrier", x.type, x)
-    return create("flow.tensor.tie_shape", x.type, fence, *_dynamic_sizes(x))
+    return create("flow.tensor.tie_shape", x.type, fence, *dynamic_sizes(x))
 
 
 def gather_reflections(module: ir.Module) -> None:
@@ -56,7 +56,7 @@ def gather_reflections(module: ir.Module) -> None:
                 places[dim] = create("arith.subi", "index", index(last), places[dim])
             body.arguments[0].replace_all_uses_with(tensor.extract(source, places))
         with ir.InsertionPoint(op), op.location:
-            op.operands[1] = create("tensor.empty", source.type, *_dynamic_sizes(source))
+            op.operands[1] = create("tensor.empty", source.type, *dynamic_sizes(source))
         identity = op.attributes["indexing_maps"][1]
         op.attributes["indexing_maps"] = ir.ArrayAttr.get([identity, identity])
 
@@ -111,7 +111,7 @@ def pass_values_by_list(module: ir.Module) -> None:
 
 def _captured_tensors(op: ir.Operation) -> list[ir.Value]:
     inside = mlir.walk(op)
-    used = dict.fromkeys(x for inner in inside[1:] for x in inner.operands if _is_tensor(x))
+    used = dict.fromkeys(x for inner in inside[1:] for x in inner.operands if is_tensor(x))
     owners = set(inside)
     return [value for value in used if _block_of(value).owner.operation not in owners]
 
@@ -125,9 +125,9 @@ def _send(sender: ir.Operation, slots: ir.Value) -> None:
     first = _FIXED_OPERANDS.get(sender.name, 0)
     for slot, position in enumerate(range(first, len(sender.operands))):
         value = sender.operands[position]
-        if _is_tensor(value):
+        if is_tensor(value):
             _keep_unchanged(value, sender.block)
-            sizes, encoding = _dynamic_sizes(value), ir.TypeAttr.get(value.type)
+            sizes, encoding = dynamic_sizes(value), ir.TypeAttr.get(value.type)
             value = create("hal.tensor.export", _VIEW, value, *sizes, source_encoding=encoding)
         ir.Operation.create("util.list.set", [], [slots, index(slot), value])
         sender.operands[position] = index(0)  # which holds its place
@@ -135,9 +135,9 @@ def _send(sender: ir.Operation, slots: ir.Value) -> None:
 
 def _receive(values: Iterable[ir.Value], slots: ir.Value, block: ir.Block) -> None:
     for slot, value in enumerate(values):
-        kind = _VIEW if _is_tensor(value) else value.type
+        kind = _VIEW if is_tensor(value) else value.type
         item = create("util.list.get", kind, slots, index(slot))
-        if _is_tensor(value):
+        if is_tensor(value):
             item = _imported(item, value.type)
             _keep_unchanged(item, block)
         value.replace_all_uses_with(item)
@@ -163,7 +163,7 @@ def _keep_unchanged(value: ir.Value, block: ir.Block) -> None:
         create("util.optimization_barrier", value.type, value)
 
 
-def _is_tensor(value: ir.Value) -> bool:
+def is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType)
 
 
@@ -171,5 +171,5 @@ def _dynamic_dims(shaped: ir.Type) -> list[int]:
     return [dim for dim in range(shaped.rank) if shaped.is_dynamic_dim(dim)]
 
 
-def _dynamic_sizes(value: ir.Value) -> list[ir.Value]:
+def dynamic_sizes(value: ir.Value) -> list[ir.Value]:
     return [tensor.dim(value, index(dim)) for dim in _dynamic_dims(value.type)]

@@ -19,6 +19,7 @@ from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.regions import running
 from workbench.worker.repairs import for_iree
+from workbench.worker.runners import small_loops
 from workbench.worker.runners.assertions import ENTRY
 
 FLAGS = (
@@ -26,6 +27,8 @@ FLAGS = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
+    # Else each vector of a `?` size is masked, which takes up to ten times as long.
+    "--iree-llvmcpu-vector-pproc-strategy=peel",
 )
 # IREE's later stages get nested structured loops wrong, and plain branches right.
 _TO_BRANCHES = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))"
@@ -47,7 +50,10 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     running.to_scf(module)
     for_iree.drop_checks_in_kernels(module)
     for_iree.gather_reflections(module)
+    executables = small_loops.make_dispatches(module)
     for_iree.pass_values_by_list(module)
+    for executable in executables:
+        module.body.append(executable.body.operations[0])
     done = _compile(module, target)
     if re.search(b"unrealized_conversion_cast|stack allocation", done.stderr):
         for_iree.fence_gathers(module)

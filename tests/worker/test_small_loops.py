@@ -1,0 +1,95 @@
+"""On IREE a loop over small tensors is one dispatch, and gives what it would on the host."""
+
+import pytest
+import torch
+from helpers import T, assert_matches_eager, compiled, in_worker
+
+import workbench as wb
+from workbench.errors import InvalidArgument, RegionWarning
+
+X = torch.arange(12.0).reshape(4, 3)
+
+
+def swapping(x):
+    return wb.loop(lambda _, a, b: (True, [b, a + b], [a]), [x[0], x[1]], count=5)
+
+
+def counted_by_data(x):
+    return wb.loop(lambda i, v: (True, [v + x[0]], [v, i]), [x[0]], count=x[1, 0].long())
+
+
+def with_bools(x):
+    return wb.loop(lambda i, v: (True, [v ^ (x[i] > 4)], [v]), [x[0] > 0], count=4)
+
+
+def until_large(x):
+    return wb.loop(lambda _, v: (v.sum() < 99, [v @ x[:3]], []), [x[0]])
+
+
+def nested(x):
+    def trip(i, v):
+        def inner():
+            return wb.loop(lambda j, u: (True, [u + j], []), [v], count=i)[0][0]
+
+        return True, [wb.branch(i % 2 == 0, inner, lambda: v * 2)], [v.flip(0)]
+
+    return wb.loop(trip, [x], count=5)
+
+
+def reading_its_start(x):
+    return wb.loop(lambda _, v: (True, [v.T + x[:3]], []), [x[:3]], count=3), x
+
+
+def two_in_a_row(x):
+    return swapping(x), swapping(x + 1), counted_by_data(x)
+
+
+def too_large_for_the_stack(x):
+    wide = x.repeat(100, 10)
+    return wb.loop(lambda _, v: (True, [v.flip(0) + 1], []), [wide], count=3)
+
+
+def loops_left(function):
+    """On the host, after the runner has made its dispatches."""
+    text = wb.emit(function, X).stages["linalg"]
+    count = """lambda module: (
+        setattr(module.context, "allow_unregistered_dialects", True),
+        named("repairs.for_iree.drop_checks_in_kernels")(module),
+        named("runners.small_loops.make_dispatches")(module),
+        len(named("ir.mlir.walk")(module, "scf.for", "scf.while")),
+    )[-1]"""
+    opened = f"named('ir.mlir.opened')({text!r})"
+    return in_worker(f"(lambda opened: ({count})(opened.__enter__()))({opened})")
+
+
+SMALL = [
+    swapping,
+    counted_by_data,
+    with_bools,
+    until_large,
+    nested,
+    reading_its_start,
+    two_in_a_row,
+]
+
+
+@pytest.mark.parametrize("function", [*SMALL, too_large_for_the_stack])
+def test_it_matches_eager_torch(function):
+    assert loops_left(function) == (function not in SMALL)
+    assert_matches_eager(function, X, runner="iree")
+
+
+def test_a_check_inside_it_names_its_cause():
+    def reading(x, count):
+        return wb.loop(lambda i, v: (True, [v + x[i]], []), [x[0]], count=count)[0][0]
+
+    run = compiled(reading, X, T(4), runner="iree")
+    with pytest.raises(InvalidArgument, match="an index is out of range"):
+        run(X, T(10**6))
+    assert run(X, T(4)).tolist() == [18, 23, 28]
+
+
+def test_the_text_comes_with_a_warning(recwarn):
+    assert wb.emit(torch.neg, X).mlir and not recwarn
+    with pytest.warns(RegionWarning, match="iree-compile"):
+        assert "scf.for" in wb.emit(swapping, X).mlir
