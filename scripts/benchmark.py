@@ -203,21 +203,28 @@ def by_stock_tools(function, *inputs):
 
 
 def latency():
+    def indexed(n):
+        return [torch.randn(n, 5), torch.tensor([1, 0])]
+
+    # A `?` hides the size, so there the dtype makes the signature new.
+    dtypes = [dtype for dtype in wb.Draw.dtypes if dtype != torch.bool]
     functions = {
         "softmax of a product": (lambda x: (x @ x.T).softmax(1), lambda n: [torch.randn(n, 5)]),
-        "index": (lambda x, i: x[i], lambda n: [torch.randn(n, 5), torch.tensor([1, 0])]),
+        "index": (lambda x, i: x[i], indexed),
         "nonzero": (torch.nonzero, lambda n: [torch.randn(n, 5)]),
+        "dynamic nonzero": (torch.nonzero, lambda n: [torch.ones(3, 5, dtype=dtypes[n - 3])]),
+        "kthvalue, short rows": (lambda x: x.kthvalue(2), lambda n: [torch.randn(n, 5)]),
+        "kthvalue, long rows": (lambda x: x.kthvalue(2), lambda n: [torch.randn(n, 500)]),
     }
+    stock = [timed(by_stock_tools, lambda x, i: x[i], *indexed(n)) for n in range(3, 11)]
+    print(f"index by torch.export, torch-mlir and IREE: {(unit := np.median(stock[1:])):.2f} s")
     for name, (function, inputs) in functions.items():
-        pairs = [
-            (
-                timed(lambda *xs: wb.emit(function, *xs).compile()(*xs), *inputs(n)),  # noqa: B023
-                timed(by_stock_tools, function, *inputs(n)),
-            )
-            for n in range(3, 11)
-        ]
-        ours, stock = np.median(pairs[1:], axis=0)
-        print(f"{name}, new signature to result: {ours:.2f} s ÷ {stock:.2f} s = {ours / stock:.2f}")
+
+        def to_result(*xs, function=function, dynamic="dynamic" in name):
+            return wb.emit(function, *xs, dynamic=dynamic).compile()(*xs)
+
+        ours = np.median([timed(to_result, *inputs(n)) for n in range(3, 11)][1:])
+        print(f"{name}, new signature to result: {ours:.2f} s, or {ours / unit:.2f} of that")
 
 
 def chain(nodes):
@@ -266,11 +273,11 @@ def megabytes():
 
 def memory():
     jobs.stop()
-    for count in range(1, 2001):
+    for count in range(1, 5001):
         x = torch.ones(count)
         run = wb.emit(lambda x: x.cumsum(0) * 2, x).compile()
         run(x)
-        if count % 500 == 0:
+        if count % 1000 == 0:
             print(f"after {count} rounds: {megabytes()}", flush=True)
     for runner in ("jit", "iree"):
         run = wb.emit(torch.nonzero, x).compile(runner)

@@ -1,5 +1,6 @@
 """Tracing an op's decomposition on the operand types of one use of it."""
 
+import functools
 import inspect
 import threading
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,7 @@ from workbench.tracing.trace import Parameter, trace
 Table = Mapping[Any, registry.Function]
 BY_ITS_BODY = b"body"  # in the place of a trace
 _A_SIZE = 64
+_A_KEYS_BYTES = 2**11
 _UNUSUAL = {"uint16", "uint32", "uint64", "complex64", "complex128"}
 
 
@@ -93,13 +95,27 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
     return import_trace(traced, "replacement", f"{site.name}: ")
 
 
+@functools.lru_cache(16)
+def _shared(table: frozenset) -> frozenset:
+    """One copy for all keys, since it is far larger than a trace."""
+    return table
+
+
 def _key(op: Any, site: Site, table: Table, target: Target) -> tuple:
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    return op, site.key, frozenset(table.items()), target, torch.get_default_dtype(), autocast
+    return (
+        op,
+        site.key,
+        _shared(frozenset(table.items())),
+        target,
+        torch.get_default_dtype(),
+        autocast,
+    )
 
 
 # Only for shipped functions. A user's own can change in more ways than any key could tell.
-_remembered = cachetools.cached(cachetools.LRUCache(2**21, len), _key, threading.Lock())(_traced)
+_recent: cachetools.LRUCache = cachetools.LRUCache(2**22, lambda code: len(code) + _A_KEYS_BYTES)
+_remembered = cachetools.cached(_recent, _key, threading.Lock())(_traced)
 
 
 def _parameters(label: str, operand: Any) -> Iterator[Parameter]:

@@ -46,6 +46,18 @@ def kth_key(keys: Tensor, k: int, bits: int) -> Tensor:
     return answer
 
 
+SHORT_ROW = 32
+
+
+def is_kth(keys: Tensor, k: int, bits: int) -> Tensor:
+    """In a short row it is less work, and far less IR, to try each element than each bit."""
+    if not isinstance(keys.shape[1], int) or keys.shape[1] > SHORT_ROW:
+        return keys == kth_key(keys, k, bits)
+    trials, row = keys.unsqueeze(2), keys.unsqueeze(1)
+    below, up_to = (m.int().sum(2, dtype=torch.int32) for m in (row < trials, row <= trials))
+    return (below < k) & (up_to >= k)
+
+
 def select(x: Tensor, k: int, dim: int, keepdim: bool, split: Callable) -> tuple[Tensor, Tensor]:
     if x.dim() == 0:
         _, index = select(x.new_zeros(1, dtype=torch.int8), k, dim, False, split)
@@ -58,7 +70,7 @@ def select(x: Tensor, k: int, dim: int, keepdim: bool, split: Callable) -> tuple
     others = [size for d, size in enumerate(x.shape) if d != dim % x.dim()]
     rows = x.movedim(dim, -1).reshape(math.prod(others), n)
     keys = order_keys(rows, split)
-    matches = keys == kth_key(keys, k, 8 * x.element_size())
+    matches = is_kth(keys, k, 8 * x.element_size())
     places = torch.where(matches, torch.arange(n, dtype=torch.int32), 0)
     indices = places.amax(1, keepdim=True).long()
     if keepdim:
@@ -118,6 +130,7 @@ def kthvalue_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield torch.tensor([torch.finfo().max, math.inf]), 1
     yield torch.tensor([True, False]), 1
     for dtype in itertools.cycle(dtype for dtype in draw.dtypes if dtype != torch.bool):
+        yield draw.tensor([2, SHORT_ROW + 1], dtype), draw.integer(1, SHORT_ROW + 1)
         x = draw.tensor(draw.shape(draw.integer(1, 4)), dtype)
         dim = draw.integer(-x.dim(), x.dim() - 1)
         yield x, draw.integer(1, x.size(dim)), dim, draw.choice([False, True])

@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental import _config as symbolic_config
 from torch.fx.experimental.proxy_tensor import (
     decompose,
@@ -39,6 +40,7 @@ _NO_SHAPE_RULE = (
     UnsupportedOperatorException,
 )
 
+_MOST_SHAPES_KEPT = 2000  # torch remembers the result of each op on each size, without a limit
 _one_at_a_time = threading.RLock()  # tracing patches torch globally
 # These log a traceback of their own for an error that is then raised.
 _FAKE_LOG = logging.getLogger("torch._subclasses.fake_tensor")
@@ -83,6 +85,7 @@ def record(
         _one_at_a_time,
         mock.patch.object(_FAKE_LOG, "disabled", True),
         mock.patch.object(_SIZES_LOG, "disabled", True),
+        _use_lazy_graph_module(True),  # else its Python source is made, and kept for ever
         torch.inference_mode(False),
         torch.no_grad(),
         # Without this torch takes every `?` to be 2 or more, and does not say so.
@@ -92,6 +95,8 @@ def record(
         sizes.ignore_fresh_unbacked_symbols(),  # `symbols_of` finds them without torch's help
         FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True) as fake_mode,
     ):
+        if len(FakeTensorMode.cache) > _MOST_SHAPES_KEPT:
+            FakeTensorMode.cache_clear()
         traced = make_fx(call_traced_function, table, "symbolic", _allow_non_fake_inputs=True)
         return traced(*make_arguments())
 

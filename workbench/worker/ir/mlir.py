@@ -63,9 +63,13 @@ def verify(module: ir.Module) -> None:
         module.operation.verify()
 
 
-def run_passes(module: ir.Module, pipeline: str) -> None:
+def run_passes(module: ir.Module, pipeline: str, verify_each: bool = True) -> None:
     with diagnosed("a pass failed"):
-        PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+        manager = PassManager.parse(f"builtin.module({pipeline})")
+        manager.enable_verifier(verify_each)
+        manager.run(module.operation)
+        if not verify_each:
+            module.operation.verify()
 
 
 def try_passes(code: bytes, pipeline: str) -> None:

@@ -103,22 +103,27 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     parts.split_long_function(module)
     mlir.run_passes(module, ",".join([*target.to_linalg, *verify, _TO_GENERIC]))
     fusion.fuse_elementwise(module)
-    mlir.run_passes(module, ",".join(_PREPARE))
+    _run(module, *_PREPARE)
     loop_order.put_contiguous_innermost(module)
     for_jit.state_aliasing(module)
     for_jit.align_carried_values(module)
-    mlir.run_passes(module, ",".join(_TO_BUFFERS))
+    _run(module, *_TO_BUFFERS)
     for_jit.copy_slices_with_gaps(module)
-    mlir.run_passes(module, ",".join([*_FREE_BUFFERS, *verify, "canonicalize,cse"]))
+    _run(module, *_FREE_BUFFERS, *verify, "canonicalize,cse")
     assertions.erase_repeats(module)
     assertions.as_calls(module)
     helpers = mlir.parse(_ROUNDING_HELPERS if narrow else "")
     for helper in list(helpers.body.operations):
         module.body.append(helper)
-    mlir.run_passes(module, ",".join(_TO_SCALARS))
+    _run(module, *_TO_SCALARS)
     for_jit.call_the_c_library(module)
-    mlir.run_passes(module, ",".join(_TO_LLVM))
+    _run(module, *_TO_LLVM)
     for_jit.check_allocations(module)
+
+
+def _run(module: ir.Module, *passes: str) -> None:
+    """To verify after each of them would take almost as long as they do."""
+    mlir.run_passes(module, ",".join(passes), verify_each=False)
 
 
 def _is_large(types: set[ir.Type]) -> bool:
