@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
+from planted_ops import assert_fails_alone
 
 import workbench as wb
 
@@ -43,3 +44,12 @@ def test_piper():
     draw, without_noise = np.random.default_rng(0), np.float32([0, 1, 0])
     sentences = [(draw.integers(3, 120, (1, n)), np.array([n]), without_noise) for n in (21, 47)]
     assert_speaks_as_onnx_runtime(hf_hub_download("rhasspy/piper-voices", file), sentences)
+
+
+def test_kokoro():
+    """Its sound is no test: the style's last bit changes ONNX Runtime's by 40% of its peak."""
+    model = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    found = wb.triage(model)
+    assert not any("NOT tried" in note for note in found.notes)
+    for finding in found.findings:
+        assert_fails_alone(finding)
