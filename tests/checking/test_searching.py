@@ -17,8 +17,9 @@ from hypothesis import strategies
 import workbench as wb
 from workbench.checking import search
 from workbench.checking.cases import samples, vary
-from workbench.checking.judging import references
+from workbench.checking.judging import references, subjects
 from workbench.checking.judging.compare import Tolerance, difference
+from workbench.checking.judging.judge import Judge
 
 LINALG = {"targets": ["linalg"], "dynamic": False}
 BIG = T([[3, -5, 8], [0, -16777217, 40]], dtype=torch.int32)
@@ -223,3 +224,9 @@ def test_a_failure_is_shown_before_the_samples_are_sought(capsys, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         wb.check(wrong)
     assert "failed on int64[2] [-1, 2]" in capsys.readouterr().err
+
+
+def test_an_argsort_inside_a_function_may_order_ties_in_any_way():
+    x = T([5.0, 5, 1])
+    expectation = Judge(subjects.find(lambda x: x.argsort(), None, [], None), [], None).expect((x,))
+    assert not expectation.difference([T([2, 1, 0])]) and expectation.difference([T([1, 2, 0])])

@@ -199,9 +199,17 @@ def test_a_long_function_gives_the_same_in_parts():
         z = wb.loop(lambda _, v: (True, [v + y], []), [x[i]], count=3)[0][0]
         return y.cumsum(0), z[z > 9], y[1:], x
 
+    def with_a_view(x, y):
+        view = (whole := x + 1).reshape(3, 1)
+        return whole.slice_scatter(y.sin().cos().exp() * 0, 0, 1, 2), view
+
     x, i = T([1.0, 2, 3]), T([2, 0, 2])
-    in_worker("vars(named('runners.parts')).update(_LONG=0, _PART=3)")
     try:
+        for size in range(24, 2, -3):
+            in_worker(f"vars(named('runners.parts')).update(_LONG=0, _PART={size})")
+            assert_matches_eager(with_a_view, torch.ones(3), T([1.0]))
+            jobs._results.clear()
+            executable._recent.cache_clear()
         run = compiled(function, x, i, dynamic=True)
         assert_same(run(x, i), function(x, i))
         with pytest.raises(wb.WorkbenchError, match="out of range"):

@@ -56,6 +56,10 @@ RIGHT = {
         case('y = Slice(x, a, b, "", step)', x=ROW[0, 0], a=[-1], b=[-9], step=T([-2])),
         T([4.0, 2]),
     ),
+    "backwards along an axis that counts from the end": (
+        case("y = Slice(x, a, b, axes, step)", x=ROW, a=[-1], b=[-9], axes=[-1], step=T([-1])),
+        ROW.flip(2),
+    ),
     "a reflection after a cut": (
         case('y = Pad<mode = "reflect">(x, pads)', x=ROW[0, 0], pads=T([-1, 2])),
         T([2.0, 3, 4, 3, 2]),

@@ -110,6 +110,11 @@ CASES = {
         T([1.0]),
         {},
     ),
+    "arithmetic.divide_negative_constant linalg": (
+        lambda x: (x + T([-1, 1]) % 3, x + (T([2.5, 1]) - 2) % -2, x + T([-7, 7]) // 2),
+        T([0, 0]),
+        {},
+    ),
     "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), T([True, False]), {}),
     "arithmetic.product_with_zero tosa": (
         lambda x: [y.isnan() for y in (x * 0, torch.zeros(2, 3) * x, x.half() * torch.zeros(3))],
@@ -142,6 +147,12 @@ CASES = {
     "loops.local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
     "loops.honoured_form linalg": (growing, I32, {}),
     "for_iree.pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
+    "for_iree.keep_what_is_shifted linalg": (
+        lambda x: (y := x + 1).slice_scatter(y[:-1], 0, 1),
+        torch.arange(12.0).reshape(4, 3),
+        DYNAMIC | IREE,
+    ),
+    "for_iree.angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "for_iree.fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
     "for_jit.state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
@@ -168,6 +179,7 @@ def without(repair):
         executable._recent.cache_clear()
 
     forget()
+    in_worker("named('lower._first_round').cache_clear()")
     in_worker(f"setattr(named('repairs.{repair}'), '__code__', (lambda _: None).__code__)")
     try:
         yield

@@ -49,6 +49,11 @@ def too_large_for_the_stack(x):
     return wb.loop(lambda _, v: (True, [v.flip(0) + 1], []), [wide], count=3)
 
 
+def with_too_many_values(x):
+    starts = [x[0] + n for n in range(16)]
+    return wb.loop(lambda _, *v: (True, [*map(torch.add, v, v[::-1])], []), starts, count=3)
+
+
 def loops_left(function):
     """On the host, after the runner has made its dispatches."""
     text = wb.emit(function, X).stages["linalg"]
@@ -73,7 +78,7 @@ SMALL = [
 ]
 
 
-@pytest.mark.parametrize("function", [*SMALL, too_large_for_the_stack])
+@pytest.mark.parametrize("function", [*SMALL, too_large_for_the_stack, with_too_many_values])
 def test_it_matches_eager_torch(function):
     assert loops_left(function) == (function not in SMALL)
     assert_matches_eager(function, X, runner="iree")
@@ -85,7 +90,7 @@ def test_a_check_inside_it_names_its_cause():
 
     run = compiled(reading, X, T(4), runner="iree")
     with pytest.raises(InvalidArgument, match="an index is out of range"):
-        run(X, T(10**6))
+        run(X, T(2**40))
     assert run(X, T(4)).tolist() == [18, 23, 28]
 
 

@@ -84,11 +84,10 @@ def named_dims(axes: Tensor | None, count: int, rank: int) -> tuple[Sequence[int
     """Those that may be named, and `naming` of them. Without axes they are the first `count`."""
     dims = range(count) if axes is None else known(axes)
     torch._check(all(-rank <= d < rank for d in dims or ()), lambda: "an axis is out of range")
-    axes = torch.arange(count) if axes is None else axes
-    if dims is not None:
-        dims = [d % rank for d in dims]
+    if axes is None or dims is not None:
+        dims = [d % rank for d in dims or ()]
         torch._check(len({*dims}) == len(dims), lambda: "an axis is named twice")
-        return dims, axes.long() % max(rank, 1) == torch.arange(rank)[:, None]
+        return dims, torch.tensor(dims, dtype=torch.int64) == torch.arange(rank)[:, None]
     require_all((names := naming(axes, rank)).long().sum(1) <= 1, "an axis is named twice")
     return range(rank), names
 
@@ -98,6 +97,7 @@ def slice_cases(draw: wb.Draw) -> Iterator[tuple]:
     x, starts, ends = numbers(draw, 4, 3, 5), T([-1, 1]), T([-(2**63), 2**63 - 1])
     yield case(node, x=x, starts=starts, ends=ends, axes=T([-1, 0]), steps=T([-2, 2]))
     yield case(node, x=x, starts=[9], ends=[-9], axes=[1], steps=[-1])
+    yield case(node, x=x, starts=[-1], ends=[-9], axes=[-1], steps=T([-1]))
     for _ in range(8):
         starts, ends = draw.integers([2, 2], -6, 6)
         steps = T([draw.choice([-3, -1, 1, 2]) for _ in range(2)])

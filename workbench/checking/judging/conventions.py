@@ -11,10 +11,10 @@ from workbench.torch_private import eager
 _ANY_INDEX = {"median", "nanmedian", "kthvalue", "mode", "topk", "sort"}
 
 
-def tie_rule(op: Any) -> Callable | None:
+def tie_rule(op: Any, only_indices: bool = False) -> Callable | None:
     """Among equal values any index will do, if it points at the value and none is used twice."""
     name = str(op).removeprefix("aten.").partition(".")[0]
-    only_indices = name == "argsort"
+    only_indices |= name == "argsort"
     with_indices = name in _ANY_INDEX and len(eager.schema(op).returns) == 2
     if not (only_indices or with_indices):
         return None

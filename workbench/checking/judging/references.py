@@ -118,12 +118,14 @@ def limited() -> Iterator[None]:
 def eager(function: Callable, inputs: Sequence) -> tuple[Any, list[Rule]]:
     """What it returns, and the rules of the ops whose results are returned as they are."""
     comparisons = {entry.op: entry.compare for entry in registry.entries() if entry.compare}
-    calls = []
+    calls: list[tuple] = []
 
     def record(op: Any, args: tuple, kwargs: dict) -> Any:
         results = op(*args, **kwargs)
         if compare := comparisons.get(op) or conventions.tie_rule(op):
             calls.append((compare, tensors.leaves(results), args, kwargs))
+            if op.overloadpacket is torch.ops.aten.sort:  # which is all that is left of an argsort
+                calls.append((conventions.tie_rule(op, True), results[1:], args, kwargs))
         return results
 
     def recorded(*args: Any) -> Any:

@@ -23,7 +23,11 @@ MEND_WRONG_VALUES = {
     arithmetic.add_int64_in_tosa,
     arithmetic.product_with_zero,
 }
-BEFORE_FOLDING: list[Repair] = [arithmetic.equal_to_itself, arithmetic.compare_like_with_like]
+BEFORE_FOLDING: list[Repair] = [
+    arithmetic.equal_to_itself,
+    arithmetic.compare_like_with_like,
+    arithmetic.divide_negative_constant,
+]
 AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
     in_tosa.late_constant,

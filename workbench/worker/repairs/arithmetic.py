@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from torch_mlir import ir
@@ -19,6 +20,7 @@ _MOVES_DATA = re.compile(
     r"broadcast_to|clone|flatten|unflatten|contiguous|size|_make_per|int_repr).*)|torch_c\..*"
 )
 _COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Scalar")
+_DIVISIONS = re.compile(r"torch\.aten\.(remainder\.[TS]\w+|div\.\w+_mode|floor_divide.*)")
 _PRODUCTS = ("torch.aten.mul.Tensor", "torch.aten.mul.Scalar")
 _KEEPING_ZEROS = ("torch.aten.broadcast_to", "torch.aten.to.dtype", "torch.prim.NumToTensor.Scalar")
 _ADDITIONS = re.compile(r"torch\.aten\.(add|sub|rsub)\.(Tensor|Scalar)")
@@ -51,6 +53,33 @@ def compare_like_with_like(op: ir.Operation) -> None:
         op.operands[1] = create("torch.constant.float", "!torch.float", value=value)
     elif "float" not in dtype and isinstance(number, float):
         op.operands[0] = values.converted(op.operands[0], "float32")
+
+
+def divide_negative_constant(op: ir.Operation) -> None:
+    """Upstream folds `//` as unsigned, and `%` as C does. It does not fold a maximum."""
+    makers = _makers_of_constants(op.operands) if _DIVISIONS.fullmatch(op.name) else []
+    if not any(map(_may_be_negative, makers)) or not dtype_of(x := op.operands[0]):
+        return
+    if getattr(producer_of(x), "name", "") != "torch.aten.maximum":
+        op.operands[0] = create("torch.aten.maximum", x.type, x, x)
+
+
+def _makers_of_constants(given: Iterable[ir.Value]) -> list[ir.Operation]:
+    """All the ops that lead to these values, or none if an argument does."""
+    waiting, makers = list(given), {}
+    while waiting:
+        if not (producer := producer_of(value := waiting.pop())):
+            return []
+        if value not in makers:
+            makers[value] = producer
+            waiting += producer.operands
+    return list(makers.values())
+
+
+def _may_be_negative(op: ir.Operation) -> bool:
+    """Sizes never are, and their folding is what makes shapes static."""
+    subtracts = re.match(r"torch\.aten\.(r?sub|neg)", op.name)
+    return bool(subtracts) or "-" in str(op.attributes.get("value", ""))
 
 
 def arithmetic_on_bools(op: ir.Operation) -> ir.Value | None:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 
 from torch_mlir import ir
-from torch_mlir.dialects import linalg, tensor
+from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
 _VIEW = "!hal.buffer_view"
+_VIEWS = re.compile(r"tensor\.(extract_slice|collapse_shape|expand_shape|cast)")
 
 
 def drop_checks_in_kernels(module: ir.Module) -> None:
@@ -18,6 +19,33 @@ def drop_checks_in_kernels(module: ir.Module) -> None:
     for check in mlir.walk(module, "cf.assert"):
         if check.parent.name == "linalg.generic":
             check.erase()
+
+
+def keep_what_is_shifted(module: ir.Module) -> None:
+    """IREE copies a slice to an overlapping place of its own buffer, from front to back."""
+    for op in mlir.walk(module, "tensor.insert_slice"):
+        part, whole = op.operands[0], op.operands[1]
+        if _base_of(part) == _base_of(whole):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[0] = _fenced(part)
+                _keep_unchanged(whole, op.block)
+
+
+def _base_of(x: ir.Value) -> ir.Value:
+    while (producer := producer_of(x)) and _VIEWS.fullmatch(producer.name):
+        x = producer.operands[0]
+    return x
+
+
+def angle_of_zeros(module: ir.Module) -> None:
+    """IREE divides the two operands of `atan2`, and so gives NaN for 0 and 0."""
+    for op in mlir.walk(module, "math.atan2"):
+        y, x = op.operands
+        with ir.InsertionPoint(op), op.location:
+            zero, one = (arith.constant(x.type, number) for number in (0.0, 1.0))
+            are_zero = [arith.cmpf(arith.CmpFPredicate.OEQ, each, zero) for each in (y, x)]
+            unit = create("math.copysign", x.type, one, x)
+            op.operands[1] = arith.select(arith.andi(*are_zero), unit, x)
 
 
 def fence_gathers(module: ir.Module) -> None:

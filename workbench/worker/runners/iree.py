@@ -50,7 +50,9 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     running.to_scf(module)
     for_iree.drop_checks_in_kernels(module)
     for_iree.gather_reflections(module)
+    for_iree.angle_of_zeros(module)
     executables = small_loops.make_dispatches(module)
+    for_iree.keep_what_is_shifted(module)
     for_iree.pass_values_by_list(module)
     for executable in executables:
         module.body.append(executable.body.operations[0])

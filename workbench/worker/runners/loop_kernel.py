@@ -18,10 +18,8 @@ _TO_GENERIC = (
     "func.func(refback-generalize-tensor-pad,refback-generalize-tensor-concat),canonicalize,"
     "func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops)"
 )
-_TO_LOOPS = (
-    "one-shot-bufferize,canonicalize,cse,canonicalize,"
-    "func.func(refback-munge-memref-copy,convert-linalg-to-loops),canonicalize"
-)
+_TO_BUFFERS = "one-shot-bufferize,canonicalize,cse,canonicalize"
+_TO_LOOPS = "func.func(refback-munge-memref-copy,convert-linalg-to-loops),canonicalize"
 
 
 def is_small(x: ir.Value) -> bool:
@@ -50,12 +48,10 @@ def of_loop(loop: ir.Operation, name: str, given: list[ir.Value]) -> tuple[ir.Mo
     for_jit.align_carried_values(module)
     for each in mlir.walk(module, "scf.for", "scf.while"):
         _carry_in_place(each.regions[len(each.regions) - 1].blocks[0])
+    mlir.run_passes(module, _TO_BUFFERS)
+    messages = _stop_at_a_failed_check(module, status)
     mlir.run_passes(module, _TO_LOOPS)
     _use_the_stack(module, entry)
-    checks = mlir.walk(module, "cf.assert")
-    messages = [check.attributes["msg"].value for check in checks]
-    for number, check in enumerate(checks, 1):
-        _stop_unless(check, number, status)
     _bools_as_bytes(module)
     mlir.verify(module)
     return module, messages
@@ -160,22 +156,32 @@ def _bools_as_bytes(module: ir.Module) -> None:
             op.result.replace_all_uses_except(narrow, narrow.owner.operation)
 
 
-def _stop_unless(check: ir.Operation, number: int, status: ir.Value) -> None:
-    """Once a check has failed, each trip ends at its first check, and `status` says why."""
-    block, end = check.block, terminator_of(check.block)
-    ops = [op.operation for op in block.operations]
-    rest = ops[ops.index(check) + 1 : -1]
+def _stop_at_a_failed_check(module: ir.Module, status: ir.Value) -> list[str]:
+    """`status` gets its number, from 1. Gives the messages."""
+    if mlir.walk(module, "cf.assert"):
+        mlir.run_passes(module, "func.func(scf-for-to-while)")
+    checks = mlir.walk(module, "cf.assert")
+    messages = [check.attributes["msg"].value for check in checks]
+    for end in mlir.walk(module, "scf.condition") if checks else ():
+        with ir.InsertionPoint(end):
+            is_well = compared("eq", memref.load(status, [index(0)]), 0)
+            end.operands[0] = arith.andi(end.operands[0], is_well)
+    for number, check in enumerate(checks, 1):
+        _skip_the_rest_unless(check, number, status)
+    return messages
+
+
+def _skip_the_rest_unless(check: ir.Operation, number: int, status: ir.Value) -> None:
+    ops = [op.operation for op in check.block.operations]
+    *rest, end = ops[ops.index(check) + 1 :]
     with ir.InsertionPoint(check):
-        earlier = memref.load(status, [index(0)])
-        now = arith.select(check.operands[0], _number(0), _number(number))
-        now = arith.select(compared("eq", earlier, 0), now, earlier)
-        memref.store(now, status, [index(0)])
-        choice = scf.IfOp(compared("eq", now, 0), [x.type for x in end.operands], has_else=True)
+        choice = scf.IfOp(check.operands[0], [x.type for x in end.operands], has_else=True)
     for op in rest:
         choice.then_block.append(op)
     with ir.InsertionPoint(choice.then_block):
         scf.yield_(list(end.operands))
-    with ir.InsertionPoint(choice.else_block):  # a false condition ends a while loop
+    with ir.InsertionPoint(choice.else_block):
+        memref.store(_number(number), status, [index(0)])
         scf.yield_([_blank(x) for x in end.operands])
     for position, result in enumerate(choice.results):
         end.operands[position] = result

@@ -23,6 +23,8 @@ def split_long_function(module: ir.Module) -> None:
         if size >= _PART:
             _outline(part, function, f"workbench_part_{len(module.body.operations)}")
             part, size = [], 0
+    if part:  # or it might write to a result that shares its buffer with another, unseen
+        _outline(part, function, "workbench_last_part")
 
 
 def _is_made_again(op: ir.Operation | None) -> bool:

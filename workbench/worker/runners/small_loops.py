@@ -13,7 +13,7 @@ from workbench.worker.runners import loop_kernel
 
 _PLAIN_OPS = re.compile(r"(arith|math|tensor|linalg|scf|cf)\.")
 _PLAIN_TYPES = re.compile(r"(tensor<[\d?x]*)?(i(1|8|16|32|64)|f32|f64|index)>?")
-_MOST_OPERANDS = 24  # IREE's CPU dispatches take 32 buffers, and 64 words
+_MOST_OPERANDS = 30  # IREE's CPU dispatches take 32 buffers, and 32 numbers or offsets
 _EXECUTABLE = """
 "stream.executable"() ({
   "stream.executable.export"() ({
@@ -34,7 +34,7 @@ def make_dispatches(module: ir.Module) -> list[ir.Module]:
         loop, name = loops.pop(0), f"workbench_loop_{len(executables)}"
         inside = len(mlir.walk(loop, "scf.for", "scf.while")) - 1
         with contextlib.suppress(WorkbenchError):  # it cannot be done in place, or on the stack
-            if _is_small(loop) and len(given := _read_by(loop)) <= _MOST_OPERANDS:
+            if _is_small(loop) and _has_few_operands(loop, given := _read_by(loop)):
                 kernel, checks = loop_kernel.of_loop(loop, name, given)
                 executables.append(_executable(name, kernel))
                 _dispatch(loop, name, given, checks)
@@ -55,6 +55,11 @@ def _is_small(loop: ir.Operation) -> bool:
         and all(is_tensor(x) or not mlir.is_used(x) for x in loop.results)
         and (loop.name == "scf.for" or _only_passes_on(loop.regions[0].blocks[0]))
     )
+
+
+def _has_few_operands(loop: ir.Operation, given: list[ir.Value]) -> bool:
+    passed = [*given, *filter(is_tensor, loop.results)]
+    return sum(1 + str(x.type).count("?") for x in passed) <= _MOST_OPERANDS
 
 
 def _only_passes_on(before: ir.Block) -> bool:
