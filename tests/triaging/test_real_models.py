@@ -8,7 +8,6 @@ import numpy as np
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
-from planted_ops import assert_fails_alone
 
 import workbench as wb
 
@@ -50,6 +49,5 @@ def test_kokoro():
     """Its sound is no test: the style's last bit changes ONNX Runtime's by 40% of its peak."""
     model = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
     found = wb.triage(model)
-    assert not any("NOT tried" in note for note in found.notes)
-    for finding in found.findings:
-        assert_fails_alone(finding)
+    assert not found.findings and not any("NOT tried" in note for note in found.notes)
+    assert found.ok or "makes much of their rounding" in str(found)
