@@ -25,6 +25,7 @@ def test_node(number, tests):
     assert_passes(tests[number])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "words"),
     [

@@ -55,7 +55,7 @@ def is_kth(keys: Tensor, k: int, bits: int) -> Tensor:
         return keys == kth_key(keys, k, bits)
     trials, row = keys.unsqueeze(2), keys.unsqueeze(1)
     below, up_to = (m.int().sum(2, dtype=torch.int32) for m in (row < trials, row <= trials))
-    return (below < k) & (up_to >= k)
+    return torch.logical_and(below < k, up_to >= k)
 
 
 def select(x: Tensor, k: int, dim: int, keepdim: bool, split: Callable) -> tuple[Tensor, Tensor]:
