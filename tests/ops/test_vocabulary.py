@@ -175,6 +175,15 @@ def test_iree_writes_one_row(shape):
     )
 
 
+def test_iree_gives_unique_values_beside_their_inverse():
+    def function(x):
+        return torch.unique(x, return_inverse=True, dim=-1)
+
+    run = compiled(function, torch.zeros(5), dynamic=True, runner="iree")
+    for x in (torch.zeros(5), T([3.0, 1, 3, 2, 1, 1])):
+        assert_same(run(x), function(x))
+
+
 def experts_layer(x, gate, experts):
     weight, chosen = (x @ gate).softmax(-1).topk(1)
     out = torch.zeros_like(x)

@@ -300,7 +300,8 @@ def distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, Te
     ends = torch.cat([starts, starts.new_full((1,), count)])[1:]
     with wb.upstream():
         values = moved.index_select(0, first)
-    inverse = run.scatter(0, order, run) if sort else run
+    # Into zeros, since IREE miscompiles a scatter of a `?` into itself.
+    inverse = torch.zeros_like(run).scatter(0, order, run) if sort else run
     return values.movedim(0, dim or 0), first, inverse, ends - starts
 
 
