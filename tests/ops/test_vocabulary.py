@@ -175,6 +175,25 @@ def test_iree_writes_one_row(shape):
     )
 
 
+READ_WHAT_THEY_WRITE = {
+    "an input": lambda x, i: x.scatter(0, i, x),
+    "a result": lambda x, i: (y := x * 2).scatter(0, i, y),
+    "a copy": lambda x, i: (y := x * 2).clone().scatter(0, i, y[None].t()[:, 0]),
+    "a part": lambda x, i: (y := x * 2).index_add(0, i[1:], y[:-1]),
+    "the index": lambda x, i: (j := i.int()).index_put((j,), j),
+    "a slice": lambda x, i: (y := x * 2).clone().slice_scatter(y[None].t()[:-1, 0], 0, 1),
+    "a table that is kept": lambda x, i: (y := x[:, None] * x).index_fill(1, i[:2], 0) + y,
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_iree_reads_a_tensor_as_it_was_before_the_write(dynamic):
+    inputs = T([3.0, 1, 4, 1, 5, 9]), T([3, 0, 4, 5, 2, 1])
+    for name, function in READ_WHAT_THEY_WRITE.items():
+        run = compiled(function, *inputs, dynamic=dynamic, runner="iree")
+        assert torch.equal(run(*inputs), function(*inputs)), name
+
+
 def test_iree_gives_unique_values_beside_their_inverse():
     def function(x):
         return torch.unique(x, return_inverse=True, dim=-1)

@@ -152,6 +152,11 @@ CASES = {
         torch.arange(12.0).reshape(4, 3),
         DYNAMIC | IREE,
     ),
+    "for_iree.keep_what_is_scattered linalg": (
+        lambda x: (y := x + 1).index_add(0, torch.arange(1, 6), y[:-1]),
+        torch.arange(6.0),
+        IREE,
+    ),
     "for_iree.angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "for_iree.fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "for_iree.fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),

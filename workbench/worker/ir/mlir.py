@@ -10,7 +10,7 @@ from typing import Any
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from workbench.common.build import new_context
+from workbench.common.build import new_context, producer_of
 from workbench.common.records import LEFT_TO_UPSTREAM
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
@@ -191,3 +191,23 @@ def declared_types(module: ir.Module) -> dict[str, tuple[list[str], list[str]]]:
 def in_words(values: Iterable[ir.Value]) -> str:
     """Their types, as messages spell them."""
     return ", ".join(str(ValueType.parse(value.type) or value.type) for value in values)
+
+
+def captured_by(op: ir.Operation) -> list[ir.Value]:
+    """What the ops in its regions take from outside."""
+    inside = walk(op)
+    owners = set(inside)
+    used = dict.fromkeys(x for inner in inside[1:] for x in inner.operands)
+    return [x for x in used if (producer_of(x) or x.owner.owner.operation) not in owners]
+
+
+def read_by(op: ir.Operation) -> list[ir.Value]:
+    return list(dict.fromkeys([*op.operands, *captured_by(op)]))
+
+
+def add_helpers(module: ir.Module, text: str) -> None:
+    """The functions and globals of `text` that the module does not have yet."""
+    symbols, helpers = ir.SymbolTable(module.operation), parse(text)
+    for helper in list(helpers.body.operations):
+        if helper.attributes["sym_name"].value not in symbols:
+            module.body.append(helper)

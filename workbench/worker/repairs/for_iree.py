@@ -8,9 +8,11 @@ from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
+from workbench.worker.repairs.values import dynamic_dims, dynamic_sizes, is_tensor
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
 _VIEW = "!hal.buffer_view"
+_FUSABLE = re.compile(r"tensor\.|linalg\.(generic|transpose|broadcast|copy)")
 _VIEWS = re.compile(r"tensor\.(extract_slice|collapse_shape|expand_shape|cast)")
 
 
@@ -31,10 +33,47 @@ def keep_what_is_shifted(module: ir.Module) -> None:
                 _keep_unchanged(whole, op.block)
 
 
+def keep_what_is_scattered(module: ir.Module) -> None:
+    """IREE fuses the making of a scatter's operands into it, and reads what it has overwritten."""
+    for op in mlir.walk(module, "tm_tensor.scatter"):
+        *read, table = op.operands
+        sources = _fusable_into(table)
+        for position, operand in enumerate(read):
+            if sources & _fusable_into(operand):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[position] = _fenced(operand)
+                    _keep_unchanged(table, op.block)
+
+
+def _fusable_into(x: ir.Value) -> set[ir.Value]:
+    """`x`, and the tensors from which it is made by views and kernels without a reduction."""
+    found, left = set(), [x]
+    while left:
+        producer = producer_of(x := left.pop())
+        if x in found or (producer and producer.name == "tensor.empty"):
+            continue
+        found.add(x)
+        if producer and _FUSABLE.match(producer.name) and not _reduces(producer):
+            left += filter(is_tensor, mlir.read_by(producer))
+    return found
+
+
+def _reduces(op: ir.Operation) -> bool:
+    return "reduction" in str(op.attributes.get("iterator_types", ""))
+
+
 def _base_of(x: ir.Value) -> ir.Value:
-    while (producer := producer_of(x)) and _VIEWS.fullmatch(producer.name):
+    while (producer := producer_of(x)) and (_VIEWS.fullmatch(producer.name) or _copies(producer)):
         x = producer.operands[0]
     return x
+
+
+def _copies(op: ir.Operation) -> bool:
+    """IREE may find that the copy moves nothing, and drop it."""
+    if not op.name.startswith("linalg.") or len(op.regions) != 1:
+        return False
+    body = op.regions[0].blocks[0]
+    return is_tensor(op.operands[0]) and list(terminator_of(body).operands) == [body.arguments[0]]
 
 
 def angle_of_zeros(module: ir.Module) -> None:
@@ -60,7 +99,7 @@ def fence_gathers(module: ir.Module) -> None:
 def fence_operands(module: ir.Module) -> None:
     """IREE fuses what makes them into a scatter or a sum, and puts their `?` sizes on the stack."""
     for op in mlir.walk(module, "tm_tensor.scatter", "linalg.generic"):
-        if "reduction" in str(op.attributes.get("iterator_types", "reduction")):
+        if op.name == "tm_tensor.scatter" or _reduces(op):
             with ir.InsertionPoint(op), op.location:
                 for position, operand in enumerate(op.operands):
                     if is_tensor(operand) and not operand.type.has_static_shape:
@@ -68,8 +107,12 @@ def fence_operands(module: ir.Module) -> None:
 
 
 def _fenced(x: ir.Value) -> ir.Value:
+    """IREE does not know that the two sides of a fence share a buffer, so neither is written to."""
     fence = create("util.optimization_barrier", x.type, x)
-    return create("flow.tensor.tie_shape", x.type, fence, *dynamic_sizes(x))
+    fenced = create("flow.tensor.tie_shape", x.type, fence, *dynamic_sizes(x))
+    for side in (x, fenced):
+        _keep_unchanged(side, _block_of(side))
+    return fenced
 
 
 def gather_reflections(module: ir.Module) -> None:
@@ -91,12 +134,10 @@ def gather_reflections(module: ir.Module) -> None:
 
 def _reflected_dims(op: ir.Operation) -> dict[int, int]:
     """The last index of each dimension that is read backwards, if that is all that `op` does."""
-    body = op.regions[0].blocks[0]
     if len(op.operands) != 2 or op.operands[0].type != op.operands[1].type:
         return {}
     read, written = (each.value for each in op.attributes["indexing_maps"])
-    copies = list(body.operations[0].operands) == [body.arguments[0]] and len(body.operations) == 1
-    if not copies or written != ir.AffineMap.get_identity(read.n_dims, op.context):
+    if not _copies(op) or written != ir.AffineMap.get_identity(read.n_dims, op.context):
         return {}
     reflected = {}
     for dim, place in enumerate(map(str, read.results)):
@@ -120,7 +161,7 @@ def pass_values_by_list(module: ir.Module) -> None:
         blocks = [block for region in op.regions for block in region.blocks]
         senders = [op, *map(terminator_of, blocks)]
         with op.location:
-            for value in _captured_tensors(op):
+            for value in filter(is_tensor, mlir.captured_by(op)):
                 _keep_unchanged(value, _block_of(value))
             with ir.InsertionPoint(op):
                 count = index(max(len(sender.operands) for sender in senders))
@@ -135,13 +176,6 @@ def pass_values_by_list(module: ir.Module) -> None:
                     _receive(list(block.arguments)[counters:], slots, block)
             with ir.InsertionPoint.after(op):
                 _receive(op.results, slots, op.block)
-
-
-def _captured_tensors(op: ir.Operation) -> list[ir.Value]:
-    inside = mlir.walk(op)
-    used = dict.fromkeys(x for inner in inside[1:] for x in inner.operands if is_tensor(x))
-    owners = set(inside)
-    return [value for value in used if _block_of(value).owner.operation not in owners]
 
 
 def _block_of(value: ir.Value) -> ir.Block:
@@ -176,7 +210,7 @@ def _imported(view: ir.Value, tensor_type: ir.Type) -> ir.Value:
     size = ir.IndexType.get()
     sizes = [
         create("hal.buffer_view.dim", size, view, index=ir.IntegerAttr.get(size, dim))
-        for dim in _dynamic_dims(tensor_type)
+        for dim in dynamic_dims(tensor_type)
     ]
     attributes = {
         "target_encoding": ir.TypeAttr.get(tensor_type),
@@ -189,15 +223,3 @@ def _keep_unchanged(value: ir.Value, block: ir.Block) -> None:
     """IREE lets a tensor's last user write to it, though a view or a later trip needs it."""
     with ir.InsertionPoint(terminator_of(block)):
         create("util.optimization_barrier", value.type, value)
-
-
-def is_tensor(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.RankedTensorType)
-
-
-def _dynamic_dims(shaped: ir.Type) -> list[int]:
-    return [dim for dim in range(shaped.rank) if shaped.is_dynamic_dim(dim)]
-
-
-def dynamic_sizes(value: ir.Value) -> list[ir.Value]:
-    return [tensor.dim(value, index(dim)) for dim in _dynamic_dims(value.type)]

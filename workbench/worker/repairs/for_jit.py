@@ -104,10 +104,6 @@ def call_the_c_library(module: ir.Module) -> None:
 
 def check_allocations(module: ir.Module) -> None:
     """The code would write through a null pointer, and nobody would know why."""
-    symbols = ir.SymbolTable(module.operation)
-    if "malloc" in symbols:
+    if "malloc" in ir.SymbolTable(module.operation):
         ir.SymbolTable.replace_all_symbol_uses("malloc", "workbench_malloc", module.operation)
-        helpers = mlir.parse(_CHECKED_MALLOC)
-        for helper in list(helpers.body.operations):
-            if helper.attributes["sym_name"].value not in symbols:
-                module.body.append(helper)
+        mlir.add_helpers(module, _CHECKED_MALLOC)

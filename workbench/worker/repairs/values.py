@@ -1,4 +1,4 @@
-"""Reading and converting torch-dialect values, for the repairs."""
+"""Reading and converting values, for the repairs."""
 
 import re
 
@@ -75,3 +75,15 @@ def dimension(x: ir.Value, dim: int) -> ir.Value:
 def empty_like(x: ir.Value, element: ir.Type) -> ir.Value:
     sizes = [dimension(x, d) if x.type.is_dynamic_dim(d) else n for d, n in enumerate(x.type.shape)]
     return tensor.empty(sizes, element)
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def dynamic_dims(shaped: ir.Type) -> list[int]:
+    return [dim for dim in range(shaped.rank) if shaped.is_dynamic_dim(dim)]
+
+
+def dynamic_sizes(value: ir.Value) -> list[ir.Value]:
+    return [tensor.dim(value, index(dim)) for dim in dynamic_dims(value.type)]

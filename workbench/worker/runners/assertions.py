@@ -72,9 +72,8 @@ def as_calls(module: ir.Module) -> None:
             operands = [check.operands[0], create("arith.constant", start.type, value=start)]
             func.CallOp([], "workbench_require", operands)
         check.erase()
-    helpers = mlir.parse(_REQUIRE.replace("MESSAGES", "\\" + text.hex("\\")) if text else "")
-    for helper in list(helpers.body.operations):
-        module.body.append(helper)
+    if text:
+        mlir.add_helpers(module, _REQUIRE.replace("MESSAGES", "\\" + text.hex("\\")))
 
 
 def _formula(value: ir.Value, scope: ir.Operation) -> object:

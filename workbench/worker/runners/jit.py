@@ -112,9 +112,8 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     _run(module, *_FREE_BUFFERS, *verify, "canonicalize,cse")
     assertions.erase_repeats(module)
     assertions.as_calls(module)
-    helpers = mlir.parse(_ROUNDING_HELPERS if narrow else "")
-    for helper in list(helpers.body.operations):
-        module.body.append(helper)
+    if narrow:
+        mlir.add_helpers(module, _ROUNDING_HELPERS)
     _run(module, *_TO_SCALARS)
     for_jit.call_the_c_library(module)
     _run(module, *_TO_LLVM)

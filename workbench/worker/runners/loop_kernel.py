@@ -9,7 +9,7 @@ from workbench.common.build import create, index, producer_of, terminator_of
 from workbench.errors import Refusal
 from workbench.worker.ir import isolate, mlir
 from workbench.worker.repairs import for_jit
-from workbench.worker.repairs.for_iree import is_tensor
+from workbench.worker.repairs.values import is_tensor
 from workbench.worker.runners import fusion, loop_order
 
 _SMALL = 2**14  # elements, past which a dispatch of IREE's own is faster
@@ -80,10 +80,7 @@ def _function(
 def _copy_in_place(loop: ir.Operation, given: dict, outputs: list[ir.Value]) -> None:
     """The copy starts from `outputs`, and leaves its results there."""
     copies = {x: _as_tensor(own, x.type) if is_tensor(x) else own for x, own in given.items()}
-    inside = dict.fromkeys(mlir.walk(loop))
-    read = dict.fromkeys(x for op in inside for x in op.operands)
-    again = [producer_of(x) for x in read if is_made_again(x)]
-    isolate.copy([op for op in again if op and op not in inside], copies)
+    isolate.copy([x.owner.operation for x in mlir.read_by(loop) if is_made_again(x)], copies)
     places = [n for n, x in enumerate(loop.operands) if is_tensor(x)]
     starts = {}
     for place, output in zip(places, outputs, strict=True):

@@ -61,7 +61,7 @@ def _outline(part: list[ir.Operation], home: ir.Operation, name: str) -> None:
             copies[value] = block.add_argument(value.type, value.location)
         return copies[value]
 
-    call = ir.Operation.create("func.return", ip=ir.InsertionPoint(part[0]))  # holds its place
+    placeholder = ir.Operation.create("func.return", ip=ir.InsertionPoint(part[0]))
     for op in part:
         for inner in mlir.walk(op):
             for position, operand in enumerate(inner.operands):
@@ -70,8 +70,8 @@ def _outline(part: list[ir.Operation], home: ir.Operation, name: str) -> None:
     func.ReturnOp(made, ip=ir.InsertionPoint(block))
     signature = ir.FunctionType.get([x.type for x in given], [x.type for x in made])
     function.attributes["function_type"] = ir.TypeAttr.get(signature)
-    results = func.CallOp(function, given, ip=ir.InsertionPoint(call)).results
-    call.erase()
+    results = func.CallOp(function, given, ip=ir.InsertionPoint(placeholder)).results
+    placeholder.erase()
     returned = dict(zip(made, results, strict=True))
     for result, user, position in later_uses:
         user.operands[position] = returned[result]

@@ -5,10 +5,10 @@ import re
 
 from torch_mlir import ir
 
-from workbench.common.build import create, index, producer_of, terminator_of
+from workbench.common.build import create, index, terminator_of
 from workbench.errors import WorkbenchError
 from workbench.worker.ir import mlir
-from workbench.worker.repairs.for_iree import dynamic_sizes, is_tensor
+from workbench.worker.repairs.values import dynamic_sizes, is_tensor
 from workbench.worker.runners import loop_kernel
 
 _PLAIN_OPS = re.compile(r"(arith|math|tensor|linalg|scf|cf)\.")
@@ -33,8 +33,9 @@ def make_dispatches(module: ir.Module) -> list[ir.Module]:
     while loops:
         loop, name = loops.pop(0), f"workbench_loop_{len(executables)}"
         inside = len(mlir.walk(loop, "scf.for", "scf.while")) - 1
+        given = [x for x in mlir.read_by(loop) if not loop_kernel.is_made_again(x)]
         with contextlib.suppress(WorkbenchError):  # it cannot be done in place, or on the stack
-            if _is_small(loop) and _has_few_operands(loop, given := _read_by(loop)):
+            if _is_small(loop) and _has_few_operands(loop, given):
                 kernel, checks = loop_kernel.of_loop(loop, name, given)
                 executables.append(_executable(name, kernel))
                 _dispatch(loop, name, given, checks)
@@ -66,14 +67,6 @@ def _only_passes_on(before: ir.Block) -> bool:
     """As the first region of each `scf.while` that torch-mlir makes."""
     tensors = [x for x in terminator_of(before).operands if is_tensor(x)]
     return len(before.operations) == 1 and tensors == [*filter(is_tensor, before.arguments)]
-
-
-def _read_by(loop: ir.Operation) -> list[ir.Value]:
-    """What the loop takes from outside, less the numbers that are constant."""
-    inside = dict.fromkeys(mlir.walk(loop))
-    read = dict.fromkeys(x for op in inside for x in op.operands)
-    outer = [x for x in read if (producer_of(x) or x.owner.owner.operation) not in inside]
-    return [x for x in outer if not loop_kernel.is_made_again(x)]
 
 
 def _executable(name: str, kernel: ir.Module) -> ir.Module:
