@@ -24,6 +24,7 @@ _NUMBERS = {
     "float64": float | torch.SymFloat,
 }
 
+# torch does little with these but to view them as the others.
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 

@@ -11,8 +11,6 @@ from workbench.tensors import SIGNED
 
 T = TypeVar("T")
 
-# torch does little with these but to view them as the others.
-
 
 class Draw:
     """What an op's `cases` function makes its inputs with."""

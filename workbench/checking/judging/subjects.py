@@ -56,9 +56,8 @@ class Subject:
         self.by, self.port = PORT if port else UPSTREAM, port
         self.tables, self.others = dict.fromkeys(targets), {}
         self.prototypes = self.prototypes if port and self.is_op and not self.only else {}
-        if (
-            self.only or self.takes_upstreams
-        ):  # what its decomposition assumes would hide upstream's faults
+        if self.only or self.takes_upstreams:
+            # What its decomposition assumes would hide upstream's faults.
             self.only, self.assume, self.notes = None, None, []
 
     def source(self, inputs: tuple, dynamic: Any) -> tuple[Any, Any]:
@@ -151,11 +150,9 @@ class AtenOp(_Op):
         self.compare = rule and self.on_case(rule, leading=2)
         if holds := holds or conventions.precondition(op):
             # A case that lacks an argument is for the reference to reject.
-            least, rule = (
-                sum(not a.has_default_value() for a in self.arguments),
-                self.on_case(holds),
-            )
-            self.assume = lambda *case: len(case) < least or rule(*case)
+            least = sum(not a.has_default_value() for a in self.arguments)
+            is_specified = self.on_case(holds)
+            self.assume = lambda *case: len(case) < least or is_specified(*case)
         own = (table[op] for table in self.tables.values())
         if only := next(filter(None, map(registry.condition_of, own)), None):
             self.only = self.on_case(only)
