@@ -80,6 +80,18 @@ def test_a_wrong_decomposition_fails_under_stock_papermill(tmp_path):
     assert done.returncode == 1 and "aten.nonzero: NOT ok" in done.stderr
 
 
+def test_a_kernel_warms_up_while_it_is_idle(tmp_path):
+    cells = [
+        "import asyncio, sys, workbench",
+        "from workbench.process import jobs\nassert jobs._worker.process.poll() is None",
+        "await asyncio.sleep(1.5)",
+        "assert sys.modules['workbench.checking.check'].warm_up.cache_info().currsize",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    ran = headless.run_notebook(tmp_path / "idle.ipynb", notebook, tmp_path / "ran")
+    assert not any(cell.outputs for cell in ran.cells)
+
+
 @pytest.mark.slow
 def test_the_real_gpt2(tmp_path):
     path = ROOT / "notebooks/gpt2.ipynb"

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, notebook_shell
 
 if TYPE_CHECKING:
     from workbench.benchmarking.bench import bench
@@ -46,3 +46,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if notebook_shell():
+    importlib.import_module("workbench.display.head_start").take()

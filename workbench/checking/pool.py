@@ -5,6 +5,7 @@ from inputs that nobody chose, on which even eager torch can crash or hang.
 """
 
 import contextlib
+import gc
 import math
 import operator
 import os
@@ -128,6 +129,7 @@ def in_a_fork(function: Callable[[], Any], label: str, seconds: float) -> Any:
 
 def _serve(context: object, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
+    gc.freeze()  # a collection would visit, and so copy, each of the parent's objects
     torch.set_num_threads(1)  # the parent's threads are not here
     hide_gpus()
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
