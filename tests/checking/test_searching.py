@@ -226,7 +226,16 @@ def test_a_failure_is_shown_before_the_samples_are_sought(capsys, monkeypatch):
     assert "failed on int64[2] [-1, 2]" in capsys.readouterr().err
 
 
-def test_an_argsort_inside_a_function_may_order_ties_in_any_way():
-    x = T([5.0, 5, 1])
-    expectation = Judge(subjects.find(lambda x: x.argsort(), None, [], None), [], None).expect((x,))
-    assert not expectation.difference([T([2, 1, 0])]) and expectation.difference([T([1, 2, 0])])
+@pytest.mark.parametrize(
+    ("function", "tied", "wrong"),
+    [
+        (lambda x: x.argsort(), [[2, 0, 1], [2, 1, 0]], [1, 2, 0]),
+        (lambda x: x.topk(2).indices, [[0, 1], [1, 0]], [0, 0]),
+        (lambda x: x.median(0).indices, [0, 1], 2),
+        (lambda x: x.kthvalue(3).indices, [0, 1], 3),
+    ],
+)
+def test_indices_without_their_values_may_break_ties_in_any_way(function, tied, wrong):
+    expectation = Judge(subjects.find(function, None, [], None), [], None).expect((T([5.0, 5, 1]),))
+    assert not any(expectation.difference([T(indices)]) for indices in tied)
+    assert expectation.difference([T(wrong)])

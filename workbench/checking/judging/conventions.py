@@ -15,19 +15,22 @@ def tie_rule(op: Any, only_indices: bool = False) -> Callable | None:
     """Among equal values any index will do, if it points at the value and none is used twice."""
     name = str(op).removeprefix("aten.").partition(".")[0]
     only_indices |= name == "argsort"
-    with_indices = name in _ANY_INDEX and len(eager.schema(op).returns) == 2
-    if not (only_indices or with_indices):
+    if name != "argsort" and not (name in _ANY_INDEX and len(eager.schema(op).returns) == 2):
         return None
 
     def compare(actual: Any, expected: Any, *args: Any, **kwargs: Any) -> None:
         given = _by_name(op, args, kwargs)
         x, dim = torch.atleast_1d(given["self"]), given["dim"]
+
+        def in_rank(y: Tensor) -> Tensor:
+            return y if y.dim() == x.dim() else y.unsqueeze(dim)
+
         if only_indices:
+            last = x.size(dim) - 1
             actual, expected = (
-                (x.gather(dim, i.reshape(x.shape).clamp(0, x.size(dim) - 1)), i)
-                for i in (actual, expected)
+                (x.gather(dim, in_rank(i).clamp(0, last)), i) for i in (actual, expected)
             )
-        values, indices = (y if y.dim() == x.dim() else y.unsqueeze(dim) for y in actual)
+        values, indices = map(in_rank, actual)
         wanted = expected[0].reshape(values.shape)
         if given.get("stable"):
             assert torch.equal(actual[1], expected[1]), "a stable sort must keep ties in order"

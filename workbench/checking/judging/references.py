@@ -124,8 +124,8 @@ def eager(function: Callable, inputs: Sequence) -> tuple[Any, list[Rule]]:
         results = op(*args, **kwargs)
         if compare := comparisons.get(op) or conventions.tie_rule(op):
             calls.append((compare, tensors.leaves(results), args, kwargs))
-            if op.overloadpacket is torch.ops.aten.sort:  # which is all that is left of an argsort
-                calls.append((conventions.tie_rule(op, True), results[1:], args, kwargs))
+        if isinstance(results, tuple) and (of_indices := conventions.tie_rule(op, True)):
+            calls.append((of_indices, results[1:], args, kwargs))  # in case the values are dropped
         return results
 
     def recorded(*args: Any) -> Any:
