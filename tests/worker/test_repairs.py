@@ -199,6 +199,15 @@ def assert_right(case):
     assert_same(compiled(source, x, target=target, timeout=60, **options)(x), expected)
 
 
+def test_a_product_with_zero_has_its_sign_on_tosa():
+    def function(x):
+        return x * 0.0, x * -0.0, torch.full((2,), -0.0) * x
+
+    x = T([2.0, -3])
+    for got, wanted in zip(compiled(function, x, target="tosa")(x), function(x), strict=True):
+        assert_same(got.signbit(), wanted.signbit())
+
+
 def test_every_repair_has_a_case():
     named = {f"{name} {t.name}" for t in targets.TARGETS.values() for name in t.repairs}
     named |= {f"in_tosa.{repair.__name__} tosa" for repair in repairs.AFTER_TOSA}

@@ -1,8 +1,10 @@
 """Repairs, in the torch dialect, of arithmetic and comparisons."""
 
 import ctypes
+import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from torch_mlir import ir
@@ -98,10 +100,12 @@ def product_with_zero(op: ir.Operation) -> ir.Value | None:
     """TOSA folds `x * 0` to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
     if op.name not in _PRODUCTS or "float" not in (dtype := dtype_of(op.result)):
         return None
-    others = [x for x in op.operands if not _is_zero(x)]
-    if len(others) != 1 or "float" not in dtype_of(x := others[0]):
+    x, zero = sorted(op.operands, key=lambda operand: _same_everywhere(operand) == 0)
+    if _same_everywhere(x) == 0 or _same_everywhere(zero) != 0 or "float" not in dtype_of(x):
         return None
     nothing = create("torch.aten.sub.Tensor", x.type, x, x, integer(1))
+    if math.copysign(1, _same_everywhere(zero)) < 0:
+        x = create("torch.aten.neg", x.type, x)
     product = tensor_of(create("torch.aten.mul.Tensor", x.type, nothing, x), dtype)
     if product.type == op.result.type:
         return product
@@ -109,15 +113,15 @@ def product_with_zero(op: ir.Operation) -> ir.Value | None:
     return create("torch.aten.sub.Tensor", op.result.type, product, zeros, integer(1))
 
 
-def _is_zero(x: ir.Value) -> bool:
-    if not (producer := producer_of(x)):
-        return False
-    if producer.name == "torch.vtensor.literal":
+def _same_everywhere(x: ir.Value) -> Any:
+    """The number, if `x` is a constant of one."""
+    while (producer := producer_of(x)) and producer.name in _KEEPING_ZEROS:
+        x = producer.operands[0]
+    if producer and producer.name == "torch.vtensor.literal":
         held = producer.attributes["value"]
         is_splat = isinstance(held, ir.DenseElementsAttr) and held.is_splat
-        return is_splat and held.get_splat_value().value == 0
-    is_copy = producer.name in _KEEPING_ZEROS
-    return _is_zero(producer.operands[0]) if is_copy else constant_of(x) == 0
+        return held.get_splat_value().value if is_splat else None
+    return constant_of(x)
 
 
 def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
