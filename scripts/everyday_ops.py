@@ -6,10 +6,12 @@ An op counts as right only if every sample is. It counts under its worst verdict
 import argparse
 import contextlib
 import fnmatch
+import itertools
 import json
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from workbench.compiler.executable import UNCHECKED
 from workbench.errors import first_line
 from workbench.torch_private.eager import Intercept, op_infos
 
+PARTS = 2  # of an op's samples, each a task of its own
 VERDICTS = ["wrong", "crashed", "refused", "right"]
 LEFT_OUT = re.compile(
     r"special\.|fft\.|i?stft|sparse\.|to_sparse|jiterator|(new_)?empty|_|torch\.ops"
@@ -93,15 +96,19 @@ def verdict_on(info: Any, sample: Any, options: dict) -> tuple[str, str]:
     return "wrong" if UNCHECKED in detail else verdict, detail
 
 
-def verdicts_on(options: argparse.Namespace, number: int) -> dict[str, tuple[str, str]]:
+def verdicts_on(options: argparse.Namespace, number: int, part: int) -> dict[str, tuple[str, str]]:
     info, found = op_infos()[number], {}
     route = {"targets": options.target, "runner": options.runner, "timeout": 60}
     route["decompose"] = not options.no_decompose
-    samples = samples_of(info, getattr(torch, options.dtype), options.samples)
+    samples = samples_of(info, getattr(torch, options.dtype), options.samples)[part::PARTS]
     for shapes in options.shapes.split(",") if samples else ():
-        each = [verdict_on(info, s, route | {"dynamic": shapes == "dynamic"}) for s in samples]
-        found[shapes] = min(each, key=lambda pair: VERDICTS.index(pair[0]))
+        dynamic = {"dynamic": shapes == "dynamic"}
+        found[shapes] = worst(verdict_on(info, sample, route | dynamic) for sample in samples)
     return found
+
+
+def worst(verdicts: Iterable[tuple[str, str]]) -> tuple[str, str]:
+    return min(verdicts, key=lambda pair: VERDICTS.index(pair[0]))
 
 
 def main() -> None:
@@ -123,11 +130,14 @@ def main() -> None:
     }
     check.warm_up()
     with contextlib.closing(pool.Pool(options, check.default_jobs())) as forks:
-        results = forks.map(verdicts_on, [(number,) for number in names], "ops", 7200)
-    found = {
-        name: result if isinstance(result, dict) else {"static": ("crashed", str(result))}
-        for name, result in zip(names.values(), results, strict=True)
-    }
+        tasks = list(itertools.product(names, range(PARTS)))
+        results = forks.map(verdicts_on, tasks, "ops", 7200)
+    found: dict[str, dict] = {name: {} for name in names.values()}
+    for (number, _), result in zip(tasks, results, strict=True):
+        if not isinstance(result, dict):
+            result = dict.fromkeys(options.shapes.split(","), ("crashed", str(result)))
+        so_far = found[names[number]]
+        so_far |= {shapes: worst([so_far.get(shapes, new), new]) for shapes, new in result.items()}
     if options.json:
         options.json.write_text(json.dumps(found, indent=1))
     for shapes in options.shapes.split(","):

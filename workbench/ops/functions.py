@@ -328,7 +328,7 @@ def has_no_nan(a: Tensor, x: Tensor) -> bool:
 
 def has_no_tiny_shape(a: Tensor, x: Tensor) -> bool:
     """The result is then `a * E1(x)`, which eager torch misses: 0.80 a for 0.22 a, at 1."""
-    return has_no_nan(a, x) and not ((a > 0) & (a < 1e-6)).any()
+    return has_no_nan(a, x) and not ((a > 0) & (a < 1e-10)).any()
 
 
 GAMMA_CASES = [(torch.tensor([[0.5], [3], [0], [20]]), torch.tensor([0, 0.1, 4, 25, math.inf, -1]))]

@@ -184,9 +184,9 @@ def onnx_pad(
     torch._check(pads.shape[0] == 2 * count, lambda: "there must be two pads for each axis")
     dims, names = named_dims(axes, count, x.dim())
     if axes is None or known(axes) is not None:
-        values = known(pads) or [pad.item() for pad in pads]
+        values = (fixed := known(pads)) or [pad.item() for pad in pads]
         sides = {dim: values[n::count] for n, dim in enumerate(dims)}
-        pairs = {d: p for d, p in sides.items() if known(pads) is None or any(p)}
+        pairs = {d: p for d, p in sides.items() if fixed is None or any(p)}
     else:
         ends = [for_each_dim(side, names, 0) for side in (pads[:count], pads[count:])]
         pairs = {dim: [end[dim].item() for end in ends] for dim in dims}

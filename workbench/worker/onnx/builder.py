@@ -18,7 +18,9 @@ class Builder:
     def __init__(self, name: str, numbers: Iterator[int], opsets: Mapping[str, int]) -> None:
         self.graph, self.numbers, self.opsets = GraphProto(name=name or "main"), numbers, opsets
         self.place = ""  # the name of the model's node for which nodes are being made
-        self._made: dict[tuple, list[Value]] = {}  # exporters write much of a graph many times
+        # Exporters write much of a graph many times.
+        self._constants: dict[tuple, Value] = {}
+        self._made: dict[tuple, list[Value]] = {}
 
     def named(self, value: Value) -> Value:
         return value._replace(name=f"v{next(self.numbers)}")
@@ -36,10 +38,10 @@ class Builder:
 
     def constant(self, value: Value) -> Value:
         assert value.data is not None
-        if (key := (value.dtype, value.shape, value.data.tobytes())) not in self._made:
-            self._made[key] = [self.named(value)]
-            self.graph.initializer.append(self._made[key][0].tensor())
-        return self._made[key][0]
+        if (key := (value.dtype, value.shape, value.data.tobytes())) not in self._constants:
+            self._constants[key] = self.named(value)
+            self.graph.initializer.append(self._constants[key].tensor())
+        return self._constants[key]
 
     def array(self, data: Any, dtype: int = TensorProto.INT64) -> Value:
         data = np.asarray(data, helper.tensor_dtype_to_np_dtype(dtype))
