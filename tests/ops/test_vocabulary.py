@@ -203,6 +203,20 @@ def test_iree_gives_unique_values_beside_their_inverse():
         assert_same(run(x), function(x))
 
 
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: F.gaussian_nll_loss(x, x, x), "gaussian_nll_loss"),
+        (lambda x: (x + 1).resize_(2, 3), "resize_"),
+        (lambda x: torch.histogramdd(x, [1, 1]), "aten._histogramdd_bin_edges"),
+    ],
+)
+def test_what_cannot_be_traced_is_named(function, name):
+    with pytest.raises(wb.WorkbenchError) as raised:
+        wb.emit(function, torch.ones(3, 2), dynamic=True)
+    assert name in raised.value.findings[0].message
+
+
 def experts_layer(x, gate, experts):
     weight, chosen = (x @ gate).softmax(-1).topk(1)
     out = torch.zeros_like(x)

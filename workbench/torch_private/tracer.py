@@ -33,8 +33,7 @@ from workbench.torch_private.eager import is_traceable
 from workbench.torch_private.sizes import Sizes
 
 UnknownValue = GuardOnDataDependentSymNode  # raised where Python looks at one
-_NO_SHAPE_RULE = (
-    UnknownValue,
+NO_SHAPE_RULE = (  # each has the op as its `func`
     DataDependentOutputException,
     DynamicOutputShapeException,
     UnsupportedOperatorException,
@@ -112,7 +111,7 @@ def has_shape_rule(op: Any, args: tuple, kwargs: dict) -> bool:
         with disable_proxy_modes_tracing():
             op(*args, **kwargs)
     except RuntimeError as error:
-        if isinstance(error, _NO_SHAPE_RULE) or "with symbolic sizes" in str(error):
+        if isinstance(error, (UnknownValue, *NO_SHAPE_RULE)) or "with symbolic sizes" in str(error):
             return False
         raise
     return True

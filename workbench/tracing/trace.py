@@ -1,5 +1,6 @@
 """Tracing a torch function on fake tensors, into a functional graph of ATen ops."""
 
+import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 
-from workbench import errors, frames
+from workbench import errors, frames, schemas
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, Origin, WorkbenchError, first_line
 from workbench.tensors import type_of
@@ -154,10 +155,25 @@ def _explained(sizes: Sizes) -> Iterator[None]:
             raise WorkbenchError(
                 "a `?` size or a tensor's value was used as a Python number: compute with it "
                 "(torch.where, wb.branch), or state what holds with torch._check",
-                [Finding(f"cannot tell: {sizes.in_words(str(error.cond))}", where)],
+                [Finding(f"{_callee(error)}cannot tell: {sizes.in_words(str(error.cond))}", where)],
+            ) from None
+        if isinstance(error, tracer.NO_SHAPE_RULE):
+            summary = (
+                "torch cannot tell the shape of this op's result: write a decomposition for it"
+            )
+            raise errors.NoLowering(
+                summary, [Finding(schemas.op_name(error.func), where)]
             ) from None
         if isinstance(error, NotImplementedError):
             summary = str(error).partition("\n")[0] or "not supported"
             raise errors.Refusal(summary, [Finding("raised", where)]) from error
-        finding = Finding(sizes.in_words(first_line(error)), where)
+        finding = Finding(_callee(error) + sizes.in_words(first_line(error)), where)
         raise errors.InvalidArgument("tracing raised an error", [finding]) from error
+
+
+def _callee(error: Exception) -> str:
+    """The torch function inside which it was raised, as the start of a message."""
+    stack = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    called = (frame.f_locals["func"] for frame in stack if frame.f_code is rules.on_call.__code__)
+    name = next(map(torch.overrides.resolve_name, called), None)
+    return f"{name}: " if name and not name.endswith("__") else ""
