@@ -536,6 +536,16 @@ def onnx_scatter_elements(
     return x.scatter_reduce(axis, index, updates, ONNX_REDUCTIONS[reduction])
 
 
+def has_a_slice_for_each_index(model: Any, x: Tensor, *inputs: Tensor) -> bool:
+    """Where ONNX Runtime cannot run a model, `onnx.reference` takes any shapes that numpy does."""
+    shapes = [*(held.dims for held in model.graph.initializer), *(y.shape for y in inputs)]
+    if len(model.graph.node) == 1 and len(shapes) == 2 and shapes[0]:
+        (*outer, depth), updates = shapes
+        if depth > x.dim() or [*updates] != [*outer, *x.shape[depth:]]:
+            return False
+    return has_one_result(model, x, *inputs)
+
+
 def scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, reduction: str, method: Method
 ) -> Tensor:
@@ -554,7 +564,7 @@ def scatter_nd(
 @wb.decomposition(
     "onnx.ScatterND",
     cases=writing('ScatterND<reduction = "mul">', torch.arange(6.0).reshape(2, 3)),
-    assume=has_one_result,
+    assume=has_a_slice_for_each_index,
 )
 def onnx_scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
