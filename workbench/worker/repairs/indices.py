@@ -12,7 +12,7 @@ from workbench.common.build import BOOL, INT, create, integer, producer_of
 from workbench.common.signature import ValueType
 from workbench.worker.ir import mlir
 from workbench.worker.repairs import values
-from workbench.worker.repairs.values import constant_of, converted, dtype_number, retyped, type_of
+from workbench.worker.repairs.values import constant_of, converted, retyped, type_of
 
 # The position of the index among each op's operands.
 GATHERS = {"torch.aten.gather": 2, "torch.aten.index_select": 2, "torch.aten.embedding": 1}
@@ -33,11 +33,11 @@ def check_range(op: ir.Operation) -> None:
     below = create("torch.aten.lt.Scalar", flags, index, integer(0))
     above = create("torch.aten.ge.Scalar", flags, index, size)
     outside = create("torch.aten.logical_or", flags, below, above)
-    ones = converted(outside, "int32")
-    faults = create("torch.aten.sum", ValueType((), "int32").mlir, ones, dtype_number("int32"))
-    count = create("torch.aten.Int.Tensor", INT, faults)
+    worst = create("torch.aten.max", ValueType((), "int32").mlir, converted(outside, "int32"))
     message = ir.StringAttr.get(f"{mlir.op_name(op)}: an index is out of range for dimension {dim}")
-    is_fine = create("torch.aten.eq.int", BOOL, count, integer(0))
+    is_fine = create(
+        "torch.aten.lt.int", BOOL, create("torch.aten.Int.Tensor", INT, worst), integer(1)
+    )
     ir.Operation.create("torch.runtime.assert", [], [is_fine], {"message": message})
     zero = values.literal(0, type_of(index).dtype)
     op.operands[position] = create("torch.aten.where.self", index.type, outside, zero, index)
