@@ -3,7 +3,7 @@
 import onnx
 import pytest
 import torch
-from planted_ops import chain
+from planted_ops import chain, plant
 
 import workbench as wb
 from workbench.authoring import headless, notebooks, signatures
@@ -100,6 +100,7 @@ def test_the_default_of_an_enum_is_written_by_name():
 @pytest.mark.slow
 def test_from_a_model_to_its_op_and_back(tmp_path):
     onnx.save(chain(9, ["onnx.Softsign"]), "model.onnx")
+    plant()  # a wrong Softsign
     assert main(["triage", "model.onnx"]) == 1
     assert main(["new", "onnx.Softsign", "--from", "model.onnx"]) == 0
     notebook = notebooks.read(path := tmp_path / "onnx_softsign.ipynb")
