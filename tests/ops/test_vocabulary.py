@@ -1,6 +1,7 @@
 """Ops that upstream gets wrong or lacks, each with its right value written out."""
 
 import math
+import shutil
 
 import pytest
 import torch
@@ -192,6 +193,16 @@ def test_iree_reads_a_tensor_as_it_was_before_the_write(dynamic):
     for name, function in READ_WHAT_THEY_WRITE.items():
         run = compiled(function, *inputs, dynamic=dynamic, runner="iree")
         assert torch.equal(run(*inputs), function(*inputs)), name
+
+
+@pytest.mark.skipif(not shutil.which("ld"), reason="it needs the system's linker")
+def test_iree_has_the_functions_of_float64():
+    def function(x):
+        return x.cos(), x.sin(), x.exp(), x.log(), x.tanh(), x**x, x.atan()
+
+    x = T([0.1, 2.5, 30], dtype=torch.float64)
+    results = compiled(function, x, runner="iree")(x)
+    torch.testing.assert_close(results, function(x), rtol=1e-14, atol=0)
 
 
 def test_iree_gives_unique_values_beside_their_inverse():

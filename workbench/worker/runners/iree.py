@@ -32,6 +32,8 @@ FLAGS = (
 )
 # IREE's later stages get nested structured loops wrong, and plain branches right.
 _TO_BRANCHES = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))"
+# IREE's own library has no `cos`, `exp` and the like for float64. The system's linker finds them.
+_WITH_THE_C_LIBRARY = "--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+)(?::\d+)?: (error|note): (.*)$", re.MULTILINE)
 _MOVES_FLOATS = re.compile(
     r"(func|tensor|tm_tensor)\..*|linalg\.(generic|yield|fill|transpose)|.*\."
@@ -62,6 +64,8 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
         for_iree.fence_gathers(module)
         for_iree.fence_operands(module)
         done = _compile(module, target)
+    if b"undefined symbol" in done.stderr:
+        done = _compile(module, target, *_WITH_THE_C_LIBRARY)
     if done.returncode == 0:
         return done.stdout
     findings = _findings(done.stderr.decode(errors="replace"))
@@ -70,12 +74,12 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     raise NoLowering('iree-compile rejected the module: try runner="jit"', findings)
 
 
-def _compile(module: ir.Module, target: Target) -> subprocess.CompletedProcess:
+def _compile(module: ir.Module, target: Target, *more: str) -> subprocess.CompletedProcess:
     """IREE is built on another LLVM commit, so it gets a process of its own, and text."""
     text = module.operation.get_asm(
         binary=True, enable_debug_info=True, print_generic_op_form=target.iree_reads_generic_form
     )
-    flags = [f"--iree-input-type={target.iree_input}", *FLAGS]
+    flags = [f"--iree-input-type={target.iree_input}", *FLAGS, *more]
     if b'"util.list.create"' in text:
         flags.append(_TO_BRANCHES)
     steps.announce(Step("iree", [steps.tool_path("iree-compile"), *flags, "-o", "/dev/null"]), text)
