@@ -127,9 +127,14 @@ def named(part):
     return lambda f: part in f.inputs[0].graph.name
 
 
+def rounds_an_integer(failure):
+    """The old pattern took each integer operand, and an integer result, through float32."""
+    return failure.results and not all(x.is_floating_point() for x in failure.inputs[1:])
+
+
 # By the pull request of torch-mlir that mended it: the op, a release that has it, and its sign.
 HISTORY = {
-    3894: ("onnx.Pow", "2.9.0", lambda f: f.results and f.inputs[1].dtype != f.inputs[2].dtype),
+    3894: ("onnx.Pow", "2.9.0", rounds_an_integer),
     4056: ("aten.conv_transpose2d.input", "2.9.0", lambda f: "linalg.broadcast" in f.detail),
     4144: ("onnx.AveragePool", "3.5.0", lambda f: f.results and named("ceil")(f)),
     4250: ("aten.max_pool2d", "3.5.0", lambda f: "Segmentation fault" in f.detail),
