@@ -3,11 +3,13 @@
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import nbformat
 import pytest
 from helpers import ROOT, tool_path
 
+from workbench import errors
 from workbench.authoring import headless, notebooks, ship
 
 NOTEBOOKS = notebooks.find([ROOT / "notebooks"])
@@ -78,6 +80,11 @@ def test_a_wrong_decomposition_fails_under_stock_papermill(tmp_path):
     command += ["-p", "budget", "0"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 1 and "aten.nonzero: NOT ok" in done.stderr
+
+
+def test_a_cell_is_quoted_on_an_ipython_that_does_not_name_it(monkeypatch):
+    monkeypatch.setattr(errors, "notebook_shell", lambda: SimpleNamespace(compile=object()))
+    assert errors.Origin((("ipykernel_1/2.py", 3),)).describe() == "at cell, line 3"
 
 
 def test_a_kernel_warms_up_while_it_is_idle(tmp_path):

@@ -46,8 +46,9 @@ def notebook_shell() -> Any:
 
 
 def _cell(file: str) -> str:
-    """By the number in its margin."""
-    name = (shell := notebook_shell()) and shell.compile.format_code_name(file)
+    """By the number in its margin, which Colab's IPython 7 does not tell."""
+    compiler: Any = getattr(notebook_shell(), "compile", None)
+    name = compiler.format_code_name(file) if hasattr(compiler, "format_code_name") else None
     return f"cell {name[1].removeprefix('In').strip()}" if name else "cell"
 
 
