@@ -20,16 +20,13 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental import _config as symbolic_config
-from torch.fx.experimental.proxy_tensor import (
-    decompose,
-    disable_proxy_modes_tracing,
-    get_proxy_mode,
-    make_fx,
-)
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.proxy_tensor import decompose, get_proxy_mode, make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from workbench.torch_private.eager import is_traceable
+from workbench.torch_private.fakes import Fakes
 from workbench.torch_private.sizes import Sizes
 
 UnknownValue = GuardOnDataDependentSymNode  # raised where Python looks at one
@@ -84,6 +81,7 @@ def record(
         _one_at_a_time,
         mock.patch.object(_FAKE_LOG, "disabled", True),
         mock.patch.object(_SIZES_LOG, "disabled", True),
+        mock.patch.object(proxy_tensor, "_extract_tensor_metadata", lambda _: None),  # never read
         _use_lazy_graph_module(True),  # else its Python source is made, and kept for ever
         torch.inference_mode(False),
         torch.no_grad(),
@@ -92,7 +90,7 @@ def record(
         _override_composite_implicit_decomp(dict.fromkeys(composites, _special_op_to_preserve_cia)),
         _without_python_autograd(keep),
         sizes.ignore_fresh_unbacked_symbols(),  # `symbols_of` finds them without torch's help
-        FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True) as fake_mode,
+        Fakes(sizes) as fake_mode,
     ):
         if len(FakeTensorMode.cache) > _MOST_SHAPES_KEPT:
             FakeTensorMode.cache_clear()
@@ -105,16 +103,20 @@ def functionalized(function: Callable) -> Callable:
     return lambda *args: dispatch_functionalize(function, FunctionalTensorMode())(*args)
 
 
-def has_shape_rule(op: Any, args: tuple, kwargs: dict) -> bool:
-    """Whether torch can tell the types of the results from these fakes."""
+def recorded_whole(op: Any, args: tuple, kwargs: dict) -> Any:
+    """NotImplemented, and no node, if torch cannot tell the types of the results."""
     try:
-        with disable_proxy_modes_tracing():
-            op(*args, **kwargs)
+        with undecomposed():
+            return op(*args, **kwargs)
     except RuntimeError as error:
-        if isinstance(error, (UnknownValue, *NO_SHAPE_RULE)) or "with symbolic sizes" in str(error):
-            return False
-        raise
-    return True
+        is_unknown = isinstance(error, (UnknownValue, *NO_SHAPE_RULE))
+        if not is_unknown and "with symbolic sizes" not in str(error):
+            raise
+    graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+    for node in graph.find_nodes(op="call_function", target=op)[-1:]:
+        if "val" not in node.meta:
+            graph.erase_node(node)
+    return NotImplemented
 
 
 def undecomposed() -> AbstractContextManager:

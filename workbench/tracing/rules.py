@@ -58,8 +58,8 @@ def _unless(only: Callable, rule: Callable, *args: Any, **kwargs: Any) -> Any:
 
 def _unless_whole(op: Any, function: Callable, *args: Any, **kwargs: Any) -> Any:
     """Where torch's shape rule cannot do without a value, the op's decomposition is traced here."""
-    if tracer.has_shape_rule(op, args, kwargs):
-        return NotImplemented
+    if (results := tracer.recorded_whole(op, args, kwargs)) is not NotImplemented:
+        return results
     if (names := _inlined.get()) is not None:
         names.add(schemas.op_name(op))
     return function(*args, **kwargs)
