@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome, Verdict
-from workbench.drawing import html, pictures
+from workbench.drawing import html
 from workbench.drawing.html import GREEN, ORANGE, RED, coloured
 from workbench.tensors import tensors_in
 
@@ -22,6 +22,8 @@ _GROUP = f"{_CELL};border-left:1px solid #8888"
 
 
 def cause_html(cause: Cause, drawn: bool) -> str:
+    from workbench.drawing import pictures  # matplotlib takes half a second to load
+
     failure = cause.smallest
     steps = [(name, value) for name, value in cause.values if name.partition(" ")[0] != "result"]
     panels = [
@@ -33,6 +35,8 @@ def cause_html(cause: Cause, drawn: bool) -> str:
 
 
 def compared(failure: Outcome) -> list:
+    from workbench.drawing import pictures
+
     panels, pairs = [], list(zip(*failure.results, strict=False))
     for n, (actual, expected) in enumerate(pairs):
         panels += pictures.side_by_side(actual, expected, f" {n}" if len(pairs) > 1 else "")

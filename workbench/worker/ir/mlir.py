@@ -54,8 +54,8 @@ def parse(source: bytes | str) -> ir.Module:
 
 
 def has_resources(module: ir.Module) -> bool:
-    text = module.operation.get_asm(large_resource_limit=0, assume_verified=True)
-    return "dense_resource" in text
+    quickly = {"large_resource_limit": 0, "assume_verified": True, "use_local_scope": True}
+    return "dense_resource" in module.operation.get_asm(**quickly)
 
 
 def verify(module: ir.Module) -> None:

@@ -47,16 +47,17 @@ def prepare(module: ir.Module, function: str) -> list[Finding]:
 
 def erase_repeats(module: ir.Module) -> None:
     """Most ops check the same few sizes, each under its own `if the loop is not empty`."""
-    seen = set()
+    seen: set[tuple] = set()
     for check in mlir.walk(module, "cf.assert"):
-        guard = check.parent
-        if guard.name == "scf.if" and check.block == guard.regions[0].blocks[0]:
-            key: tuple = (guard.block, guard.operands[0], _formula(check.operands[0], guard))
-        else:
-            key = (check.block, check.operands[0])
-        if key in seen:
+        block, holds = check.block, check.operands[0]
+        keys: list[tuple] = [(block, holds)]
+        if keys[0] not in seen:
+            guard = check.parent
+            if guard.name == "scf.if" and block == guard.regions[0].blocks[0]:
+                keys.append((guard.block, guard.operands[0], _formula(holds, guard)))
+        if not seen.isdisjoint(keys):
             check.erase()
-        seen.add(key)
+        seen.update(keys)
 
 
 def as_calls(module: ir.Module) -> None:

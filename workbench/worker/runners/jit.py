@@ -102,6 +102,10 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     broadcasting.drop_shortcuts(module)
     parts.split_long_function(module)
     mlir.run_passes(module, ",".join([*target.to_linalg, *verify, _TO_GENERIC]))
+    if verify:  # its repeats are most of the module, and would slow each pass to come
+        _run(module, "cse")
+        assertions.erase_repeats(module)
+        _run(module, "canonicalize")
     fusion.fuse_elementwise(module)
     _run(module, *_PREPARE)
     loop_order.put_contiguous_innermost(module)
@@ -132,6 +136,8 @@ def _is_large(types: set[ir.Type]) -> bool:
 
 def _engine(code: bytes, level: int) -> ExecutionEngine:
     with mlir.opened(code) as module:
+        if level == 0:
+            _mark_as_not_to_optimise(module)
         try:
             engine = ExecutionEngine(module, opt_level=level)
         except RuntimeError:
@@ -143,6 +149,13 @@ def _engine(code: bytes, level: int) -> ExecutionEngine:
             ) from None
     engine.lookup(assertions.ENTRY)  # generates the code now, and not during the first call
     return engine
+
+
+def _mark_as_not_to_optimise(module: ir.Module) -> None:
+    """Else LLVM's code generator optimises at any level, which takes most of its time."""
+    for op in module.body.operations:
+        if op.operation.name == "llvm.func" and len(op.regions[0].blocks):
+            op.attributes["optimize_none"] = op.attributes["no_inline"] = ir.UnitAttr.get()
 
 
 class Function:
