@@ -44,7 +44,7 @@ FAULTS = {
     ),
     "optional argument ignored": ("nonzero_static", "x.shape), fill_value)", "x.shape), -1)"),
     "negative index": ("index", "index + size, index)", "0, index)"),
-    "range check off by one": ("index", "index.long() >= size", "index.long() > size"),
+    "range check off by one": ("index", "index >= x.shape[dim]", "index > x.shape[dim]"),
     "None dropped": (
         "index",
         "by_dimension(x, indices)\n",

@@ -193,3 +193,16 @@ def test_a_mask_count_that_tracing_took_for_a_size_is_checked():
     assert_same(run(SMALL, T([True, False]), T([0, 2, 1])), T([3, 5, 4]))
     with pytest.raises(InvalidArgument, match=r"aten\.index"):
         run(SMALL, T([True, True]), T([0]))
+
+
+@pytest.mark.parametrize("target", ["linalg", "tosa", "stablehlo"])
+def test_long_indices_that_share_a_word_keep_their_values_and_their_faults(target):
+    x = torch.arange(30, dtype=torch.int32).reshape(2, 5, 3)
+    indices = [torch.arange(2048) * 7 % (2 * size) - size for size in x.shape]
+    run = compiled(lambda x, *indices: x[indices], x, *indices, target=target)
+    assert_same(run(x, *indices), x[tuple(indices)])
+    for dim, wrong in enumerate([2**32, -6, 3]):
+        faulty = [index.clone() for index in indices]
+        faulty[dim][-1] = wrong
+        with pytest.raises(wb.WorkbenchError, match=f"out of range for dimension {dim}"):
+            run(x, *faulty)

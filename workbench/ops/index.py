@@ -23,6 +23,9 @@ def gather_nd(x: Tensor, indices: Indices, gather: Callable[[Tensor, Tensor], Te
     """Make one flat index [W], see the data as [N,K,C], `gather` [N,W,C], and reshape that."""
     indexed = by_dimension(x, indices)
     flat, dims = flat_index(x, indexed), sorted(indexed)
+    faults = out_of_range(x, indexed)
+    if are_many_and_wide(x, indexed, flat):
+        flat, faults = in_one_word(flat, faults)
     adjacent = dims[-1] - dims[0] + 1 == len(dims)
     before = list(range(dims[0])) if adjacent else []
     after = [dim for dim in range(x.dim()) if dim not in before + dims]
@@ -33,7 +36,7 @@ def gather_nd(x: Tensor, indices: Indices, gather: Callable[[Tensor, Tensor], Te
     else:
         data = x.permute(before + dims + after).reshape(math.prod(n), math.prod(k), math.prod(c))
         result = gather(data, flat.reshape(flat.numel())).reshape(shape)
-    check_ranges(x, indexed, flat.numel())  # last, so that the gather does not wait for it
+    require_none(x, faults, flat.numel())  # last, so that the gather does not wait for it
     return result
 
 
@@ -109,14 +112,24 @@ def stretch(index: Tensor, dim: int, wanted: int) -> Tensor:
 
 
 def check_ranges(x: Tensor, indices: dict[int, Tensor], places: int) -> None:
+    require_none(x, out_of_range(x, indices), places)
+
+
+def out_of_range(x: Tensor, indices: dict[int, Tensor]) -> dict[int, Tensor]:
+    wide = {dim: index.long() for dim, index in indices.items()}
+    return {dim: (index < -x.shape[dim]) | (index >= x.shape[dim]) for dim, index in wide.items()}
+
+
+def require_none(x: Tensor, faults: dict[int, Tensor], places: int) -> None:
     """As in eager torch, an index may hold anything if nothing is read, unless it has no range."""
     reads = places * x.numel()
-    for dim, index in indices.items():
-        size = x.shape[dim]
-        torch._check((size > 0) | (places == 0), lambda: "an empty dimension cannot be indexed")
-        if not statically_known_true(reads == 0):
-            faults = count((index.long() < -size) | (index.long() >= size))
-            is_fine = faults.long().clamp(max=reads) == 0
+    for dim in faults:
+        has_range = x.shape[dim] > 0
+        torch._check(has_range | (places == 0), lambda: "an empty dimension cannot be indexed")
+    if not statically_known_true(reads == 0):
+        counts = {dim: count(flags) for dim, flags in faults.items()}  # all before the first wait
+        for dim, found in counts.items():
+            is_fine = found.long().clamp(max=reads) == 0
             torch._assert_async(is_fine, f"an index is out of range for dimension {dim}")
 
 
@@ -129,6 +142,22 @@ def count(flags: Tensor) -> Tensor:
     if isinstance(flags.numel(), int) and flags.numel() > BLOCK and flags.numel() % BLOCK == 0:
         ones = ones.reshape(-1, BLOCK).sum(1, dtype=torch.int32)
     return ones.sum(dtype=torch.int32)
+
+
+def are_many_and_wide(x: Tensor, indices: dict[int, Tensor], flat: Tensor) -> bool:
+    words = math.prod(2 * x.shape[dim] for dim in indices)
+    wide = sum(index.numel() for index in indices.values() if index.dtype == torch.int64)
+    needs = flat.numel() > BLOCK, wide >= 2 * flat.numel(), words < 2**31
+    return all(map(statically_known_true, needs))
+
+
+def in_one_word(flat: Tensor, faults: dict[int, Tensor]) -> tuple[Tensor, dict[int, Tensor]]:
+    """The same values, but made from one tensor."""
+    word = flat.int()
+    for flags in reversed(faults.values()):
+        word = word * 2 + flags.int()
+    bits = {dim: (word & 2**bit) != 0 for bit, dim in enumerate(faults)}
+    return torch.bitwise_right_shift(word, word.new_full((), len(faults))), bits
 
 
 def same_bits(actual: Tensor, expected: Tensor, *_: object) -> None:
@@ -150,6 +179,7 @@ def index_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 2)]
     yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 3)]
     yield small, [draw.integers([BLOCK + 1], -2, 1)]
+    yield small, [draw.integers([BLOCK + 1], -3, 1), draw.integers([BLOCK + 1], -3, 2)]
     for dtype in itertools.cycle(draw.dtypes):
         x = draw.tensor(draw.shape(draw.integer(1, 4)), dtype)
         common = draw.shape(draw.integer(1, 3))
