@@ -108,3 +108,16 @@ def onnx_matmul(a: Tensor, b: Tensor) -> Any:
 @wb.decomposition("onnx.Einsum", cases=[case('y = Einsum<equation = "->">(x)', x=T(2.0))])
 def onnx_einsum(*operands: Tensor, equation: str) -> Any:
     return NotImplemented if all(x.dim() for x in operands) else torch.einsum(equation, *operands)
+
+
+def power_cases(draw: wb.Draw) -> Iterator[tuple]:
+    yield case("y = Pow(x, n)", x=T([-1.0, 2]), n=T([2**24 + 1, 0.5], dtype=torch.float64))
+    yield case("y = Pow(x, n)", x=T([-1.0, 2]).half(), n=T([2049, 0.5]))
+
+
+@wb.decomposition("onnx.Pow", cases=power_cases)
+def onnx_pow(x: Tensor, n: Tensor) -> Any:
+    wide = torch.promote_types(x.dtype, n.dtype)
+    if not x.is_floating_point() or wide == x.dtype:
+        return NotImplemented
+    return torch.pow(x.to(wide), n.to(wide)).to(x.dtype)
