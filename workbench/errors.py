@@ -187,7 +187,7 @@ class SubnormalWarning(RuntimeWarning):
 
 
 class RegionWarning(UserWarning):
-    """A program's text has a loop or a branch, which IREE alone may miscompile."""
+    """A program's text has a loop, a branch or a write that IREE alone may miscompile."""
 
 
 class SourceWarning(UserWarning):

@@ -24,6 +24,7 @@ import workbench as wb
 from workbench import targets
 from workbench.compiler import executable
 from workbench.compiler.borrow import Loans
+from workbench.errors import RegionWarning
 from workbench.process import jobs
 from workbench.worker import repairs
 
@@ -147,12 +148,12 @@ CASES = {
     "loops.local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
     "loops.honoured_form linalg": (growing, I32, {}),
     "for_iree.pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
-    "for_iree.keep_what_is_shifted linalg": (
+    "for_iree.keep_what_is_overwritten linalg shifted": (
         lambda x: (y := x + 1).slice_scatter(y[:-1], 0, 1),
         torch.arange(12.0).reshape(4, 3),
         DYNAMIC | IREE,
     ),
-    "for_iree.keep_what_is_scattered linalg": (
+    "for_iree.keep_what_is_overwritten linalg scattered": (
         lambda x: (y := x + 1).index_add(0, torch.arange(1, 6), y[:-1]),
         torch.arange(6.0),
         IREE,
@@ -206,6 +207,19 @@ def test_a_product_with_zero_has_its_sign_on_tosa():
     x = T([2.0, -3])
     for got, wanted in zip(compiled(function, x, target="tosa")(x), function(x), strict=True):
         assert_same(got.signbit(), wanted.signbit())
+
+
+@pytest.mark.parametrize("how", ["shifted", "scattered"])
+def test_text_that_iree_would_overwrite_comes_with_a_warning(how):
+    function, x, _ = CASES[f"for_iree.keep_what_is_overwritten linalg {how}"]
+    with pytest.warns(RegionWarning, match="made from that tensor"):
+        assert wb.emit(function, x).mlir
+
+
+def test_a_scatter_into_another_tensor_has_no_warning(recwarn):
+    x = torch.arange(6.0)
+    assert wb.emit(lambda x: torch.zeros(6).index_add(0, torch.arange(1, 6), x[:-1]), x).mlir
+    assert not recwarn
 
 
 def test_every_repair_has_a_case():

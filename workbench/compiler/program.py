@@ -20,8 +20,8 @@ from workbench.process import jobs
 from workbench.targets import JIT, LINALG, checked_runners, checked_targets
 
 _NOT_FOR_IREE_ALONE = (
-    "this text has a loop or a branch, which iree-compile may get wrong without a word: the "
-    'workbench repairs that only in runner="iree", so compare your results with its'
+    "this text has {}, which iree-compile may get wrong without a word: the workbench repairs "
+    'that only in runner="iree", so compare your results with its'
 )
 
 
@@ -98,9 +98,17 @@ class Program:
     @functools.cached_property
     def mlir(self) -> str:
         """The whole text of the last stage, weights included."""
-        if any(lowered.has_regions for lowered in self._lowered):
-            warnings.warn(RegionWarning(_NOT_FOR_IREE_ALONE), stacklevel=3)
+        if hazard := self._hazard_for_iree():
+            warnings.warn(RegionWarning(_NOT_FOR_IREE_ALONE.format(hazard)), stacklevel=3)
         return self._text(self.target)
+
+    def _hazard_for_iree(self) -> str:
+        if any(lowered.has_regions for lowered in self._lowered):
+            return "a loop or a branch"
+        job = "repairs.for_iree.may_read_the_overwritten"
+        if self.target == LINALG.name and any(self._printed(job, self.target)):
+            return "a write into a tensor of values made from that tensor"
+        return ""
 
     @property
     def tosa(self) -> TosaRequirements | None:

@@ -100,11 +100,12 @@ def product_with_zero(op: ir.Operation) -> ir.Value | None:
     """TOSA folds `x * 0` to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
     if op.name not in _PRODUCTS or "float" not in (dtype := dtype_of(op.result)):
         return None
-    x, zero = sorted(op.operands, key=lambda operand: _same_everywhere(operand) == 0)
-    if _same_everywhere(x) == 0 or _same_everywhere(zero) != 0 or "float" not in dtype_of(x):
+    numbers = {operand: _same_everywhere(operand) for operand in op.operands}
+    x, zero = sorted(op.operands, key=lambda operand: numbers[operand] == 0)
+    if numbers[x] == 0 or numbers[zero] != 0 or "float" not in dtype_of(x):
         return None
     nothing = create("torch.aten.sub.Tensor", x.type, x, x, integer(1))
-    if math.copysign(1, _same_everywhere(zero)) < 0:
+    if math.copysign(1, numbers[zero]) < 0:
         x = create("torch.aten.neg", x.type, x)
     product = tensor_of(create("torch.aten.mul.Tensor", x.type, nothing, x), dtype)
     if product.type == op.result.type:

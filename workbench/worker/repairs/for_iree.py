@@ -1,7 +1,7 @@
 """Repairs that the iree runner makes, of what IREE miscompiles or cannot compile."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from torch_mlir import ir
 from torch_mlir.dialects import arith, linalg, tensor
@@ -23,26 +23,32 @@ def drop_checks_in_kernels(module: ir.Module) -> None:
             check.erase()
 
 
-def keep_what_is_shifted(module: ir.Module) -> None:
-    """IREE copies a slice to an overlapping place of its own buffer, from front to back."""
+def keep_what_is_overwritten(module: ir.Module) -> None:
+    for op, position, written in _reads_of_the_written(module):
+        with ir.InsertionPoint(op), op.location:
+            op.operands[position] = _fenced(op.operands[position])
+            _keep_unchanged(written, op.block)
+
+
+def may_read_the_overwritten(code: bytes) -> bool:
+    """A job: whether this module needs the repair above."""
+    with mlir.opened(code) as module:
+        return any(True for _ in _reads_of_the_written(module))
+
+
+def _reads_of_the_written(module: ir.Module) -> Iterator[tuple[ir.Operation, int, ir.Value]]:
+    """Each op that writes in place, an operand that IREE may take from that buffer, and the buffer.
+
+    IREE copies a slice over itself from front to back, and fuses a scatter's operands into it.
+    """
     for op in mlir.walk(module, "tensor.insert_slice"):
         part, whole = op.operands[0], op.operands[1]
         if _base_of(part) == _base_of(whole):
-            with ir.InsertionPoint(op), op.location:
-                op.operands[0] = _fenced(part)
-                _keep_unchanged(whole, op.block)
-
-
-def keep_what_is_scattered(module: ir.Module) -> None:
-    """IREE fuses the making of a scatter's operands into it, and reads what it has overwritten."""
+            yield op, 0, whole
     for op in mlir.walk(module, "tm_tensor.scatter"):
         *read, table = op.operands
         sources = _fusable_into(table)
-        for position, operand in enumerate(read):
-            if sources & _fusable_into(operand):
-                with ir.InsertionPoint(op), op.location:
-                    op.operands[position] = _fenced(operand)
-                    _keep_unchanged(table, op.block)
+        yield from ((op, n, table) for n, x in enumerate(read) if sources & _fusable_into(x))
 
 
 def _fusable_into(x: ir.Value) -> set[ir.Value]:

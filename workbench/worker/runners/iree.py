@@ -54,8 +54,7 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     for_iree.gather_reflections(module)
     for_iree.angle_of_zeros(module)
     executables = small_loops.make_dispatches(module)
-    for_iree.keep_what_is_shifted(module)
-    for_iree.keep_what_is_scattered(module)
+    for_iree.keep_what_is_overwritten(module)
     for_iree.pass_values_by_list(module)
     for executable in executables:
         module.body.append(executable.body.operations[0])

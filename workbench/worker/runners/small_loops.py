@@ -33,9 +33,11 @@ def make_dispatches(module: ir.Module) -> list[ir.Module]:
     while loops:
         loop, name = loops.pop(0), f"workbench_loop_{len(executables)}"
         inside = len(mlir.walk(loop, "scf.for", "scf.while")) - 1
+        if not _is_small(loop):
+            continue
         given = [x for x in mlir.read_by(loop) if not loop_kernel.is_made_again(x)]
         with contextlib.suppress(WorkbenchError):  # it cannot be done in place, or on the stack
-            if _is_small(loop) and _has_few_operands(loop, given):
+            if _has_few_operands(loop, given):
                 kernel, checks = loop_kernel.of_loop(loop, name, given)
                 executables.append(_executable(name, kernel))
                 _dispatch(loop, name, given, checks)
