@@ -59,6 +59,7 @@ TOSA = Target(
         "arithmetic.add_int64_in_tosa",
         "arithmetic.arithmetic_on_bools",
         "arithmetic.product_with_zero",
+        "arithmetic.series_near_zero",
     ),
     finish="tosa.finish",
     regions="regions.tosa",

@@ -122,6 +122,7 @@ CASES = {
         T([math.inf, math.nan, -1]),
         {},
     ),
+    "arithmetic.series_near_zero tosa": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),
     "arithmetic.reciprocal_of_zero linalg": (lambda x: 1 / x, T([2, -0.0]), {}),
     "indices.scatter_rows linalg": (lambda x: x.index_put([x[x > 9]], x[0]), T([1, 2]), {}),
     "in_linalg.index_of_nan linalg": (lambda x: x.argmax(), T([1, math.nan, 2, math.nan]), {}),
@@ -207,6 +208,17 @@ def test_a_product_with_zero_has_its_sign_on_tosa():
     x = T([2.0, -3])
     for got, wanted in zip(compiled(function, x, target="tosa")(x), function(x), strict=True):
         assert_same(got.signbit(), wanted.signbit())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_log1p_and_expm1_keep_their_digits_on_tosa(dtype):
+    def function(x):
+        return x.log1p(), x.expm1()
+
+    sizes = torch.cat([torch.logspace(-7, 1, 99), T([0, 0.2499, 0.25, 1, math.inf, math.nan])])
+    x = torch.cat([sizes, -sizes]).to(dtype)
+    close = {"rtol": 4 * torch.finfo(dtype).eps, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(compiled(function, x, target="tosa")(x), function(x), **close)
 
 
 @pytest.mark.parametrize("how", ["shifted", "scattered"])

@@ -22,6 +22,7 @@ MEND_WRONG_VALUES = {
     arithmetic.floor_divide_integer,
     arithmetic.add_int64_in_tosa,
     arithmetic.product_with_zero,
+    arithmetic.series_near_zero,
 }
 BEFORE_FOLDING: list[Repair] = [
     arithmetic.equal_to_itself,

@@ -26,6 +26,12 @@ _DIVISIONS = re.compile(r"torch\.aten\.(remainder\.[TS]\w+|div\.\w+_mode|floor_d
 _PRODUCTS = ("torch.aten.mul.Tensor", "torch.aten.mul.Scalar")
 _KEEPING_ZEROS = ("torch.aten.broadcast_to", "torch.aten.to.dtype", "torch.prim.NumToTensor.Scalar")
 _ADDITIONS = re.compile(r"torch\.aten\.(add|sub|rsub)\.(Tensor|Scalar)")
+# The factors of x, x², … of each, which are enough for float32 below _NEAR_ZERO.
+_SERIES = {
+    "torch.aten.log1p": [-((-1) ** n) / n for n in range(1, 13)],
+    "torch.aten.expm1": [1 / math.factorial(n) for n in range(1, 8)],
+}
+_NEAR_ZERO = 0.25
 
 
 def negate_integer(op: ir.Operation) -> ir.Value | None:
@@ -131,6 +137,22 @@ def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
         return None
     one = values.literal(1.0, dtype_of(op.result))
     return create("torch.aten.div.Tensor", op.result.type, one, op.operands[0])
+
+
+def series_near_zero(op: ir.Operation) -> ir.Value | None:
+    """TOSA gets `log(1 + x)` and `exp(x) - 1`, which lose all of a small `x`."""
+    if op.name not in _SERIES or dtype_of(op.operands[0]) not in ("float16", "bfloat16", "float32"):
+        return None
+    x = tensor_of(op.operands[0], "float32")
+    last, *others = (values.literal(factor, "float32") for factor in reversed(_SERIES[op.name]))
+    series = create("torch.aten.mul.Tensor", x.type, x, last)
+    for factor in others:
+        series = create("torch.aten.add.Tensor", x.type, series, factor, integer(1))
+        series = create("torch.aten.mul.Tensor", x.type, series, x)
+    size, limit = create("torch.aten.abs", x.type, x), values.literal(_NEAR_ZERO, "float32")
+    is_small = create("torch.aten.lt.Tensor", retyped(x, "bool"), size, limit)
+    result = create("torch.aten.where.self", x.type, is_small, series, create(op.name, x.type, x))
+    return tensor_of(result, dtype_of(op.result))
 
 
 def floor_divide_integer(op: ir.Operation) -> ir.Value | None:

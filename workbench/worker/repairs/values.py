@@ -11,7 +11,8 @@ from workbench.common.signature import ValueType
 
 def dtype_number(dtype: str) -> ir.Value:
     """As in c10::ScalarType."""
-    return integer({"uint8": 0, "int16": 2, "int32": 3, "int64": 4, "float32": 6}[dtype])
+    floats = {"float16": 5, "float32": 6, "bfloat16": 15}
+    return integer({"uint8": 0, "int16": 2, "int32": 3, "int64": 4, **floats}[dtype])
 
 
 def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
