@@ -180,6 +180,7 @@ def index_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield small, [draw.integers([2 * BLOCK], -2, 1), draw.integers([2 * BLOCK], -3, 3)]
     yield small, [draw.integers([BLOCK + 1], -2, 1)]
     yield small, [draw.integers([BLOCK + 1], -3, 1), draw.integers([BLOCK + 1], -3, 2)]
+    yield small.reshape(2, 1, 3), [draw.integers([BLOCK + 1], -n, n - 1) for n in (2, 1, 3)]
     for dtype in itertools.cycle(draw.dtypes):
         x = draw.tensor(draw.shape(draw.integer(1, 4)), dtype)
         common = draw.shape(draw.integer(1, 3))
