@@ -17,7 +17,7 @@ from helpers import (
 
 import workbench as wb
 from workbench.compiler import executable
-from workbench.errors import Crash, SubnormalWarning
+from workbench.errors import Crash, InvalidArgument, SubnormalWarning
 from workbench.process import jobs
 
 
@@ -216,3 +216,16 @@ def test_a_long_function_gives_the_same_in_parts():
             run(x, i + 1)
     finally:
         jobs.stop()
+
+
+def test_a_failed_check_replaces_only_a_large_worker():
+    jobs.stop()
+    x = torch.arange(3.0)
+    run, first = compiled(lambda x, i: x[i], x, T([0])), worker_process()
+    for replaced in (False, True):
+        with pytest.raises(InvalidArgument, match="out of range"):
+            run(x, T([3]))
+        assert (worker_process() != first) == replaced
+        assert_same(run(x, T([2])), x[2:])
+        in_worker("setattr(named('runners.c_interface'), '_MOST_RESIDENT', 0)")
+    jobs.stop()

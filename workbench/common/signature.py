@@ -31,6 +31,11 @@ def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(name)
 
 
+def runners_dtype(name: str) -> np.dtype:
+    """A runner is given a bfloat16 as its bits, so that each new worker need not load that."""
+    return np.dtype("uint16" if name == "bfloat16" else name)
+
+
 class ValueType(NamedTuple):
     """A tensor type, where None stands for `?`; or a Python number, which has no dimensions."""
 

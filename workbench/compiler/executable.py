@@ -13,7 +13,7 @@ import numpy as np
 from workbench import errors, tensors
 from workbench.common.containers import Containers
 from workbench.common.records import Timed
-from workbench.common.signature import Signature
+from workbench.common.signature import Signature, numpy_dtype, runners_dtype
 from workbench.compiler import weights
 from workbench.compiler.weights import Weights
 from workbench.errors import Finding, Origin, WorkbenchError
@@ -54,7 +54,7 @@ class Executable:
             summary = f"{runner} cannot run this {target.name} with `?` sizes: {remedy}"
             refusal = errors.Refusal(summary, error.findings, stage=runner, command=error.command)
             raise refusal from None
-        self.weights = weights.values(held, self.build.weights)
+        self.weights = _for_a_runner(weights.values(held, self.build.weights))
         self._load()
         weakref.finalize(self, _discarded.append, self.number)
 
@@ -70,13 +70,12 @@ class Executable:
     def __call__(self, arrays: list[np.ndarray], repeats: int = 1) -> Timed:
         if self.build.flushes_subnormals and any(map(_has_subnormals, arrays)):
             warnings.warn(errors.SubnormalWarning(_FLUSHES), stacklevel=4)
-        job = "runners.run", self.number, arrays, repeats
+        job = "runners.run", self.number, _for_a_runner(arrays), repeats
         limit = jobs.time_limit(self.recipe.timeout, [self.recipe.code, self.weights, arrays])
         try:
             with jobs.lock:
                 while (ran := jobs.call(*job, stage="run", timeout=limit)) is None:
                     self._load()  # the worker was restarted since
-                return ran
         except WorkbenchError as error:
             if failed := self._failed_check(getattr(error, "output", "") or error.summary):
                 raise failed from None
@@ -84,6 +83,8 @@ class Executable:
                 name, runner = self.recipe.signature.name, self.recipe.runner
                 error.summary = f"@{name} on {runner} {error.summary}"
             raise
+        pairs = zip(ran[0], self.recipe.signature.results, strict=True)
+        return [result.view(numpy_dtype(t.dtype)) for result, t in pairs], ran[1]
 
     def _failed_check(self, last_words: str) -> WorkbenchError | None:
         if match := re.search(r"workbench check (\d+) failed", last_words):
@@ -156,6 +157,10 @@ class CompiledFunction:
 
     def __repr__(self) -> str:
         return f"<{self.signature} on {self._steps[-1].recipe.runner}>"
+
+
+def _for_a_runner(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    return [array.view(runners_dtype(array.dtype.name)) for array in arrays]
 
 
 def _has_subnormals(array: np.ndarray) -> bool:

@@ -7,7 +7,6 @@ import sys
 
 from workbench.common.channel import Channel
 from workbench.common.records import FAULTS, Step
-from workbench.common.signature import numpy_dtype
 from workbench.errors import WorkbenchError, first_line
 from workbench.worker import steps
 
@@ -26,13 +25,12 @@ def main() -> None:
     steps.connect(channel.send, step_file)
     for job in _EVERYDAY_JOBS:  # loaded once, for every fork
         steps.resolve(job)
-    # A failed run-time check aborts. That is routine, so the next server is only a fork away.
+    # A pass that crashes is routine, so the next server is only a fork away.
     while server := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
         channel.send(status)
         if -status not in FAULTS:
             return
-        numpy_dtype("bfloat16")  # slow to load, so not again in each of the forks to come
     while True:
         job, args, stage = channel.receive()
         channel.send(Step(stage))  # from here on, a death is the job's doing

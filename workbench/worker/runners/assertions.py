@@ -8,17 +8,34 @@ from workbench.errors import Finding
 from workbench.worker.ir import mlir
 
 ENTRY = "workbench_entry"  # the user's own name might be `free` or `exp`
+# Calls a function with its packed arguments, and gives the message of a failed check, or null.
+TRY = "workbench_try"
 _REQUIRE = """
 llvm.mlir.global private constant @workbench_messages("MESSAGES")
-llvm.func @puts(!llvm.ptr)
-llvm.func @abort()
-func.func private @workbench_require(%holds: i1, %start: i64) {
+llvm.mlir.global private @workbench_place(dense<0> : tensor<128xi64>) {alignment = 16}
+  : !llvm.array<128 x i64>
+llvm.func @_setjmp(!llvm.ptr) -> i32 attributes {passthrough = ["returns_twice"]}
+llvm.func @_longjmp(!llvm.ptr, i32)
+llvm.func @workbench_try(%function: !llvm.ptr, %arguments: !llvm.ptr) -> !llvm.ptr {
+  %place = llvm.mlir.addressof @workbench_place : !llvm.ptr
+  %start = llvm.call @_setjmp(%place) : (!llvm.ptr) -> i32
+  %zero = llvm.mlir.zero : i32
+  %is_first = llvm.icmp "eq" %start, %zero : i32
+  llvm.cond_br %is_first, ^call, ^failed
+^call:
+  llvm.call %function(%arguments) : !llvm.ptr, (!llvm.ptr) -> ()
+  %null = llvm.mlir.zero : !llvm.ptr
+  llvm.return %null : !llvm.ptr
+^failed:
+  %messages = llvm.mlir.addressof @workbench_messages : !llvm.ptr
+  %message = llvm.getelementptr %messages[%start] : (!llvm.ptr, i32) -> !llvm.ptr, i8
+  llvm.return %message : !llvm.ptr
+}
+func.func private @workbench_require(%holds: i1, %start: i32) {
   cf.cond_br %holds, ^go, ^stop
 ^stop:
-  %messages = llvm.mlir.addressof @workbench_messages : !llvm.ptr
-  %message = llvm.getelementptr %messages[%start] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-  llvm.call @puts(%message) : (!llvm.ptr) -> ()
-  llvm.call @abort() : () -> ()
+  %place = llvm.mlir.addressof @workbench_place : !llvm.ptr
+  llvm.call @_longjmp(%place, %start) : (!llvm.ptr, i32) -> ()
   llvm.unreachable
 ^go:
   return
@@ -63,17 +80,17 @@ def erase_repeats(module: ir.Module) -> None:
 def as_calls(module: ir.Module) -> None:
     """MLIR gives each message a name, in a time that grows with the square of their number."""
     starts: dict[bytes, int] = {}
-    text = bytearray()
+    text = bytearray(1)  # a jump cannot pass a start of 0
     for check in mlir.walk(module, "cf.assert"):
         if (message := check.attributes["msg"].value_bytes) not in starts:
             starts[message] = len(text)
             text += message + b"\0"
         with ir.InsertionPoint(check), check.location:
-            start = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), starts[message])
+            start = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), starts[message])
             operands = [check.operands[0], create("arith.constant", start.type, value=start)]
             func.CallOp([], "workbench_require", operands)
         check.erase()
-    if text:
+    if starts:
         mlir.add_helpers(module, _REQUIRE.replace("MESSAGES", "\\" + text.hex("\\")))
 
 

@@ -3,15 +3,20 @@
 import ctypes
 import functools
 import math
+import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import psutil
 
 from workbench.common.records import Timed
-from workbench.common.signature import Signature, ValueType, numpy_dtype
-from workbench.worker.runners.assertions import ENTRY
+from workbench.common.signature import Signature, ValueType, runners_dtype
+from workbench.errors import WorkbenchError
+from workbench.worker.runners.assertions import ENTRY, TRY
 
+_MOST_RESIDENT = 2**29  # bytes
 _free = ctypes.CDLL(None).free
 _free.argtypes = [ctypes.c_void_p]
 
@@ -23,10 +28,10 @@ def call(engine: Any, signature: Signature, arrays: list[np.ndarray], repeats: i
         arguments.append(ctypes.pointer(results))
     elif signature.results:
         arguments.insert(0, ctypes.pointer(ctypes.pointer(results)))
-    seconds = []
+    invoke, seconds = _invoker(engine, arguments), []
     for repeat in range(1, repeats + 1):
         start = time.perf_counter()
-        engine.invoke(ENTRY, *arguments)
+        invoke()
         seconds.append(time.perf_counter() - start)
         fields = [getattr(results, name) for name, _ in results._fields_]
         if repeat == repeats:
@@ -35,6 +40,33 @@ def call(engine: Any, signature: Signature, arrays: list[np.ndarray], repeats: i
         for address in {f.allocated for f in fields if isinstance(f, ctypes.Structure)}:
             _free(address)
     return values, seconds
+
+
+def _invoker(engine: Any, arguments: list) -> Callable[[], None]:
+    entry, packed = engine.lookup(ENTRY), _packed(arguments)
+    if not (address := engine.raw_lookup(TRY)):  # there is no check
+        return lambda: entry(packed)
+    attempt, message = type(entry)(address), ctypes.c_char_p()
+    given = [ctypes.cast(entry, ctypes.c_void_p), ctypes.cast(packed, ctypes.c_void_p), message]
+
+    def invoke() -> None:
+        attempt(_packed(list(map(ctypes.pointer, given))))
+        if message.value is not None:
+            _fail(message.value.decode(errors="replace"))
+
+    return invoke
+
+
+def _packed(pointers: list) -> Any:
+    return (ctypes.c_void_p * len(pointers))(*(ctypes.cast(p, ctypes.c_void_p) for p in pointers))
+
+
+def _fail(message: str) -> None:
+    """The call's buffers were not freed. Once that may matter, a new process gets them back."""
+    if psutil.Process().memory_info().rss > _MOST_RESIDENT:
+        print(message, flush=True)
+        os.abort()
+    raise WorkbenchError(message)
 
 
 @functools.cache
@@ -46,7 +78,7 @@ def _record(layouts: tuple[type, ...]) -> type:
 def _layout(value_type: ValueType) -> type:
     """How MLIR's C interface passes a value: a number as itself, a tensor by a descriptor."""
     if value_type.scalar:
-        return np.ctypeslib.as_ctypes_type(numpy_dtype(value_type.dtype))
+        return np.ctypeslib.as_ctypes_type(runners_dtype(value_type.dtype))
     return _descriptor(len(value_type.shape))
 
 
@@ -73,7 +105,7 @@ def _argument(array: np.ndarray, value_type: ValueType) -> object:
 
 
 def _result(field: Any, value_type: ValueType) -> np.ndarray:
-    dtype = numpy_dtype(value_type.dtype)
+    dtype = runners_dtype(value_type.dtype)
     if value_type.scalar:
         return np.array(field, dtype)
     shape = tuple(field.shape)

@@ -12,7 +12,7 @@ from iree.compiler.tools.binaries import find_tool
 from torch_mlir import ir
 
 from workbench.common.records import Step, Timed
-from workbench.common.signature import Signature, ValueType, numpy_dtype
+from workbench.common.signature import Signature, ValueType, runners_dtype
 from workbench.errors import Crash, Finding, InvalidArgument, NoLowering, Origin, WorkbenchError
 from workbench.targets import Target
 from workbench.worker import steps
@@ -118,7 +118,7 @@ class Function:
         signature, arguments, seconds = self.signature, rt.VmVariantList(len(arrays)), []
         for array, value_type in zip(arrays, signature.inputs, strict=True):
             if not value_type.scalar:
-                arguments.push_ref(_upload(self.config.device, array))
+                arguments.push_ref(_upload(self.config.device, array, value_type))
             elif value_type.dtype == "float64":
                 arguments.push_float(array.item())
             else:
@@ -140,9 +140,9 @@ class Function:
         return [_download(results, i, t) for i, t in enumerate(signature.results)], seconds
 
 
-def _upload(device: Any, array: np.ndarray) -> Any:
+def _upload(device: Any, array: np.ndarray, value_type: ValueType) -> Any:
     kinds = {"b": "BOOL", "i": "INT", "u": "INT", "f": "FLOAT", "c": "COMPLEX"}
-    kind = "BFLOAT" if array.dtype.name == "bfloat16" else kinds[array.dtype.kind]
+    kind = "BFLOAT" if value_type.dtype == "bfloat16" else kinds[array.dtype.kind]
     element = getattr(rt.HalElementType, f"{kind}_{8 * array.itemsize}")
     raw = array.reshape(-1).view(np.uint8) if array.size else np.zeros(1, np.uint8)
     buffer = device.allocator.allocate_buffer_copy(
@@ -155,7 +155,7 @@ def _upload(device: Any, array: np.ndarray) -> Any:
 
 
 def _download(results: Any, position: int, value_type: ValueType) -> np.ndarray:
-    dtype = numpy_dtype(value_type.dtype)
+    dtype = runners_dtype(value_type.dtype)
     if value_type.scalar:
         return np.array(results.get_variant(position), dtype)
     view = results.get_as_object(position, rt.HalBufferView)
