@@ -81,6 +81,7 @@ STABLEHLO = Target(
         "arithmetic.compare_narrow",
         "arithmetic.floor_divide_integer",
         "arithmetic.extreme_of_uint8",
+        "arithmetic.extreme_of_bools",
         "arithmetic.average_by_a_divisor",
     ),
     regions="regions.stablehlo",

@@ -116,3 +116,26 @@ def test_a_local_function_keeps_the_default_of_its_attribute():
     function = """<domain: "my", opset_import: ["" : 17]>
     F <alpha: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @alpha>(a) }"""
     assert_same(compiled(in_domain("my", "F(x)") + function)(X), T([[1.0, 1], [3, 4]]))
+
+
+@pytest.mark.parametrize("target", ["linalg", "tosa", "stablehlo"])
+def test_a_slice_that_goes_back_from_past_the_end(target):
+    x = torch.arange(10.0).reshape(2, 5)
+    bounds = {"starts": [9, -9], "ends": [-9, -9], "axes": [-1, 0], "steps": [-2, -1]}
+    model, _ = case("y = Slice(x, starts, ends, axes, steps)", x=x, **bounds)
+    assert_same(compiled(model, target=target)(x), T([[4.0, 2, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "expected"),
+    [
+        ("ReduceL2(x)", T([300.0, 400]).half(), T([500.0]).half()),
+        ("ReduceMean(x)", T([6e4, 6e4]).half(), T([6e4]).half()),
+        ("Selu(x)", T([-(2.0**-14)]).half(), T([-1.7581 * 2**-14]).half()),
+        ("Sign(x)", T([torch.nan, -2]), T([torch.nan, -1])),
+        ("LpNormalization<p = 3>(x)", torch.ones(8), torch.full([8], 0.5)),
+    ],
+)
+def test_a_value_at_the_edge_of_an_op(node, x, expected):
+    model, _ = case(f"y = {node}", x=x)
+    torch.testing.assert_close(compiled(model)(x), expected, rtol=1e-3, atol=0, equal_nan=True)

@@ -131,6 +131,14 @@ CASES = {
     "arithmetic.floor_divide_integer linalg": (lambda x: (x // 3, x % -7), I64, {}),
     "arithmetic.floor_divide_integer tosa": (lambda x: (x // 3, x % -7), I32, {}),
     "arithmetic.floor_divide_integer stablehlo": (lambda x: (x // 3, x % -7), I32, {}),
+    **{
+        f"arithmetic.floor_divide_integer {target} int8": (
+            lambda x: (x // 3, x % -7, x % x.flip(0)),
+            T([1, -128, 127, -2], dtype=torch.int8),
+            {},
+        )
+        for target in ("linalg", "tosa", "stablehlo")
+    },
     "arithmetic.zero_by_bits linalg": (lambda x: x != 0, SUBNORMAL, IREE),
     "arithmetic.zero_by_bits stablehlo": (lambda x: x != 0, SUBNORMAL, IREE),
     "arithmetic.widen_uint8 linalg": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
@@ -140,6 +148,11 @@ CASES = {
     "arithmetic.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
     "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
     "arithmetic.extreme_of_uint8 stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
+    "arithmetic.extreme_of_bools stablehlo": (
+        lambda x: (x.amax(1), x.amin(1), x.max(1)[0], x[0].max(), x[1].min()),
+        T([[False, False], [True, True], [False, True]]),
+        {},
+    ),
     "in_tosa.int64_to_float tosa": (lambda x: x.float(), I64, {}),
     "in_tosa.late_constant tosa": (lambda x: torch.cat([x, U8]), U8, {}),
     "in_tosa.drop_idle_cast tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),

@@ -51,6 +51,17 @@ def gelu_by_tanh(x: Tensor, *, approximate: str) -> Tensor:
     return (0.5 * wide * (1 + torch.tanh(inner))).to(x.dtype)
 
 
+def is_narrow(x: Tensor, *_: Any, dtype: torch.dtype | None = None) -> bool:
+    return x.dtype in (torch.float16, torch.bfloat16) and dtype in (None, x.dtype)
+
+
+@wb.decomposition(
+    aten.linalg_vector_norm.default, only=is_narrow, cases=[(torch.tensor([300.0, 400]).half(),)]
+)
+def norm_in_float32(x: Tensor, *options: Any, dtype: torch.dtype | None = None) -> Tensor:
+    return aten.linalg_vector_norm(x.float(), *options).to(x.dtype)
+
+
 def degrees_of_freedom(x: Tensor, dim: Sequence[int] | None, correction: float | None) -> Any:
     sizes = [torch.atleast_1d(x).size(d) for d in dim] if dim else x.shape
     return math.prod(sizes) - (1 if correction is None else correction)

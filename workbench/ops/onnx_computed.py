@@ -110,14 +110,30 @@ def has_a_sound_end(model: Any, *inputs: Tensor) -> bool:
     return not any((flags & (inputs[-1] < 0)).any() for flags in is_largest)
 
 
+def static_slice(x: Tensor, dim: int, start: int, end: int, step: int) -> Tensor:
+    """Going backwards, upstream does not bring a start past the end into range."""
+    torch._check(step != 0, lambda: "a step is 0")
+    n = x.shape[dim]
+    places = range(n)[max(start, -n) : end : step]
+    if step < 0:
+        x, places = x.flip(dim), range(n - 1 - places.start, n - 1 - places.stop, -step)
+    return torch.ops.aten.slice(x, dim, places.start, places.stop, min(places.step, n + 1))
+
+
 @wb.decomposition("onnx.Slice", cases=slice_cases, assume=has_a_sound_end)
 def onnx_slice(
     x: Tensor, starts: Any = None, ends: Any = None, axes: Any = None, steps: Any = None, **old: Any
 ) -> Any:
     goes_forward = steps is None or min(known(steps) or [0]) > 0
     is_static = all(isinstance(n, int) for n in x.shape) and all(map(known, (starts, ends, steps)))
-    if old or ((axes is None or known(axes)) and (goes_forward or is_static)):
+    if old or ((axes is None or known(axes)) and goes_forward):
         return NotImplemented
+    if is_static and (axes is None or known(axes)):
+        dims, _ = named_dims(axes, starts.shape[0], x.dim())
+        columns = [known(n) or () for n in (starts, ends, steps)]
+        for dim, *bounds in zip(dims, *columns, strict=True):
+            x = static_slice(x, dim, *bounds)
+        return x
     dims, names = named_dims(axes, starts.shape[0], x.dim())
     n = sizes_of(x)
     step = n * 0 + 1 if steps is None else for_each_dim(steps, names, 1)
@@ -265,6 +281,12 @@ REDUCTIONS: dict[str, Callable] = {
 }
 
 
+def fails_upstream(kind: str, x: Tensor) -> bool:
+    is_narrow = x.dtype in (torch.float16, torch.bfloat16)
+    has_unknown_size = not isinstance(x.numel(), int)
+    return is_narrow or kind in ("L2", "LogSumExp") or (kind == "Prod" and has_unknown_size)
+
+
 def reduction(kind: str) -> Callable:
     def onnx_reduce(
         x: Tensor,
@@ -277,7 +299,7 @@ def reduction(kind: str) -> Callable:
         rank, axes = x.dim(), axes or [] if operand is None else known(operand)
         is_empty = statically_known_true(x.numel() == 0)
         has_no_axes = operand is not None and axes == []
-        if axes is not None and not (is_empty or has_no_axes or kind == "LogSumExp"):
+        if axes is not None and not (is_empty or has_no_axes or fails_upstream(kind, x)):
             return NotImplemented
         if axes is None:
             takes_all = number(operand.numel() + noop_with_empty_axes) == 0
@@ -311,7 +333,7 @@ def reduction_cases(kind: str, draw: wb.Draw) -> Iterator[tuple]:
 
 def is_ordinary(model: Any, x: Tensor, *axes: Tensor) -> bool:
     """ONNX leaves open what a NaN or an overflow gives, and an axis that is named twice."""
-    is_distinct = all(len({*(a % max(x.dim(), 1)).tolist()}) == len(a) for a in axes)
+    is_distinct = all(len((a % max(x.dim(), 1)).unique()) == a.numel() for a in axes)
     return is_distinct and x.is_floating_point() and bool((x.abs() < 1e4).all())
 
 

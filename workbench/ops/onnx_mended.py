@@ -19,7 +19,6 @@ GIVES_WAY = True  # to a module of your own for the same op
 SCORES = {"x": torch.arange(12.0).reshape(2, 3, 2) / 4, "target": T([[0, 2], [1, 1]])}
 TURNS = {"cos": T([[[0.0], [1]]]), "sin": T([[[1.0], [0]]])}
 BY_THEIR_FUNCTIONS = {
-    "Selu": case("y = Selu(x)", x=torch.linspace(-3, 3, 13)),
     "HammingWindow": case("y = HammingWindow(n)", n=T(5)),
     "RotaryEmbedding": case(
         "y = RotaryEmbedding(x, cos, sin)", 23, x=T([[[[1.0, 2], [3, 4]]]]), **TURNS
@@ -69,8 +68,16 @@ def onnx_log_softmax(x: Tensor, *, opset: int, axis: int = -1) -> Any:
 )
 def onnx_lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     wide = at_least_32(x)
-    norm = wide.abs().sum(axis, True) if p == 1 else (wide * wide).sum(axis, True).sqrt()
+    norm = (wide.abs() ** p).sum(axis, True) ** (1 / p)
     return torch.where(norm == 0, 0, wide / norm).to(x.dtype)
+
+
+@wb.decomposition("onnx.Selu", cases=[case("y = Selu(x)", x=torch.linspace(-3, 3, 13))])
+def onnx_selu(
+    x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
+    wide = at_least_32(x)
+    return (gamma * torch.where(wide > 0, wide, alpha * wide.expm1())).to(x.dtype)
 
 
 def depth_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -128,6 +128,8 @@ def onnx_abs(x: Tensor) -> Any:
 
 @wb.decomposition("onnx.Sign", cases=large_cases("y = Sign(a)")[1:])
 def onnx_sign(x: Tensor) -> Any:
+    if x.is_floating_point():  # torch's sign of a NaN is 0
+        return torch.where(x.isnan(), x, x.sign())
     return converted(as_long(x) != 0, x.dtype) if x.dtype in SIGNED else NotImplemented
 
 

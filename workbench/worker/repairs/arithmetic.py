@@ -25,6 +25,7 @@ _COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Scalar")
 _DIVISIONS = re.compile(r"torch\.aten\.(remainder\.[TS]\w+|div\.\w+_mode|floor_divide.*)")
 _PRODUCTS = ("torch.aten.mul.Tensor", "torch.aten.mul.Scalar")
 _KEEPING_ZEROS = ("torch.aten.broadcast_to", "torch.aten.to.dtype", "torch.prim.NumToTensor.Scalar")
+_EXTREMES = re.compile(r"torch\.aten\.(a|arg)?(max|min)(\.dim)?")
 _ADDITIONS = re.compile(r"torch\.aten\.(add|sub|rsub)\.(Tensor|Scalar)")
 # The factors of x, x², … of each, which are enough for float32 below _NEAR_ZERO.
 _SERIES = {
@@ -161,10 +162,11 @@ def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
     is_remainder = op.name in ("torch.aten.remainder.Tensor", "torch.aten.remainder.Scalar")
     if not (is_remainder or (is_quotient and constant_of(op.operands[2]) == "floor")):
         return None
-    if (dtype := dtype_of(op.result)) not in ("int32", "int64"):
+    if (dtype := dtype_of(op.result)) not in ("int8", "int16", "int32", "int64"):
         return None
-    a, b = (tensor_of(x, dtype) for x in op.operands[:2])
-    numbers, flags = op.result.type, retyped(op.result, "bool")
+    wide = "int64" if dtype == "int64" else "int32"
+    a, b = (tensor_of(tensor_of(x, dtype), wide) for x in op.operands[:2])
+    numbers, flags = retyped(op.result, wide), retyped(op.result, "bool")
     trunc = create("torch.constant.str", "!torch.str", value=ir.StringAttr.get("trunc"))
     quotient = create("torch.aten.div.Tensor_mode", numbers, a, b, trunc)
     product, one = create("torch.aten.mul.Tensor", numbers, quotient, b), integer(1)
@@ -177,7 +179,7 @@ def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
         exact, mended = rest, create("torch.aten.add.Tensor", numbers, rest, b, one)
     else:
         exact, mended = quotient, create("torch.aten.sub.Scalar", numbers, quotient, one, one)
-    return create("torch.aten.where.self", numbers, rounded_up, mended, exact)
+    return tensor_of(create("torch.aten.where.self", numbers, rounded_up, mended, exact), dtype)
 
 
 def zero_by_bits(op: ir.Operation) -> ir.Value | None:
@@ -222,8 +224,20 @@ def widen_uint8(op: ir.Operation) -> None:
 
 def extreme_of_uint8(op: ir.Operation) -> None:
     """StableHLO keeps a uint8 unsigned, but starts its maximum from the least int8."""
-    if re.fullmatch(r"torch\.aten\.(a|arg)?(max|min)(\.dim)?", op.name):
+    if _EXTREMES.fullmatch(op.name):
         widen_uint8(op)
+
+
+def extreme_of_bools(op: ir.Operation) -> None:
+    """It starts from the least or the largest number of one signed bit, where true is -1."""
+    if not _EXTREMES.fullmatch(op.name) or dtype_of(op.operands[0]) != "bool":
+        return
+    op.operands[0] = values.converted(op.operands[0], "int32")
+    if dtype_of(result := op.results[0]) == "bool":
+        result.set_type(retyped(result, "int32"))
+        with ir.InsertionPoint.after(op):
+            back = values.converted(result, "bool")
+        result.replace_all_uses_except(back, producer_of(back))
 
 
 def average_by_a_divisor(op: ir.Operation) -> None:

@@ -11,8 +11,8 @@ from workbench.common.signature import ValueType
 
 def dtype_number(dtype: str) -> ir.Value:
     """As in c10::ScalarType."""
-    floats = {"float16": 5, "float32": 6, "bfloat16": 15}
-    return integer({"uint8": 0, "int16": 2, "int32": 3, "int64": 4, **floats}[dtype])
+    numbers = {"uint8": 0, "int8": 1, "int16": 2, "int32": 3, "int64": 4, "bool": 11}
+    return integer({**numbers, "float16": 5, "float32": 6, "bfloat16": 15}[dtype])
 
 
 def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
