@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import T, assert_same, compiled
+from helpers import T, assert_same, compiled, onnx_model
 
 import workbench as wb
 from workbench.errors import NoLowering
@@ -132,6 +132,9 @@ def test_a_slice_that_goes_back_from_past_the_end(target):
         ("ReduceL2(x)", T([300.0, 400]).half(), T([500.0]).half()),
         ("ReduceMean(x)", T([6e4, 6e4]).half(), T([6e4]).half()),
         ("Selu(x)", T([-(2.0**-14)]).half(), T([-1.7581 * 2**-14]).half()),
+        ("GlobalLpPool(x)", T([[[300.0, 400]]]).half(), T([[[500.0]]]).half()),
+        ("GlobalAveragePool(x)", T([[[6e4, 6e4]]]).half(), T([[[6e4]]]).half()),
+        ("Softmax(x)", torch.ones(4096).half(), torch.full([4096], 2.0**-12).half()),
         ("Sign(x)", T([torch.nan, -2]), T([torch.nan, -1])),
         ("LpNormalization<p = 3>(x)", torch.ones(8), torch.full([8], 0.5)),
     ],
@@ -139,3 +142,9 @@ def test_a_slice_that_goes_back_from_past_the_end(target):
 def test_a_value_at_the_edge_of_an_op(node, x, expected):
     model, _ = case(f"y = {node}", x=x)
     torch.testing.assert_close(compiled(model)(x), expected, rtol=1e-3, atol=0, equal_nan=True)
+
+
+def test_a_function_that_onnx_lacks_for_these_types_is_named():
+    graph = "g (int64[2,2,2] a, int64[2,2] b) => (int64[2,2,2] y) { y = Gemm(a, b) }"
+    with pytest.raises(wb.WorkbenchError, match="no function for it on these types"):
+        wb.emit(onnx_model(graph, opset=29))

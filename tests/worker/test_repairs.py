@@ -31,6 +31,8 @@ from workbench.worker import repairs
 I32 = T([-(2**31) + 1, 2**31 - 1, 2**30 + 1, -7], dtype=torch.int32)
 I64 = T([-(2**63) + 1, 2**63 - 2, 2**62 + 1, -7])
 U8 = T([200, 1, 255], dtype=torch.uint8)
+FLAGS = T([True, False])
+ONES = torch.ones(2, 4096).half()
 DYNAMIC, IREE = {"dynamic": True}, {"runner": "iree"}
 
 
@@ -105,18 +107,60 @@ CASES = {
     "shapes.uint8_constant_in_tosa tosa": (lambda x: torch.cat([x, U8]), U8, {}),
     "shapes.sum_of_nothing tosa": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
     "shapes.sum_of_nothing stablehlo": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
-    "arithmetic.equal_to_itself linalg": (lambda x: x == x, T([1, math.nan]), {}),
-    "arithmetic.compare_like_with_like linalg": (
+    "comparisons.equal_to_itself linalg": (lambda x: x == x, T([1, math.nan]), {}),
+    "comparisons.compare_like_with_like linalg": (
         lambda x: [x + (x.new_full((), n) > 2) for n in (1, 3, -1)],
         T([1.0]),
         {},
     ),
-    "arithmetic.divide_negative_constant linalg": (
+    "division.divide_negative_constant linalg": (
         lambda x: (x + T([-1, 1]) % 3, x + (T([2.5, 1]) - 2) % -2, x + T([-7, 7]) // 2),
         T([0, 0]),
         {},
     ),
-    "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), T([True, False]), {}),
+    "promotion.negative_number linalg": (
+        lambda x: [x + y for c in [T([3.0, -2])] for y in (c * -2, c + -1, c.sub(c, alpha=-2))],
+        T([0.0, 0]),
+        {},
+    ),
+    "promotion.negative_number linalg uint8": (lambda x: (x // -2, x % -2, x.fmod(-2)), U8, {}),
+    "promotion.narrow_with_wide linalg": (lambda x: x < T([-2, 3]), FLAGS, {}),
+    **{
+        f"promotion.narrow_with_wide {target} uint8": (
+            lambda x: (x < T(-2), x // T(-2), x.maximum(T(-2))),
+            U8,
+            {},
+        )
+        for target in ("linalg", "tosa", "stablehlo")
+    },
+    "promotion.compare_with_a_number linalg": (
+        lambda x: (x < -2, x > 0, x.int() < 2**33),
+        FLAGS,
+        {},
+    ),
+    "promotion.compare_with_a_number stablehlo": (lambda x: (x == 3, x < 3), FLAGS, {}),
+    "promotion.divide_by_a_fraction tosa": (lambda x: (x / 0.5, x // 2.5), T([-7, 2]), {}),
+    "widening.narrow_integers linalg": (lambda x: (x - 100, x.max()), I8, {}),
+    "widening.narrow_integers tosa": (
+        lambda x: (x - 100, x * x, x < T(2), x.short().abs()),
+        I8,
+        {},
+    ),
+    "widening.extreme_of_bools tosa": (lambda x: (x.max(), x & FLAGS.max()), FLAGS, {}),
+    "widening.extreme_of_uint8 stablehlo constant": (
+        lambda x: x + (U8.flip(0) > U8) + (T(3) < U8),
+        U8,
+        {},
+    ),
+    "promotion.narrow_with_wide stablehlo bools": (
+        lambda x: x | (T([True, True]) > FLAGS),
+        FLAGS,
+        {},
+    ),
+    "widening.sum_of_bools linalg": (lambda x: x + True, FLAGS, {}),
+    "widening.sum_of_bools stablehlo": (lambda x: x + x, FLAGS, {}),
+    "widening.extreme_of_uint8 stablehlo any": (lambda x: (x.any(), x.all()), U8, {}),
+    "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), FLAGS, {}),
     "arithmetic.product_with_zero tosa": (
         lambda x: [y.isnan() for y in (x * 0, torch.zeros(2, 3) * x, x.half() * torch.zeros(3))],
         T([math.inf, math.nan, -1]),
@@ -128,31 +172,51 @@ CASES = {
     "in_linalg.index_of_nan linalg": (lambda x: x.argmax(), T([1, math.nan, 2, math.nan]), {}),
     "arithmetic.negate_integer linalg": (torch.neg, I32, {}),
     "arithmetic.negate_integer tosa": (torch.neg, I64, {}),
-    "arithmetic.floor_divide_integer linalg": (lambda x: (x // 3, x % -7), I64, {}),
-    "arithmetic.floor_divide_integer tosa": (lambda x: (x // 3, x % -7), I32, {}),
-    "arithmetic.floor_divide_integer stablehlo": (lambda x: (x // 3, x % -7), I32, {}),
+    "division.floor_divide_integer linalg": (lambda x: (x // 3, x % -7), I64, {}),
+    "division.floor_divide_integer tosa": (lambda x: (x // 3, x % -7), I32, {}),
+    "division.floor_divide_integer stablehlo": (lambda x: (x // 3, x % -7), I32, {}),
     **{
-        f"arithmetic.floor_divide_integer {target} int8": (
+        f"division.floor_divide_integer {target} int8": (
             lambda x: (x // 3, x % -7, x % x.flip(0)),
             T([1, -128, 127, -2], dtype=torch.int8),
             {},
         )
         for target in ("linalg", "tosa", "stablehlo")
     },
-    "arithmetic.zero_by_bits linalg": (lambda x: x != 0, SUBNORMAL, IREE),
-    "arithmetic.zero_by_bits stablehlo": (lambda x: x != 0, SUBNORMAL, IREE),
-    "arithmetic.widen_uint8 linalg": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
-    "arithmetic.widen_uint8 tosa": (lambda x: (x.int(), x.float().byte()), U8, {}),
-    "arithmetic.compare_narrow linalg": (lambda x: x == 0.1, HALF, {}),
-    "arithmetic.compare_narrow tosa": (lambda x: x == 200, I8, {}),
-    "arithmetic.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
+    **{
+        f"division.{repair} {target}": (function, T([7, -20, 41.0]), {})
+        for repair, function, names in [
+            ("exact_fmod", lambda x: x.fmod(x * 0 + 0.1), ["linalg", "tosa", "stablehlo"]),
+            ("floor_divide_float", lambda x: x // 0.1, ["linalg", "tosa", "stablehlo"]),
+            ("sign_of_remainder", lambda x: x % -3, ["tosa", "stablehlo"]),
+            ("long_division", lambda x: x % 0.1, ["tosa"]),
+            ("truncate_quotient", lambda x: x.div(41, rounding_mode="trunc"), ["tosa"]),
+        ]
+        for target in names
+    },
+    "widening.steps_in_float32 linalg": (torch.sigmoid, T([-12.0]).half(), {}),
+    "widening.factor_in_float32 linalg": (lambda x: x * 1e5, HALF, {}),
+    "widening.quotient_in_float32 tosa": (lambda x: x / x, HALF / 1e4, {}),
+    "comparisons.zero_by_bits linalg": (lambda x: x != 0, SUBNORMAL, IREE),
+    "comparisons.zero_by_bits stablehlo": (lambda x: x != 0, SUBNORMAL, IREE),
+    "widening.widen_uint8 linalg": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
+    "widening.widen_uint8 tosa": (lambda x: (x.int(), x.float().byte()), U8, {}),
+    "comparisons.compare_narrow linalg": (lambda x: x == 0.1, HALF, {}),
+    "comparisons.compare_narrow tosa": (lambda x: x == 200, I8, {}),
+    "comparisons.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
     "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
-    "arithmetic.extreme_of_uint8 stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
-    "arithmetic.extreme_of_bools stablehlo": (
+    "widening.extreme_of_uint8 stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
+    "widening.extreme_of_bools stablehlo": (
         lambda x: (x.amax(1), x.amin(1), x.max(1)[0], x[0].max(), x[1].min()),
         T([[False, False], [True, True], [False, True]]),
         {},
     ),
+    **{
+        f"widening.sum_in_float32 {target}": (lambda x: (x.sum(), (x * 99).mean()), ONES, {})
+        for target in ("linalg", "tosa", "stablehlo")
+    },
+    "widening.products_in_float32 stablehlo": (lambda x: x @ x.T, ONES, {}),
+    "shapes.sum_of_nothing stablehlo norm": (lambda x: x[:0].norm(), T([1.0]), {}),
     "in_tosa.int64_to_float tosa": (lambda x: x.float(), I64, {}),
     "in_tosa.late_constant tosa": (lambda x: torch.cat([x, U8]), U8, {}),
     "in_tosa.drop_idle_cast tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
@@ -180,7 +244,7 @@ CASES = {
     "for_jit.call_the_c_library linalg": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),
 }
 TESTED_APART = {
-    "arithmetic.compare_without_64_bits tosa",
+    "comparisons.compare_without_64_bits tosa",
     "in_tosa.narrow_constant tosa",
     "for_jit.align_carried_values linalg",
     "broadcasting.skip_if_idle linalg",
@@ -234,6 +298,75 @@ def test_log1p_and_expm1_keep_their_digits_on_tosa(dtype):
     torch.testing.assert_close(compiled(function, x, target="tosa")(x), function(x), **close)
 
 
+@each_target
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_long_sums_of_16_bit_floats(target, dtype):
+    def function(x):
+        image, large = x.reshape(1, 2, 64, 64), x * 64
+        return (
+            x.sum(1),
+            x.int().sum(1, dtype=dtype),
+            large.mean(1),
+            torch.var_mean(large),
+            torch.nn.functional.l1_loss(large, x * 32),
+            torch.nn.functional.avg_pool2d(image * 64, 64),
+            torch.conv2d(image, image),
+            x[None] @ x.T[None],
+        )
+
+    program = wb.emit(function, x := ONES.to(dtype), target=target)
+    assert "sum_in_float32" in program.repairs
+    assert_same(program.compile()(x), function(x))
+
+
+@each_target
+@each_runner
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_remainders_and_rounded_quotients_of_floats_are_exact(target, runner, dtype):
+    def function(a, b):
+        # Eager torch rounds each step of a 16-bit `//`, and can be off by more than that gives.
+        floors = a.float() // b, a // 0.1
+        return a.fmod(b), a.fmod(0.1), a % b, a % -0.1, *floors, a.div(b, rounding_mode="trunc")
+
+    sizes = T([0, 0.1, 0.3, 1, 1.9919077, 3, 7, 20, 41, 777.7, 6e4, math.inf, math.nan])
+    b = torch.cat([sizes, -sizes]).to(dtype)
+    got = compiled(function, a := b[:, None], b, target=target, runner=runner)(a, b)
+    torch.testing.assert_close(got, function(a, b), rtol=0, atol=0, equal_nan=True)
+
+
+@each_target
+def test_a_remainder_is_exact_at_a_large_quotient(target):
+    a = torch.logspace(0, 12, 500)
+    assert_matches_eager(lambda a: (a % 0.1, (-a).fmod(2 * math.pi)), a, target=target)
+
+
+@each_target
+@pytest.mark.parametrize("x", [I64, I32, I8, U8], ids=lambda x: str(x.dtype))
+def test_fmod_of_integers(target, x):
+    assert_matches_eager(lambda x: (x.fmod(3), x.fmod(x.flip(0))), x, target=target)
+
+
+@each_target
+def test_16_bit_floats_are_rounded_once(target):
+    def function(x, scale):
+        functional = torch.nn.functional
+        scaled = x * 1e5, x * 1e-8, x / 100_000, 1e5 / x, x * scale, x / scale
+        steps = x.sigmoid(), functional.elu(x), functional.selu(x), functional.leaky_relu(x, 1e-8)
+        return *scaled, *steps, x.round(decimals=2), torch.logaddexp2(x, x.flip(0))
+
+    inputs = T([-1778, -11.5, -1e-3, 1e-4, 0.003, 1.778, 1000]).half(), T(1e5)
+    got = compiled(function, *inputs, target=target)(*inputs)
+    torch.testing.assert_close(got, function(*inputs), rtol=2e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("target", ["linalg", "stablehlo"])
+def test_a_number_before_a_float64_keeps_its_digits(target):
+    def function(x):
+        return 0.1 - x, 7.3 % x, 1e10 / 3 // x, torch.div(0.1, x), torch.isin(7.3, x)
+
+    assert_matches_eager(function, T([7.3, 3], dtype=torch.float64), target=target)
+
+
 @pytest.mark.parametrize("how", ["shifted", "scattered"])
 def test_text_that_iree_would_overwrite_comes_with_a_warning(how):
     function, x, _ = CASES[f"for_iree.keep_what_is_overwritten linalg {how}"]
@@ -258,6 +391,7 @@ def test_right_with_the_repair(case):
     assert_right(case)
 
 
+@pytest.mark.slow  # each case starts a worker, and only a new torch-mlir changes the outcome
 @each_case
 def test_wrong_without_it(case, monkeypatch):
     monkeypatch.setattr(Loans, "revise", lambda *_: False)  # which might stand in for the repair
@@ -302,7 +436,7 @@ def test_the_jit_copies_a_loops_buffers_unless_they_are_aligned():
 @pytest.mark.parametrize(
     ("repair", "function"),
     [
-        ("arithmetic.compare_without_64_bits", lambda x: x < 3),
+        ("comparisons.compare_without_64_bits", lambda x: x < 3),
         ("in_tosa.narrow_constant", lambda x: x + torch.arange(4, dtype=torch.int32)),
     ],
 )

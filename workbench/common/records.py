@@ -118,6 +118,7 @@ class Draft(NamedTuple):
     dtypes: frozenset[str] = frozenset()  # that it computed on before the first round
     broadcasting: frozenset[str] = frozenset()  # the locations of ops at which a `?` may be 1
     containers: Containers = Containers()  # of an ONNX model
+    repairs: tuple[str, ...] = ()  # of wrong values, so far
 
 
 class TosaRequirements(NamedTuple):

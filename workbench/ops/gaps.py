@@ -59,7 +59,8 @@ def is_narrow(x: Tensor, *_: Any, dtype: torch.dtype | None = None) -> bool:
     aten.linalg_vector_norm.default, only=is_narrow, cases=[(torch.tensor([300.0, 400]).half(),)]
 )
 def norm_in_float32(x: Tensor, *options: Any, dtype: torch.dtype | None = None) -> Tensor:
-    return aten.linalg_vector_norm(x.float(), *options).to(x.dtype)
+    norm = aten.linalg_vector_norm(torch.atleast_1d(x).float(), *options).to(x.dtype)
+    return norm if x.dim() else norm.reshape(())  # the jit cannot run StableHLO's norm of rank 0
 
 
 def degrees_of_freedom(x: Tensor, dim: Sequence[int] | None, correction: float | None) -> Any:
@@ -118,6 +119,31 @@ def drops_all(x: Tensor, p: float, train: bool | None) -> bool:
 @wb.decomposition(aten.native_dropout.default, only=drops_all, cases=[(torch.ones(2), 1.0, True)])
 def drop_all(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * 0, torch.zeros_like(x, dtype=torch.bool)
+
+
+def has_more_digits(number: Any, x: Tensor, **_: Any) -> bool:
+    return x.dtype in (torch.int32, torch.int64, torch.float64)
+
+
+def is_not_float32(number: Any, x: Tensor) -> bool:
+    return x.dtype != torch.float32
+
+
+NUMBER_FIRST = [(7.3, torch.tensor([7.3, -0.96], dtype=d)) for d in (torch.float64, torch.float16)]
+NUMBER_FIRST.append((2**24 + 1, torch.tensor([2**24, 3])))
+
+
+@wb.decomposition(aten.isin.Scalar_Tensor, only=has_more_digits, cases=NUMBER_FIRST)
+def number_is_in(
+    number: Any, x: Tensor, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    is_in = (x.reshape(-1) == number).sum(dtype=torch.int32) > 0
+    return ~is_in if invert else is_in
+
+
+@wb.decomposition(aten.remainder.Scalar_Tensor, only=is_not_float32, cases=NUMBER_FIRST)
+def remainder_of_a_number(number: Any, x: Tensor) -> Tensor:
+    return (x.new_zeros((), dtype=torch.result_type(number, x)) + number) % x
 
 
 def has_rank_zero(*arguments: Any, **_: Any) -> bool:

@@ -126,15 +126,15 @@ def onnx_slice(
 ) -> Any:
     goes_forward = steps is None or min(known(steps) or [0]) > 0
     is_static = all(isinstance(n, int) for n in x.shape) and all(map(known, (starts, ends, steps)))
-    if old or ((axes is None or known(axes)) and goes_forward):
+    knows_axes = axes is None or known(axes)
+    if old or (knows_axes and goes_forward):
         return NotImplemented
-    if is_static and (axes is None or known(axes)):
-        dims, _ = named_dims(axes, starts.shape[0], x.dim())
+    dims, names = named_dims(axes, starts.shape[0], x.dim())
+    if knows_axes and is_static:
         columns = [known(n) or () for n in (starts, ends, steps)]
         for dim, *bounds in zip(dims, *columns, strict=True):
             x = static_slice(x, dim, *bounds)
         return x
-    dims, names = named_dims(axes, starts.shape[0], x.dim())
     n = sizes_of(x)
     step = n * 0 + 1 if steps is None else for_each_dim(steps, names, 1)
     require_all(step != 0, "a step is 0")

@@ -72,6 +72,17 @@ def onnx_lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return torch.where(norm == 0, 0, wide / norm).to(x.dtype)
 
 
+@wb.decomposition(
+    "onnx.GlobalLpPool",
+    cases=[case("y = GlobalLpPool(x)", x=T([[[300.0, 400]]]).half())],
+    assume=lambda model, x: is_modest(model, x) and all(p.i for p in model.graph.node[0].attribute),
+)
+def onnx_global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
+    torch._check(p != 0, lambda: "p must not be 0")
+    powers, dims = at_least_32(x).abs() ** p, [*range(2, x.dim())]
+    return ((powers.sum(dims, True) if dims else powers) ** (1 / p)).to(x.dtype)
+
+
 @wb.decomposition("onnx.Selu", cases=[case("y = Selu(x)", x=torch.linspace(-3, 3, 13))])
 def onnx_selu(
     x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323

@@ -81,6 +81,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         self.in_scope: list[Node] = []
         self.out_of_scope: set[Node] = set()
         self.marked: dict[Node, Sequence[ir.Value]] = {}
+        self.operand_dtypes: set[torch.dtype] = set()  # of the op that is being imported
 
     def import_nodes(self, nodes: Iterable[Node], **options: Any) -> None:
         nodes = list(nodes)
@@ -224,6 +225,8 @@ class _Importer(fx_importer.GraphNodeImporter):
 
     def _import_torch_op_overload(self, loc: ir.Location, node: Node, *rest: Any) -> None:
         """Our ops come in opaque, since the dialect rejects some valid uses, such as rank 0."""
+        examples = map(_example, node.args)
+        self.operand_dtypes = {x.dtype for x in examples if isinstance(x, torch.Tensor)}
         super()._import_torch_op_overload(loc, node, *rest)
         is_ours = node.target in self.trace.kept and not node.meta.get("is_upstreams")
         if not is_ours or (node, 0) not in self._v:
@@ -248,9 +251,13 @@ class _Importer(fx_importer.GraphNodeImporter):
     def _import_argument(
         self, loc: ir.Location, arg: Any, expected_jit_type: Any = None
     ) -> ir.Value:
-        """In `size - x` the size stands where the schema has a tensor."""
-        wants_tensor = isinstance(expected_jit_type, torch.TensorType)
-        if wants_tensor and isinstance(_example(arg), torch.SymInt | torch.SymFloat):
+        """In `size - x` the size stands where the schema has a tensor.
+
+        So does the number in `0.1 - x`, which upstream makes a float32 even beside a float64.
+        """
+        is_symbolic = isinstance(_example(arg), torch.SymInt | torch.SymFloat)
+        is_double = isinstance(arg, float) and torch.float64 in self.operand_dtypes
+        if isinstance(expected_jit_type, torch.TensorType) and (is_symbolic or is_double):
             return scalars.as_tensor(self._value(arg))
         return super()._import_argument(loc, arg, expected_jit_type)
 

@@ -19,36 +19,37 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
     """Upstream's own decompositions can produce our ops, so the two take turns."""
     pipeline = torch_pipeline(draft, plan)
     if not draft.rounds:
-        code, dtypes = _first_round(draft.code, pipeline, plan)
-        draft = draft._replace(code=code, dtypes=dtypes, rounds=1)
+        code, dtypes, repaired = _first_round(draft.code, pipeline, plan)
+        draft = draft._replace(code=code, dtypes=dtypes, repairs=repaired, rounds=1)
     with mlir.opened(draft.code) as module:
         while _has_sites_left(module, plan, traces, draft.rounds):
             if wanted := decompose.apply(module, plan, traces):
                 return draft._replace(code=bytecode(module), wanted=wanted)
-            _round(module, pipeline, plan)
-            draft = draft._replace(rounds=draft.rounds + 1)
+            repaired = draft.repairs + _round(module, pipeline, plan)
+            draft = draft._replace(repairs=repaired, rounds=draft.rounds + 1)
         edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
-        if plan.repairs:
-            repairs.in_torch(module, () if plan.target.is_static else draft.broadcasting)
-        return _to_target(module, plan, draft.dtypes)
+        may_broadcast = () if plan.target.is_static else draft.broadcasting
+        last = repairs.in_torch(module, may_broadcast) if plan.repairs else []
+        lowered = _to_target(module, plan, draft.dtypes)
+        return lowered._replace(repairs=[*dict.fromkeys([*draft.repairs, *last, *lowered.repairs])])
 
 
 @cachetools.cached(
     cachetools.LRUCache(2**21, lambda result: len(result[0])),
     lambda code, pipeline, plan: (hashlib.sha256(code).digest(), pipeline, plan.repairs),
 )
-def _first_round(code: bytes, pipeline: str, plan: Plan) -> tuple[bytes, frozenset[str]]:
+def _first_round(code: bytes, pipeline: str, plan: Plan) -> tuple[bytes, frozenset[str], tuple]:
     """The targets share it. For a small ONNX model it takes longer than all the rest."""
     with mlir.opened(code) as module:
         dtypes = edits.dtypes(module)
-        _round(module, pipeline, plan)
-        return bytecode(module), dtypes
+        repaired = _round(module, pipeline, plan)
+        return bytecode(module), dtypes, repaired
 
 
-def _round(module: ir.Module, pipeline: str, plan: Plan) -> None:
-    if plan.repairs:
-        repairs.before_folding(module)
+def _round(module: ir.Module, pipeline: str, plan: Plan) -> tuple[str, ...]:
+    repaired = repairs.before_folding(module) if plan.repairs else []
     steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
+    return tuple(repaired)
 
 
 def torch_pipeline(draft: Draft, plan: Plan) -> str:

@@ -44,6 +44,8 @@ def _model(site: Site, operands: dict[str, Value]) -> onnx.ModelProto:
     inputs = {name: value._replace(name=name).info() for name, value in operands.items()}
     types = [inputs[name].type if name else onnx.TypeProto() for name in names]
     function = _function(schema, site.opset, node, types)
+    if not function.node:
+        raise NoLowering("ONNX defines no function for it on these types")
     node.domain = function.domain = "function"
     graph = helper.make_graph([node], "replacement", [*inputs.values()], [])
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)

@@ -10,24 +10,57 @@ from torch_mlir import ir
 from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
-from workbench.worker.repairs import arithmetic, broadcasting, in_tosa, indices, loops, shapes
+from workbench.worker.repairs import (
+    arithmetic,
+    broadcasting,
+    comparisons,
+    division,
+    in_tosa,
+    indices,
+    loops,
+    promotion,
+    shapes,
+    widening,
+)
 
 # A repair looks at one op. It edits it in place, or returns the value that replaces its result.
 Repair = Callable[[ir.Operation], ir.Value | None]
 
 MEND_WRONG_VALUES = {
-    arithmetic.compare_narrow,
-    arithmetic.widen_uint8,
+    comparisons.compare_narrow,
     arithmetic.negate_integer,
-    arithmetic.floor_divide_integer,
     arithmetic.add_int64_in_tosa,
     arithmetic.product_with_zero,
     arithmetic.series_near_zero,
+    division.floor_divide_integer,
+    division.floor_divide_float,
+    division.exact_fmod,
+    division.sign_of_remainder,
+    division.truncate_quotient,
+    promotion.narrow_with_wide,
+    promotion.divide_by_a_fraction,
+    widening.widen_uint8,
+    widening.sum_of_bools,
+    widening.extreme_of_uint8,
+    widening.extreme_of_bools,
+    widening.sum_in_float32,
+    widening.products_in_float32,
+    widening.steps_in_float32,
+    widening.factor_in_float32,
+    widening.quotient_in_float32,
 }
 BEFORE_FOLDING: list[Repair] = [
-    arithmetic.equal_to_itself,
-    arithmetic.compare_like_with_like,
-    arithmetic.divide_negative_constant,
+    comparisons.equal_to_itself,
+    promotion.negative_number,
+    promotion.narrow_with_wide,
+    promotion.compare_with_a_number,
+    comparisons.compare_like_with_like,
+    widening.sum_of_bools,
+    division.exact_fmod,
+    division.divide_negative_constant,
+    widening.steps_in_float32,
+    widening.factor_in_float32,
+    widening.sum_in_float32,  # while a mean is still whole, whose sum alone might overflow
 ]
 AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
@@ -39,12 +72,12 @@ AFTER_TOSA: list[Repair] = [
 ]
 
 
-def before_folding(module: ir.Module) -> None:
+def before_folding(module: ir.Module) -> list[str]:
     """Before each round of the torch pipeline, of what its own rewrites get wrong."""
-    apply(module, BEFORE_FOLDING)
+    return apply(module, BEFORE_FOLDING)
 
 
-def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> None:
+def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> list[str]:
     """For the `torch` stage itself, which people take to their own compiler."""
     for loop in mlir.walk(module, "torch.prim.Loop", order=ir.WalkOrder.POST_ORDER):
         with ir.InsertionPoint(loop), loop.location:
@@ -53,14 +86,14 @@ def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> None:
         with ir.InsertionPoint(gather), gather.location:
             indices.check_range(gather)
     broadcasting.stretch_ones(module, may_broadcast)
+    return apply(module, [widening.sum_in_float32])  # for the sums that the last round made
 
 
 def before_lowering(module: ir.Module, target: Target) -> list[str]:
-    """Returns the names of the repairs of wrong values that found something to mend."""
     shapes.drop_shape_hints(module)
     applied = apply(module, [steps.resolve(f"repairs.{name}") for name in target.repairs])
     mlir.erase_unused(module)
-    return [repair.__name__ for repair in applied if repair in MEND_WRONG_VALUES]
+    return applied
 
 
 def after_tosa(module: ir.Module, asked_for_float64: bool) -> None:
@@ -72,7 +105,8 @@ def after_tosa(module: ir.Module, asked_for_float64: bool) -> None:
     mlir.run_passes(module, "cse")
 
 
-def apply(module: ir.Module, repairs: Iterable[Repair]) -> list[Repair]:
+def apply(module: ir.Module, repairs: Iterable[Repair]) -> list[str]:
+    """Returns the names of the repairs of wrong values that found something to mend."""
     applied = []
     ops = mlir.walk(module)
     for repair in repairs:
@@ -87,6 +121,6 @@ def apply(module: ir.Module, repairs: Iterable[Repair]) -> list[Repair]:
                 op.erase()
                 replaced = True
         count, ops = len(ops), mlir.walk(module)
-        if replaced or len(ops) != count:
-            applied.append(repair)
+        if repair in MEND_WRONG_VALUES and (replaced or len(ops) != count):
+            applied.append(repair.__name__)
     return applied

@@ -13,6 +13,7 @@ from workbench.worker.repairs.in_tosa import LATE_VALUES, opaque
 from workbench.worker.repairs.values import (
     as_result,
     builtin_type,
+    constant_of,
     dimension,
     empty_like,
     literal,
@@ -58,7 +59,9 @@ def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
 
 
 def sum_of_nothing(op: ir.Operation) -> ir.Value | None:
-    if op.name not in ("torch.aten.sum", "torch.aten.sum.dim_IntList"):
+    order = constant_of(op.operands[1]) if op.name == "torch.aten.linalg_vector_norm" else None
+    is_norm = isinstance(order, int | float) and 0 <= order < math.inf
+    if not is_norm and op.name not in ("torch.aten.sum", "torch.aten.sum.dim_IntList"):
         return None
     result = type_of(op.result)
     if 0 not in type_of(op.operands[0]).shape or None in result.shape:

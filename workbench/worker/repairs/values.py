@@ -1,5 +1,6 @@
 """Reading and converting values, for the repairs."""
 
+import itertools
 import re
 
 from torch_mlir import ir
@@ -12,13 +13,20 @@ from workbench.common.signature import ValueType
 def dtype_number(dtype: str) -> ir.Value:
     """As in c10::ScalarType."""
     numbers = {"uint8": 0, "int8": 1, "int16": 2, "int32": 3, "int64": 4, "bool": 11}
-    return integer({**numbers, "float16": 5, "float32": 6, "bfloat16": 15}[dtype])
+    return integer({**numbers, "float16": 5, "float32": 6, "float64": 7, "bfloat16": 15}[dtype])
 
 
 def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
-    if type_of(x).scalar:
-        x = create("torch.prim.NumToTensor.Scalar", ValueType((), "int64").mlir, x)
+    if type_of(x).scalar and "float" in dtype and (number := constant_of(x)) is not None:
+        x = literal(float(number), "float64" if dtype == "float64" else "float32")  # type: ignore[arg-type]
+    elif type_of(x).scalar:
+        own = "float64" if type_of(x).dtype == "float64" else "int64"
+        x = create("torch.prim.NumToTensor.Scalar", ValueType((), own).mlir, x)
     return x if dtype_of(x) == dtype else converted(x, dtype)
+
+
+def real(number: float) -> ir.Value:
+    return create("torch.constant.float", "!torch.float", value=ir.FloatAttr.get_f64(number))
 
 
 def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
@@ -31,6 +39,27 @@ def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
 def converted(x: ir.Value, dtype: str) -> ir.Value:
     options = [dtype_number(dtype), boolean(False), boolean(False), none()]
     return create("torch.aten.to.dtype", retyped(x, dtype), x, *options)
+
+
+def elementwise(name: str, *given: ir.Value | float) -> ir.Value:
+    """The aten op, on tensors of one dtype, which a number takes too, after any condition."""
+    tensors = [x for x in given if isinstance(x, ir.Value) and ValueType.parse(x.type)]
+    dtype = dtype_of(tensors[-1])
+    operands = [x if isinstance(x, ir.Value) else literal(x, dtype) for x in given]
+    if name in ("add.Tensor", "sub.Tensor"):
+        operands.append(integer(1))
+    meetings = itertools.zip_longest(*(type_of(x).shape[::-1] for x in tensors), fillvalue=1)
+    shape = tuple(_broadcast(*sizes) for sizes in meetings)[::-1]
+    result = ValueType(shape, "bool" if re.match(r"(eq|ne|[lg][te])\.", name) else dtype)
+    return create(f"torch.aten.{name}", result.mlir, *operands)
+
+
+def _broadcast(*sizes: int | None) -> int | None:
+    return next((n for n in sizes if n not in (1, None)), None if None in sizes else 1)
+
+
+def masked(x: ir.Value, mask: int) -> ir.Value:
+    return create("torch.aten.bitwise_and.Scalar", x.type, x, integer(mask))
 
 
 def constant_of(value: ir.Value) -> object:

@@ -32,9 +32,9 @@ def make_dispatches(module: ir.Module) -> list[ir.Module]:
     executables: list[ir.Module] = []
     while loops:
         loop, name = loops.pop(0), f"workbench_loop_{len(executables)}"
-        inside = len(mlir.walk(loop, "scf.for", "scf.while")) - 1
         if not _is_small(loop):
             continue
+        inside = len(mlir.walk(loop, "scf.for", "scf.while")) - 1
         given = [x for x in mlir.read_by(loop) if not loop_kernel.is_made_again(x)]
         with contextlib.suppress(WorkbenchError):  # it cannot be done in place, or on the stack
             if _has_few_operands(loop, given):
