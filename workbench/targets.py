@@ -92,7 +92,7 @@ STABLEHLO = Target(
         "division.floor_divide_integer",
         "division.sign_of_remainder",
         "division.floor_divide_float",
-        "widening.extreme_of_uint8",
+        "widening.uint8_in_stablehlo",
         "widening.extreme_of_bools",
         "widening.products_in_float32",
         "arithmetic.average_by_a_divisor",

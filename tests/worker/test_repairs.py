@@ -133,12 +133,12 @@ CASES = {
         )
         for target in ("linalg", "tosa", "stablehlo")
     },
-    "promotion.compare_with_a_number linalg": (
+    "comparisons.compare_with_a_number linalg": (
         lambda x: (x < -2, x > 0, x.int() < 2**33),
         FLAGS,
         {},
     ),
-    "promotion.compare_with_a_number stablehlo": (lambda x: (x == 3, x < 3), FLAGS, {}),
+    "comparisons.compare_with_a_number stablehlo": (lambda x: (x == 3, x < 3), FLAGS, {}),
     "promotion.divide_by_a_fraction tosa": (lambda x: (x / 0.5, x // 2.5), T([-7, 2]), {}),
     "widening.narrow_integers linalg": (lambda x: (x - 100, x.max()), I8, {}),
     "widening.narrow_integers tosa": (
@@ -147,7 +147,7 @@ CASES = {
         {},
     ),
     "widening.extreme_of_bools tosa": (lambda x: (x.max(), x & FLAGS.max()), FLAGS, {}),
-    "widening.extreme_of_uint8 stablehlo constant": (
+    "widening.uint8_in_stablehlo stablehlo constant": (
         lambda x: x + (U8.flip(0) > U8) + (T(3) < U8),
         U8,
         {},
@@ -159,7 +159,7 @@ CASES = {
     ),
     "widening.sum_of_bools linalg": (lambda x: x + True, FLAGS, {}),
     "widening.sum_of_bools stablehlo": (lambda x: x + x, FLAGS, {}),
-    "widening.extreme_of_uint8 stablehlo any": (lambda x: (x.any(), x.all()), U8, {}),
+    "widening.uint8_in_stablehlo stablehlo any": (lambda x: (x.any(), x.all()), U8, {}),
     "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), FLAGS, {}),
     "arithmetic.product_with_zero tosa": (
         lambda x: [y.isnan() for y in (x * 0, torch.zeros(2, 3) * x, x.half() * torch.zeros(3))],
@@ -205,7 +205,7 @@ CASES = {
     "comparisons.compare_narrow tosa": (lambda x: x == 200, I8, {}),
     "comparisons.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
     "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
-    "widening.extreme_of_uint8 stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
+    "widening.uint8_in_stablehlo stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
     "widening.extreme_of_bools stablehlo": (
         lambda x: (x.amax(1), x.amin(1), x.max(1)[0], x[0].max(), x[1].min()),
         T([[False, False], [True, True], [False, True]]),
@@ -378,6 +378,14 @@ def test_a_scatter_into_another_tensor_has_no_warning(recwarn):
     x = torch.arange(6.0)
     assert wb.emit(lambda x: torch.zeros(6).index_add(0, torch.arange(1, 6), x[:-1]), x).mlir
     assert not recwarn
+
+
+@pytest.mark.parametrize(
+    "case", ["promotion.negative_number linalg", "comparisons.compare_with_a_number linalg"]
+)
+def test_a_program_names_a_repair_that_was_made_before_folding(case):
+    function, x, _ = CASES[case]
+    assert case.split()[0].split(".")[1] in wb.emit(function, x).repairs
 
 
 def test_every_repair_has_a_case():

@@ -10,7 +10,7 @@ from torch_mlir.dialects import torch as torch_dialect
 
 from workbench.common.signature import ValueType
 
-INT, BOOL = "!torch.int", "!torch.bool"
+INT, FLOAT, BOOL = "!torch.int", "!torch.float", "!torch.bool"
 
 
 @contextmanager
@@ -52,6 +52,10 @@ def recreate(op: ir.Operation, kind: str, /, **attributes: Any) -> ir.Operation:
 def integer(value: int) -> ir.Value:
     attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
     return create("torch.constant.int", INT, value=attribute)
+
+
+def real(value: float) -> ir.Value:
+    return create("torch.constant.float", FLOAT, value=ir.FloatAttr.get_f64(value))
 
 
 def index(value: int) -> ir.Value:

@@ -1,5 +1,6 @@
 """The types of a function's arguments and results, and the check of inputs against them."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -46,14 +47,7 @@ class ValueType(NamedTuple):
     @staticmethod
     def parse(torch_type: object) -> "ValueType | None":
         """None for a type of unknown rank or dtype, and for what is neither tensor nor number."""
-        text = str(torch_type)
-        if text in SCALARS:
-            return ValueType((), SCALARS[text], scalar=True)
-        match = _TENSOR.fullmatch(text)
-        if not match or match[2] not in DTYPES:
-            return None
-        sizes = filter(None, match[1].split(","))
-        return ValueType(tuple(None if s == "?" else int(s) for s in sizes), DTYPES[match[2]])
+        return _parsed(str(torch_type))
 
     @staticmethod
     def parse_builtin(text: str) -> "ValueType | None":
@@ -87,6 +81,17 @@ class ValueType(NamedTuple):
 
     def __str__(self) -> str:
         return self.dtype if self.scalar else f"{self.dtype}{self._dimensions()}"
+
+
+@functools.lru_cache(1024)  # each repair asks about the operands of each op
+def _parsed(text: str) -> ValueType | None:
+    if text in SCALARS:
+        return ValueType((), SCALARS[text], scalar=True)
+    match = _TENSOR.fullmatch(text)
+    if not match or match[2] not in DTYPES:
+        return None
+    sizes = filter(None, match[1].split(","))
+    return ValueType(tuple(None if s == "?" else int(s) for s in sizes), DTYPES[match[2]])
 
 
 class Signature(NamedTuple):

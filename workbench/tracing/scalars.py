@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 import sympy
 from torch_mlir import ir
 
-from workbench.common.build import BOOL, INT, boolean, create, integer
+from workbench.common.build import BOOL, FLOAT, INT, boolean, create, integer, real
 from workbench.errors import Refusal
 
-FLOAT = "!torch.float"
 _FLOAT_TENSOR, _INT_TENSOR = "!torch.vtensor<[],f64>", "!torch.vtensor<[],si64>"
 
 
@@ -143,8 +142,7 @@ def evaluate(expression: sympy.Basic, values: Mapping[sympy.Basic, Callable]) ->
     if expression.is_Integer:
         return integer(min(int(expression), 2**63 - 1))  # torch compares sizes with larger limits
     if expression.is_Float:
-        value = ir.FloatAttr.get_f64(float(expression))
-        return create("torch.constant.float", FLOAT, value=value)
+        return real(float(expression))
     if expression in (sympy.true, sympy.false):
         return boolean(bool(expression))
     if kind in ("Pow", "PowByNatural") and expression.args[1].is_Integer and expression.args[1] > 0:

@@ -28,6 +28,7 @@ Repair = Callable[[ir.Operation], ir.Value | None]
 
 MEND_WRONG_VALUES = {
     comparisons.compare_narrow,
+    comparisons.compare_with_a_number,
     arithmetic.negate_integer,
     arithmetic.add_int64_in_tosa,
     arithmetic.product_with_zero,
@@ -37,11 +38,12 @@ MEND_WRONG_VALUES = {
     division.exact_fmod,
     division.sign_of_remainder,
     division.truncate_quotient,
+    promotion.negative_number,
     promotion.narrow_with_wide,
     promotion.divide_by_a_fraction,
     widening.widen_uint8,
     widening.sum_of_bools,
-    widening.extreme_of_uint8,
+    widening.uint8_in_stablehlo,
     widening.extreme_of_bools,
     widening.sum_in_float32,
     widening.products_in_float32,
@@ -53,7 +55,7 @@ BEFORE_FOLDING: list[Repair] = [
     comparisons.equal_to_itself,
     promotion.negative_number,
     promotion.narrow_with_wide,
-    promotion.compare_with_a_number,
+    comparisons.compare_with_a_number,
     comparisons.compare_like_with_like,
     widening.sum_of_bools,
     division.exact_fmod,
@@ -112,7 +114,7 @@ def apply(module: ir.Module, repairs: Iterable[Repair]) -> list[str]:
     for repair in repairs:
         replaced = False
         for op in ops:
-            if not len(op.results):
+            if op.name.startswith("torch.constant.") or not len(op.results):
                 continue
             with ir.InsertionPoint(op), op.location:
                 replacement = repair(op)

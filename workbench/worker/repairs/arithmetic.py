@@ -11,7 +11,7 @@ from workbench.common.signature import ValueType
 from workbench.errors import Finding, Refusal
 from workbench.worker.ir import mlir
 from workbench.worker.repairs import values
-from workbench.worker.repairs.values import constant_of, dtype_of, retyped, tensor_of, type_of
+from workbench.worker.repairs.values import constant_of, dtype_of, elementwise, tensor_of, type_of
 
 _PRODUCTS = ("torch.aten.mul.Tensor", "torch.aten.mul.Scalar")
 _KEEPING_ZEROS = ("torch.aten.broadcast_to", "torch.aten.to.dtype", "torch.prim.NumToTensor.Scalar")
@@ -51,10 +51,10 @@ def product_with_zero(op: ir.Operation) -> ir.Value | None:
     x, zero = sorted(op.operands, key=lambda operand: numbers[operand] == 0)
     if numbers[x] == 0 or numbers[zero] != 0 or "float" not in dtype_of(x):
         return None
-    nothing = create("torch.aten.sub.Tensor", x.type, x, x, integer(1))
+    nothing = elementwise("sub.Tensor", x, x)
     if math.copysign(1, numbers[zero]) < 0:
-        x = create("torch.aten.neg", x.type, x)
-    product = tensor_of(create("torch.aten.mul.Tensor", x.type, nothing, x), dtype)
+        x = elementwise("neg", x)
+    product = tensor_of(elementwise("mul.Tensor", nothing, x), dtype)
     if product.type == op.result.type:
         return product
     zeros = values.literal(0.0, dtype, type_of(op.result).shape)
@@ -85,14 +85,12 @@ def series_near_zero(op: ir.Operation) -> ir.Value | None:
     if op.name not in _SERIES or dtype_of(op.operands[0]) not in ("float16", "bfloat16", "float32"):
         return None
     x = tensor_of(op.operands[0], "float32")
-    last, *others = (values.literal(factor, "float32") for factor in reversed(_SERIES[op.name]))
-    series = create("torch.aten.mul.Tensor", x.type, x, last)
+    last, *others = reversed(_SERIES[op.name])
+    series = elementwise("mul.Tensor", x, last)
     for factor in others:
-        series = create("torch.aten.add.Tensor", x.type, series, factor, integer(1))
-        series = create("torch.aten.mul.Tensor", x.type, series, x)
-    size, limit = create("torch.aten.abs", x.type, x), values.literal(_NEAR_ZERO, "float32")
-    is_small = create("torch.aten.lt.Tensor", retyped(x, "bool"), size, limit)
-    result = create("torch.aten.where.self", x.type, is_small, series, create(op.name, x.type, x))
+        series = elementwise("mul.Tensor", elementwise("add.Tensor", series, factor), x)
+    is_small = elementwise("lt.Tensor", elementwise("abs", x), _NEAR_ZERO)
+    result = elementwise("where.self", is_small, series, create(op.name, x.type, x))
     return tensor_of(result, dtype_of(op.result))
 
 

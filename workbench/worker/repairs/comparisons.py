@@ -6,11 +6,12 @@ import re
 import numpy as np
 from torch_mlir import ir
 
-from workbench.common.build import create, integer
+from workbench.common.build import create, integer, real
 from workbench.worker.repairs import values
 from workbench.worker.repairs.values import constant_of, dtype_of, retyped, tensor_of
 
 _COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Scalar")
+_BELOW_64_BITS = ("uint8", "int8", "int16", "int32")
 
 
 def equal_to_itself(op: ir.Operation) -> ir.Value | None:
@@ -23,13 +24,25 @@ def equal_to_itself(op: ir.Operation) -> ir.Value | None:
     return create("torch.aten.logical_not", op.result.type, differ)
 
 
+def compare_with_a_number(op: ir.Operation) -> None:
+    """In torch a bool is 0 or 1 there, and a number wraps around to the tensor's integers."""
+    if not (match := _COMPARISONS.fullmatch(op.name)):
+        return
+    dtype, number = dtype_of(op.operands[0]), constant_of(op.operands[1])
+    if dtype == "bool" and not (number == 0 and match[1] in ("eq", "ne")):
+        fits = isinstance(number, int | float) and abs(number) < 2**31
+        op.operands[0] = tensor_of(op.operands[0], "int32" if fits else "int64")
+    elif dtype in _BELOW_64_BITS and isinstance(number, int) and abs(number) >= 2**31:
+        op.operands[1] = integer(int(np.int64(number).astype(dtype)))
+
+
 def compare_like_with_like(op: ir.Operation) -> None:
     """Folding a constant's comparison with a number reads a float as an integer, or crashes."""
     number = constant_of(op.operands[1]) if _COMPARISONS.fullmatch(op.name) else None
     if number is None or (dtype := dtype_of(op.operands[0])).startswith(("complex", "unknown")):
         return
     if "float" in dtype and isinstance(number, int):
-        op.operands[1] = values.real(number)
+        op.operands[1] = real(number)
     elif "float" not in dtype and isinstance(number, float):
         op.operands[0] = values.converted(op.operands[0], "float32")
 

@@ -5,15 +5,14 @@ import re
 import numpy as np
 from torch_mlir import ir
 
-from workbench.common.build import integer
-from workbench.worker.repairs import values
+from workbench.common.build import integer, real
 from workbench.worker.repairs.values import constant_of, dtype_of, tensor_of, type_of
 
 _ARITHMETIC = re.compile(
     r"torch\.aten\.(add|r?sub|mul|div|floor_divide|remainder|fmod|addcmul|addcdiv|clamp|m..imum"
     r"|bitwise_(and|x?or))\b"
 )
-_COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.(Tensor|Scalar)")
+_OF_TWO_TENSORS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Tensor")
 _NARROW = {"bool", "uint8", "int8", "int16"}
 _WHOLE = {*_NARROW, "int32", "int64"}
 
@@ -25,14 +24,14 @@ def negative_number(op: ir.Operation) -> None:
         if not isinstance(number := constant_of(operand), int):
             continue
         if "float" in dtype and number < 0:
-            op.operands[position] = values.real(number)
+            op.operands[position] = real(number)
         elif dtype == "uint8" and not 0 <= number < 256:
             op.operands[position] = integer(number % 256)
 
 
 def narrow_with_wide(op: ir.Operation) -> None:
     """Upstream extends true to -1, and does not narrow a tensor of rank 0 to the other's dtype."""
-    is_comparison = _COMPARISONS.fullmatch(op.name)
+    is_comparison = _OF_TWO_TENSORS.fullmatch(op.name)
     if not (is_comparison or _ARITHMETIC.match(op.name)):
         return
     tensors = {n: x for n, x in enumerate(op.operands) if dtype_of(x) in _WHOLE}
@@ -49,18 +48,6 @@ def _promoted(*given: ir.Value) -> str:
     numbers = [x for x in given if dtype_of(x) != "bool"]
     deciding = [x for x in numbers if type_of(x).shape] or numbers
     return np.result_type(*map(dtype_of, deciding)).name if numbers else "int32"
-
-
-def compare_with_a_number(op: ir.Operation) -> None:
-    """In torch a bool is 0 or 1 there, and a number wraps around to the tensor's integers."""
-    if not _COMPARISONS.fullmatch(op.name) or not type_of(other := op.operands[1]).scalar:
-        return
-    dtype, number = dtype_of(op.operands[0]), constant_of(other)
-    if dtype == "bool" and not (number == 0 and re.search("eq|ne", op.name)):
-        fits = isinstance(number, int | float) and abs(number) < 2**31
-        op.operands[0] = tensor_of(op.operands[0], "int32" if fits else "int64")
-    elif dtype in _WHOLE and isinstance(number, int) and abs(number) >= 2**31:
-        op.operands[1] = integer(int(np.int64(number).astype(dtype)))
 
 
 def divide_by_a_fraction(op: ir.Operation) -> None:

@@ -25,10 +25,6 @@ def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
     return x if dtype_of(x) == dtype else converted(x, dtype)
 
 
-def real(number: float) -> ir.Value:
-    return create("torch.constant.float", "!torch.float", value=ir.FloatAttr.get_f64(number))
-
-
 def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
     value_type, kind = ValueType(shape, dtype), ir.FloatAttr if "float" in dtype else ir.IntegerAttr
     element = kind.get(ir.Type.parse(value_type.element), number)

@@ -48,8 +48,8 @@ def narrow_integers(op: ir.Operation) -> None:
             _widen(op, dtype, "int32")
 
 
-def extreme_of_uint8(op: ir.Operation) -> None:
-    """StableHLO keeps a uint8 unsigned, but starts its maximum from the least int8.
+def uint8_in_stablehlo(op: ir.Operation) -> None:
+    """It keeps them unsigned, but starts their maximum from the least int8.
 
     A constant of them is signed in a comparison.
     """
@@ -85,14 +85,14 @@ def sum_in_float32(op: ir.Operation) -> None:
 
 def products_in_float32(op: ir.Operation) -> None:
     """On StableHLO it does so in a matrix product and a convolution too."""
-    if _SUMS_OF_PRODUCTS.fullmatch(op.name) and (dtype := dtype_of(op.result)) in _HALVES:
-        _widen(op, dtype, "float32")
+    if _SUMS_OF_PRODUCTS.fullmatch(op.name):
+        _widen_halves(op)
 
 
 def steps_in_float32(op: ir.Operation) -> None:
     """Torch rounds these once. Upstream rounds each step to 16 bits, where e¹² is infinite."""
-    if _IN_STEPS.fullmatch(op.name) and (dtype := dtype_of(op.result)) in _HALVES:
-        _widen(op, dtype, "float32")
+    if _IN_STEPS.fullmatch(op.name):
+        _widen_halves(op)
 
 
 def factor_in_float32(op: ir.Operation) -> None:
@@ -110,7 +110,12 @@ def factor_in_float32(op: ir.Operation) -> None:
 
 def quotient_in_float32(op: ir.Operation) -> None:
     """TOSA multiplies by the reciprocal, which in 16 bits is inexact, or infinite."""
-    if op.name.startswith("torch.aten.div.") and (dtype := dtype_of(op.result)) in _HALVES:
+    if op.name.startswith("torch.aten.div."):
+        _widen_halves(op)
+
+
+def _widen_halves(op: ir.Operation) -> None:
+    if (dtype := dtype_of(op.result)) in _HALVES:
         _widen(op, dtype, "float32")
 
 
