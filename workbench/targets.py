@@ -26,6 +26,8 @@ LINALG = Target(
     "torch-backend-to-linalg-on-tensors-backend-pipeline",
     repairs=(
         "shapes.empty_result",
+        "powers.power_of_any_base",
+        "powers.inverse_hyperbolic",
         "comparisons.zero_by_bits",
         "comparisons.compare_narrow",
         "widening.widen_uint8",
@@ -52,6 +54,7 @@ TOSA = Target(
         "shapes.empty_result_in_tosa",
         "shapes.sum_of_nothing",
         "shapes.shape_cast_in_tosa",
+        "powers.power_of_any_base",
         "promotion.divide_by_a_fraction",
         "comparisons.compare_narrow",
         "widening.widen_uint8",
@@ -87,6 +90,7 @@ STABLEHLO = Target(
     repairs=(
         "shapes.empty_result_in_stablehlo",
         "shapes.sum_of_nothing",
+        "powers.power_of_any_base",
         "comparisons.zero_by_bits",
         "comparisons.compare_narrow",
         "division.floor_divide_integer",

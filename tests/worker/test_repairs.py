@@ -113,11 +113,25 @@ CASES = {
         T([1.0]),
         {},
     ),
-    "division.divide_negative_constant linalg": (
+    "folding.divide_negative_constant linalg": (
         lambda x: (x + T([-1, 1]) % 3, x + (T([2.5, 1]) - 2) % -2, x + T([-7, 7]) // 2),
         T([0, 0]),
         {},
     ),
+    "folding.sign_of_constant linalg": (
+        lambda x: [
+            x + function(T([1.5, -2.5]))
+            for function in (torch.sign, torch.trunc, torch.frac, torch.nn.functional.softshrink)
+        ],
+        T([0.0, 0]),
+        {},
+    ),
+    **{
+        f"powers.power_of_any_base {target}": (lambda x: (x**4, x**x), T([-1.0, 0]), IREE)
+        for target in ("linalg", "tosa", "stablehlo")
+    },
+    "powers.inverse_hyperbolic linalg": (lambda x: x.asinh().isinf(), T([-1e5, 1e20]), IREE),
+    "in_linalg.high_power linalg": (lambda x: x ** (2**32 + 2), T([-1, 0.5]), {}),
     "promotion.negative_number linalg": (
         lambda x: [x + y for c in [T([3.0, -2])] for y in (c * -2, c + -1, c.sub(c, alpha=-2))],
         T([0.0, 0]),
@@ -332,6 +346,40 @@ def test_remainders_and_rounded_quotients_of_floats_are_exact(target, runner, dt
     b = torch.cat([sizes, -sizes]).to(dtype)
     got = compiled(function, a := b[:, None], b, target=target, runner=runner)(a, b)
     torch.testing.assert_close(got, function(a, b), rtol=0, atol=0, equal_nan=True)
+
+
+@each_target
+@each_runner
+def test_powers_of_every_base(target, runner):
+    def function(x, y):
+        whole = y.nan_to_num(7, 8, -8).int()
+        numbers = [x**n for n in (-4, -3, 4, 5.0, 300, 50_001)]
+        return x**y, x**whole, (-2) ** y, 0**y, 1**y, *numbers
+
+    sizes = T([0, 0.5, 0.99999994, 1, 1.0001, 2, 3, 7.3, 50_001, math.inf, math.nan])
+    y = torch.cat([sizes, -sizes])
+    got = compiled(function, x := y[:, None], y, target=target, runner=runner)(x, y)
+    wanted = function(x, y)
+    torch.testing.assert_close(got, wanted, rtol=2e-5, atol=1e-37, equal_nan=True)
+    assert_same(got[0][wanted[0] == 0].signbit(), wanted[0][wanted[0] == 0].signbit())
+
+
+@each_runner
+def test_a_size_as_an_exponent(runner):
+    x = T([-1.5, 2, 0.5])
+    assert_same(
+        compiled(lambda x: x ** x.shape[0], x, runner=runner, **DYNAMIC)(x).round(decimals=3), x**3
+    )
+
+
+@each_runner
+def test_asinh_and_acosh_far_from_zero(runner):
+    def function(x):
+        return x.asinh(), x.acosh()
+
+    sizes = torch.cat([torch.logspace(0, 38, 39), T([0, 0.5, math.inf, math.nan])])
+    got = compiled(function, x := torch.cat([sizes, -sizes]), runner=runner)(x)
+    torch.testing.assert_close(got, function(x), rtol=1e-6, atol=0, equal_nan=True)
 
 
 @each_target

@@ -2,11 +2,10 @@
 
 import math
 import re
-from typing import Any
 
 from torch_mlir import ir
 
-from workbench.common.build import create, integer, producer_of
+from workbench.common.build import create, integer
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, Refusal
 from workbench.worker.ir import mlir
@@ -14,7 +13,6 @@ from workbench.worker.repairs import values
 from workbench.worker.repairs.values import constant_of, dtype_of, elementwise, tensor_of, type_of
 
 _PRODUCTS = ("torch.aten.mul.Tensor", "torch.aten.mul.Scalar")
-_KEEPING_ZEROS = ("torch.aten.broadcast_to", "torch.aten.to.dtype", "torch.prim.NumToTensor.Scalar")
 _ADDITIONS = re.compile(r"torch\.aten\.(add|sub|rsub)\.(Tensor|Scalar)")
 # The factors of x, x², … of each, which are enough for float32 below _NEAR_ZERO.
 _SERIES = {
@@ -47,7 +45,7 @@ def product_with_zero(op: ir.Operation) -> ir.Value | None:
     """TOSA folds `x * 0` to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
     if op.name not in _PRODUCTS or "float" not in (dtype := dtype_of(op.result)):
         return None
-    numbers = {operand: _same_everywhere(operand) for operand in op.operands}
+    numbers = {operand: values.same_everywhere(operand) for operand in op.operands}
     x, zero = sorted(op.operands, key=lambda operand: numbers[operand] == 0)
     if numbers[x] == 0 or numbers[zero] != 0 or "float" not in dtype_of(x):
         return None
@@ -59,17 +57,6 @@ def product_with_zero(op: ir.Operation) -> ir.Value | None:
         return product
     zeros = values.literal(0.0, dtype, type_of(op.result).shape)
     return create("torch.aten.sub.Tensor", op.result.type, product, zeros, integer(1))
-
-
-def _same_everywhere(x: ir.Value) -> Any:
-    """The number, if `x` is a constant of one."""
-    while (producer := producer_of(x)) and producer.name in _KEEPING_ZEROS:
-        x = producer.operands[0]
-    if producer and producer.name == "torch.vtensor.literal":
-        held = producer.attributes["value"]
-        is_splat = isinstance(held, ir.DenseElementsAttr) and held.is_splat
-        return held.get_splat_value().value if is_splat else None
-    return constant_of(x)
 
 
 def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:

@@ -1,102 +1,77 @@
 """Repairs, in the torch dialect, of remainders and of quotients that are rounded."""
 
 import itertools
-import re
-from collections.abc import Iterable
 
 from torch_mlir import ir
 
-from workbench.common.build import create, producer_of
-from workbench.worker.repairs.values import constant_of, dtype_of, elementwise, retyped, tensor_of
+from workbench.common.build import create
+from workbench.worker.repairs.values import (
+    FLOATS,
+    constant_of,
+    dtype_of,
+    elementwise,
+    narrowed,
+    tensor_of,
+    wide_operands,
+)
 
-_DIVISIONS = re.compile(r"torch\.aten\.(remainder\.[TS]\w+|div\.\w+_mode|floor_divide.*)")
 _FMODS = ("torch.aten.fmod.Tensor", "torch.aten.fmod.Scalar")
 _REMAINDERS = ("torch.aten.remainder.Tensor", "torch.aten.remainder.Scalar")
 _QUOTIENTS = ("torch.aten.div.Tensor_mode", "torch.aten.div.Scalar_mode")
 _INTEGERS = ("int8", "int16", "int32", "int64")
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
 # A digit of 11 bits times half of a float32 is exact. Four of them make a quotient of 44 bits.
 _PLACES = [2.0**33, 2.0**22, 2.0**11, 1.0]
-
-
-def divide_negative_constant(op: ir.Operation) -> None:
-    """Upstream folds `//` as unsigned, and `%` as C does. It does not fold a maximum."""
-    makers = _makers_of_constants(op.operands) if _DIVISIONS.fullmatch(op.name) else []
-    if not any(map(_may_be_negative, makers)) or not dtype_of(x := op.operands[0]):
-        return
-    if getattr(producer_of(x), "name", "") != "torch.aten.maximum":
-        op.operands[0] = create("torch.aten.maximum", x.type, x, x)
-
-
-def _makers_of_constants(given: Iterable[ir.Value]) -> list[ir.Operation]:
-    """All the ops that lead to these values, or none if an argument does."""
-    waiting, makers = list(given), {}
-    while waiting:
-        if not (producer := producer_of(value := waiting.pop())):
-            return []
-        if value not in makers:
-            makers[value] = producer
-            waiting += producer.operands
-    return list(makers.values())
-
-
-def _may_be_negative(op: ir.Operation) -> bool:
-    """Sizes never are, and their folding is what makes shapes static."""
-    subtracts = re.match(r"torch\.aten\.(r?sub|neg)", op.name)
-    return bool(subtracts) or "-" in str(op.attributes.get("value", ""))
 
 
 def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
     """Rounding down goes through a float, or overflows on TOSA. Rounding towards zero is exact."""
     if not (op.name in _REMAINDERS or _rounds(op, "floor")) or dtype_of(op.result) not in _INTEGERS:
         return None
-    a, b = _operands(op)
+    a, b = wide_operands(op)
     quotient, rest = _truncated(a, b)
     if op.name in _REMAINDERS:
         exact, mended = rest, elementwise("add.Tensor", rest, b)
     else:
         exact, mended = quotient, elementwise("sub.Tensor", quotient, 1)
-    return _as_result(op, elementwise("where.self", _is_rounded_up(rest, b), mended, exact))
+    return narrowed(op, elementwise("where.self", _is_rounded_up(rest, b), mended, exact))
 
 
 def exact_fmod(op: ir.Operation) -> ir.Value | None:
     """Upstream takes `a - trunc(a / b) * b` in floats, which at a rounded quotient is off by b."""
-    if op.name not in _FMODS or dtype_of(op.result) not in (*_INTEGERS, "uint8", *_FLOATS):
+    if op.name not in _FMODS or dtype_of(op.result) not in (*_INTEGERS, "uint8", *FLOATS):
         return None
     if "unknown" in map(dtype_of, op.operands):
         return None
-    a, b = _operands(op)
-    return _as_result(op, _fmod(a, b) if dtype_of(a) in _FLOATS else _truncated(a, b)[1])
+    a, b = wide_operands(op)
+    return narrowed(op, _fmod(a, b) if dtype_of(a) in FLOATS else _truncated(a, b)[1])
 
 
 def floor_divide_float(op: ir.Operation) -> ir.Value | None:
     """Upstream rounds the quotient before it takes its floor, so `7 // 0.1` is 70 and not 69."""
-    if not _rounds(op, "floor") or dtype_of(op.result) not in _FLOATS:
+    if not _rounds(op, "floor") or dtype_of(op.result) not in FLOATS:
         return None
-    a, b = _operands(op)
+    a, b = wide_operands(op)
     rest = _fmod(a, b)
     quotient = _nearest(elementwise("div.Tensor", elementwise("sub.Tensor", a, rest), b))
     lower = elementwise("sub.Tensor", quotient, 1)
     floor = elementwise("where.self", _is_rounded_up(rest, b), lower, quotient)
     has_zero = elementwise("logical_or", *(elementwise("eq.Tensor", x, 0) for x in (a, b)))
-    return _as_result(
-        op, elementwise("where.self", has_zero, elementwise("div.Tensor", a, b), floor)
-    )
+    return narrowed(op, elementwise("where.self", has_zero, elementwise("div.Tensor", a, b), floor))
 
 
 def sign_of_remainder(op: ir.Operation) -> ir.Value | None:
     """It has the divisor's. On StableHLO it gets the dividend's, as in C."""
-    if op.name not in _REMAINDERS or dtype_of(op.result) not in _FLOATS:
+    if op.name not in _REMAINDERS or dtype_of(op.result) not in FLOATS:
         return None
-    a, b = _operands(op)
+    a, b = wide_operands(op)
     rest = _fmod(a, b)
     mended = elementwise("add.Tensor", rest, b)
-    return _as_result(op, elementwise("where.self", _is_rounded_up(rest, b), mended, rest))
+    return narrowed(op, elementwise("where.self", _is_rounded_up(rest, b), mended, rest))
 
 
 def long_division(op: ir.Operation) -> ir.Value | None:
     """TOSA has no remainder of floats. This is for the positive ones that `_fmod` leaves."""
-    if op.name not in _REMAINDERS or dtype_of(op.result) not in _FLOATS:
+    if op.name not in _REMAINDERS or dtype_of(op.result) not in FLOATS:
         return None
     rest, b = op.operands
     parts = _parts(b)
@@ -112,15 +87,15 @@ def long_division(op: ir.Operation) -> ir.Value | None:
 
 def truncate_quotient(op: ir.Operation) -> ir.Value | None:
     """TOSA multiplies by the reciprocal, so 41 / 41 is just under 1, and is truncated to 0."""
-    if not _rounds(op, "trunc") or dtype_of(op.result) not in _FLOATS:
+    if not _rounds(op, "trunc") or dtype_of(op.result) not in FLOATS:
         return None
-    a, b = _operands(op)
+    a, b = wide_operands(op)
     rough, rest = elementwise("div.Tensor", a, b), a
     for factors in itertools.product(_parts(rough), _parts(b)):
         rest = elementwise("sub.Tensor", rest, elementwise("mul.Tensor", *factors))
     better = elementwise("add.Tensor", rough, elementwise("div.Tensor", rest, b))
     is_ordinary = elementwise("gt.Tensor", elementwise("abs", better), 0)
-    quotient = _as_result(op, elementwise("where.self", is_ordinary, better, rough))
+    quotient = narrowed(op, elementwise("where.self", is_ordinary, better, rough))
     up, down = elementwise("ceil", quotient), elementwise("floor", quotient)
     return elementwise("where.self", elementwise("lt.Tensor", quotient, 0), up, down)
 
@@ -136,18 +111,6 @@ def _parts(x: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 def _rounds(op: ir.Operation, mode: str) -> bool:
     return op.name in _QUOTIENTS and constant_of(op.operands[2]) == mode
-
-
-def _operands(op: ir.Operation) -> list[ir.Value]:
-    """In the result's dtype, and then in 32 bits or more."""
-    dtype = dtype_of(op.result)
-    wide = dtype if dtype.endswith("64") else "float32" if dtype in _FLOATS else "int32"
-    return [tensor_of(tensor_of(x, dtype), wide) for x in op.operands[:2]]
-
-
-def _as_result(op: ir.Operation, x: ir.Value) -> ir.Value:
-    x.set_type(retyped(op.result, dtype_of(x)))
-    return tensor_of(x, dtype_of(op.result))
 
 
 def _truncated(a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:

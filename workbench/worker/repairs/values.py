@@ -2,12 +2,20 @@
 
 import itertools
 import re
+from typing import Any
 
 from torch_mlir import ir
 from torch_mlir.dialects import tensor
 
 from workbench.common.build import boolean, create, index, integer, none, producer_of
 from workbench.common.signature import ValueType
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+_SPREADS_A_NUMBER = (
+    "torch.aten.broadcast_to",
+    "torch.aten.to.dtype",
+    "torch.prim.NumToTensor.Scalar",
+)
 
 
 def dtype_number(dtype: str) -> ir.Value:
@@ -54,6 +62,19 @@ def _broadcast(*sizes: int | None) -> int | None:
     return next((n for n in sizes if n not in (1, None)), None if None in sizes else 1)
 
 
+def wide_operands(op: ir.Operation) -> list[ir.Value]:
+    """In the result's dtype, and then in 32 bits or more."""
+    dtype = dtype_of(op.result)
+    wide = dtype if dtype.endswith("64") else "float32" if dtype in FLOATS else "int32"
+    return [tensor_of(tensor_of(x, dtype), wide) for x in op.operands[:2]]
+
+
+def narrowed(op: ir.Operation, x: ir.Value) -> ir.Value:
+    """What was made of `wide_operands`, in the type of the result."""
+    x.set_type(retyped(op.result, dtype_of(x)))
+    return tensor_of(x, dtype_of(op.result))
+
+
 def masked(x: ir.Value, mask: int) -> ir.Value:
     return create("torch.aten.bitwise_and.Scalar", x.type, x, integer(mask))
 
@@ -63,6 +84,17 @@ def constant_of(value: ir.Value) -> object:
     if producer and producer.name.startswith("torch.constant.") and "value" in producer.attributes:
         return producer.attributes["value"].value
     return None
+
+
+def same_everywhere(x: ir.Value) -> Any:
+    """The number, if `x` is a constant of one."""
+    while (producer := producer_of(x)) and producer.name in _SPREADS_A_NUMBER:
+        x = producer.operands[0]
+    if producer and producer.name == "torch.vtensor.literal":
+        held = producer.attributes["value"]
+        is_splat = isinstance(held, ir.DenseElementsAttr) and held.is_splat
+        return held.get_splat_value().value if is_splat else None
+    return constant_of(x)
 
 
 def type_of(value: ir.Value) -> ValueType:

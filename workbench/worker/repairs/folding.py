@@ -1,0 +1,52 @@
+"""Repairs, in the torch dialect, that keep a constant from a faulty folder of upstream's."""
+
+import re
+from collections.abc import Iterable
+
+from torch_mlir import ir
+
+from workbench.common.build import create, producer_of
+from workbench.worker.repairs.values import FLOATS, dtype_of, type_of
+
+_DIVISIONS = re.compile(r"torch\.aten\.(remainder\.[TS]\w+|div\.\w+_mode|floor_divide.*)")
+_TESTS_THE_SIGN = re.compile(r"torch\.aten\.(sign|sgn|trunc|frac|softshrink)")
+
+
+def divide_negative_constant(op: ir.Operation) -> None:
+    """Upstream folds `//` as unsigned, and `%` as C does."""
+    makers = _makers_of_constants(op.operands) if _DIVISIONS.fullmatch(op.name) else []
+    if any(map(_may_be_negative, makers)) and dtype_of(op.operands[0]):
+        _hide_first_operand(op)
+
+
+def sign_of_constant(op: ir.Operation) -> None:
+    """Upstream makes these of comparisons with the integer 0, and crashes on folding those."""
+    if not _TESTS_THE_SIGN.fullmatch(op.name) or dtype_of(x := op.operands[0]) not in FLOATS:
+        return
+    is_one_number = all(size == 1 for size in type_of(x).shape)  # which folds, and may be a size
+    if not is_one_number and _makers_of_constants([x]):
+        _hide_first_operand(op)
+
+
+def _hide_first_operand(op: ir.Operation) -> None:
+    """Upstream does not fold a maximum."""
+    if getattr(producer_of(x := op.operands[0]), "name", "") != "torch.aten.maximum":
+        op.operands[0] = create("torch.aten.maximum", x.type, x, x)
+
+
+def _makers_of_constants(given: Iterable[ir.Value]) -> list[ir.Operation]:
+    """All the ops that lead to these values, or none if an argument does."""
+    waiting, makers = list(given), {}
+    while waiting:
+        if not (producer := producer_of(value := waiting.pop())):
+            return []
+        if value not in makers:
+            makers[value] = producer
+            waiting += producer.operands
+    return list(makers.values())
+
+
+def _may_be_negative(op: ir.Operation) -> bool:
+    """Sizes never are, and their folding is what makes shapes static."""
+    subtracts = re.match(r"torch\.aten\.(r?sub|neg)", op.name)
+    return bool(subtracts) or "-" in str(op.attributes.get("value", ""))
