@@ -18,6 +18,7 @@ class Target(NamedTuple):
     dialects: tuple[str, ...] = ()  # by which IR is known to be lowered to it already
     iree_input: str = ""
     iree_reads_generic_form: bool = True
+    iree_flags: tuple[str, ...] = ()
 
 
 TORCH = Target("torch")
@@ -28,6 +29,7 @@ LINALG = Target(
         "shapes.empty_result",
         "powers.power_of_any_base",
         "powers.inverse_hyperbolic",
+        "extremes.keep_nan",
         "comparisons.zero_by_bits",
         "comparisons.compare_narrow",
         "widening.widen_uint8",
@@ -55,6 +57,7 @@ TOSA = Target(
         "shapes.sum_of_nothing",
         "shapes.shape_cast_in_tosa",
         "powers.power_of_any_base",
+        "extremes.keep_infinity",
         "promotion.divide_by_a_fraction",
         "comparisons.compare_narrow",
         "widening.widen_uint8",
@@ -106,6 +109,8 @@ STABLEHLO = Target(
     dialects=("stablehlo", "chlo"),
     iree_input="stablehlo",
     iree_reads_generic_form=False,
+    # Each Python number is a cast of a constant. IREE hoists those, and then takes several for one.
+    iree_flags=("--iree-opt-const-expr-hoisting=false",),
 )
 TARGETS = {target.name: target for target in (TORCH, LINALG, TOSA, STABLEHLO)}
 

@@ -130,6 +130,12 @@ CASES = {
         f"powers.power_of_any_base {target}": (lambda x: (x**4, x**x), T([-1.0, 0]), IREE)
         for target in ("linalg", "tosa", "stablehlo")
     },
+    "extremes.keep_nan linalg": (
+        lambda x: [y.isnan() for y in (x.maximum(x.flip(0)), x.minimum(x.flip(0)))],
+        T([math.nan, 1]),
+        {},
+    ),
+    "extremes.keep_infinity tosa": (torch.relu, T([math.inf, -1]), {}),
     "powers.inverse_hyperbolic linalg": (lambda x: x.asinh().isinf(), T([-1e5, 1e20]), IREE),
     "in_linalg.high_power linalg": (lambda x: x ** (2**32 + 2), T([-1, 0.5]), {}),
     "promotion.negative_number linalg": (
@@ -370,6 +376,41 @@ def test_a_size_as_an_exponent(runner):
     assert_same(
         compiled(lambda x: x ** x.shape[0], x, runner=runner, **DYNAMIC)(x).round(decimals=3), x**3
     )
+
+
+@each_target
+@each_runner
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_extremes_and_clamps_keep_nan_and_infinity(target, runner, dtype):
+    def function(x, y):
+        functional = torch.nn.functional
+        of_two = x.maximum(y), x.minimum(y), x.clamp_min(y), x.clamp_max(y), x.clamp(y, y + 1)
+        clamped = x.clamp(min=0), x.clamp(max=1.5), x.clamp(-1, 1), x.clamp(min=y), x.clamp(max=y)
+        return *of_two, *clamped, x.relu(), functional.relu6(x), functional.hardtanh(x)
+
+    y = T([math.nan, -math.inf, -2, 0.5, 7, math.inf]).to(dtype)
+    got = compiled(function, x := y[:, None].repeat(1, 6), y, target=target, runner=runner)(x, y)
+    torch.testing.assert_close(got, function(x, y), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("target", ["linalg", "stablehlo"])
+def test_atan2_of_zeros_and_infinities_on_iree(target):
+    sizes = T([0, 0.5, 7, math.inf, math.nan])
+    x = torch.cat([sizes, -sizes])
+    got = compiled(torch.atan2, y := x[:, None], x, target=target, **IREE)(y, x)
+    torch.testing.assert_close(got, y.atan2(x), equal_nan=True)
+
+
+@each_target
+def test_iree_keeps_the_many_numbers_of_a_long_sum_apart(target):
+    def function(x):
+        polynomial = x
+        for n in range(45):
+            polynomial = polynomial * x + n / 7
+        return polynomial.sum(1)
+
+    x = torch.linspace(0, 1, 12).reshape(4, 3)
+    torch.testing.assert_close(compiled(function, x, target=target, **IREE)(x), function(x))
 
 
 @each_runner

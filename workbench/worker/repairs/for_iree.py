@@ -83,14 +83,27 @@ def _copies(op: ir.Operation) -> bool:
 
 
 def angle_of_zeros(module: ir.Module) -> None:
-    """IREE divides the two operands of `atan2`, and so gives NaN for 0 and 0."""
-    for op in mlir.walk(module, "math.atan2"):
+    """IREE divides the operands of `atan2`: two zeros or infinities give NaN, and -0 no sign."""
+    for op in mlir.walk(module, "math.atan2", "stablehlo.atan2"):
         y, x = op.operands
+        with ir.InsertionPoint.after(op), op.location:
+            signed = create("math.copysign", y.type, op.result, y)
+        op.result.replace_all_uses_except(signed, producer_of(signed))
         with ir.InsertionPoint(op), op.location:
-            zero, one = (arith.constant(x.type, number) for number in (0.0, 1.0))
-            are_zero = [arith.cmpf(arith.CmpFPredicate.OEQ, each, zero) for each in (y, x)]
+            height, width = (create("math.absf", x.type, each) for each in (y, x))
+            is_edge = arith.cmpf(arith.CmpFPredicate.OEQ, arith.addf(x, x), x)
+            is_vague = arith.andi(is_edge, arith.cmpf(arith.CmpFPredicate.OEQ, height, width))
+            one = _ones_like(x)
             unit = create("math.copysign", x.type, one, x)
-            op.operands[1] = arith.select(arith.andi(*are_zero), unit, x)
+            op.operands[0] = arith.select(is_vague, arith.minimumf(height, one), height)
+            op.operands[1] = arith.select(is_vague, unit, x)
+
+
+def _ones_like(x: ir.Value) -> ir.Value:
+    if not is_tensor(x):
+        return arith.constant(x.type, 1.0)
+    one = arith.constant(x.type.element_type, 1.0)
+    return create("tensor.splat", x.type, one, *dynamic_sizes(x))
 
 
 def fence_gathers(module: ir.Module) -> None:

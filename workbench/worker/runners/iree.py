@@ -78,7 +78,7 @@ def _compile(module: ir.Module, target: Target, *more: str) -> subprocess.Comple
     text = module.operation.get_asm(
         binary=True, enable_debug_info=True, print_generic_op_form=target.iree_reads_generic_form
     )
-    flags = [f"--iree-input-type={target.iree_input}", *FLAGS, *more]
+    flags = [f"--iree-input-type={target.iree_input}", *FLAGS, *target.iree_flags, *more]
     if b'"util.list.create"' in text:
         flags.append(_TO_BRANCHES)
     steps.announce(Step("iree", [steps.tool_path("iree-compile"), *flags, "-o", "/dev/null"]), text)
