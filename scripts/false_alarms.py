@@ -5,6 +5,7 @@ eager torch, or by giving the function to upstream alone. What comes of that is 
 """
 
 import argparse
+import dataclasses
 import json
 import sys
 from collections import Counter
@@ -73,13 +74,14 @@ def repeated(op: Any, failure: Outcome) -> dict[str, str]:
 
 def checked(op: Any) -> list[dict[str, str]]:
     """The causes of its failures. The op is then unregistered, so that no other one meets it."""
+    before = {entry.op: dataclasses.replace(entry) for entry in registry.entries()}
     function = wb.decomposition(op)(decomposition_table[op])
     try:
         report = wb.check(function, targets=["linalg"])
     except wb.WorkbenchError as error:
         return [{"kind": "no check", "detail": error.summary}]
     finally:
-        del registry._entries[op]
+        registry._entries = before
     if not (report.ok or report.causes):
         return [{"kind": "not applied", "detail": report.remarks()[-2]}]
     return [

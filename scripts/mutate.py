@@ -146,7 +146,7 @@ def default_cases(op: Any, seed: int) -> Cases:
 
 def verdict(known: dict[str, list[Cases]], mutant: Mutant, compiling: bool, listed: bool) -> str:
     """On a copy of the registry, so that the next mutant does not meet this one."""
-    copies = {e.op: dataclasses.replace(e, functions=dict(e.functions)) for e in registry.entries()}
+    copies = {e.op: dataclasses.replace(e) for e in registry.entries()}
     with mock.patch.object(registry, "_entries", copies):
         return tried(known, mutant, compiling, listed)
 

@@ -23,8 +23,6 @@ torch.set_num_threads(1)
 def pristine_registry(monkeypatch):
     """What a test registers ends with the test."""
     copies = {entry.op: copy.copy(entry) for entry in registry.entries()}
-    for entry in copies.values():
-        entry.functions = dict(entry.functions)
     monkeypatch.setattr(registry, "_entries", copies)
     torch.manual_seed(0)
 

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import textwrap
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 # ipykernel compiles each cell under a made-up file name that means nothing to a reader.
@@ -74,7 +74,6 @@ class WorkbenchError(Exception):
     """
 
     reporter: Callable[["WorkbenchError", Any], str] | None = None  # set where the IR is known
-    culprits: Sequence[str] = ()  # the ops on which a pipeline fails, each tried alone
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Which function decomposes which op, and the cases and rule by which the op is judged."""
+"""Which functions decompose which op, in what order, and how that op is checked."""
 
 import contextlib
 import difflib
@@ -6,14 +6,13 @@ import functools
 import importlib
 import inspect
 import os
-import pkgutil
 import re
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -26,34 +25,66 @@ from workbench.torch_private.eager import OpOverload, OpOverloadPacket, is_trace
 SHIPPED_FOLDER = Path(__file__).with_name("ops")
 _SHIPPED = "workbench.ops."
 ONNX_NAME = re.compile(r"(?!(aten|prims?|torch)\.)\w[\w.-]*\.\w+")  # a domain, or `onnx`, and an op
+FALLBACK = "fallback"  # in the place of the module, for PyTorch's and ONNX's own decompositions
 FUNCTION_BODY = object()  # returned by a decomposition for which ONNX's own function is to stand
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 
+class Decomposition(NamedTuple):
+    """One registration of a function."""
+
+    function: Function
+    module: str = ""  # that registered it
+    target: str | None = None  # None: any
+    only: Function | None = None
+    opsets: range | None = None
+
+    @property
+    def rank(self) -> int:
+        """A user's is 0. Then come `workbench/ops/`, the library in its folders, and fallbacks."""
+        if self.is_fallback:
+            return 3
+        return self.module.count(".") - 1 if self.module.startswith(_SHIPPED) else 0
+
+    @property
+    def is_library(self) -> bool:
+        return self.rank == 2
+
+    @property
+    def is_fallback(self) -> bool:
+        return self.module == FALLBACK
+
+
 @dataclass
 class Entry:
     op: OpOverload | str
-    functions: dict[str | None, Function] = field(default_factory=dict)  # None: any target
+    decompositions: tuple[Decomposition, ...] = ()  # in the order in which they are tried
     cases: Any = None
     compare: Function | None = None
     assume: Function | None = None
     workload: Function | None = None
 
+    def candidates(self, target: str | None) -> tuple[Decomposition, ...]:
+        return tuple(d for d in self.decompositions if d.target in (None, target))
+
     @property
-    def fills_a_gap(self) -> bool:
-        """Whether its cases and rules are only for those uses that upstream cannot take."""
-        may_decline = isinstance(self.op, str) and any(map(gives_way, self.functions.values()))
-        return may_decline or any(map(condition_of, self.functions.values()))
+    def functions(self) -> dict[str | None, Function]:
+        """The first candidate for any target, under None, and for each target that differs."""
+        firsts = (self.candidates(d.target)[0] for d in self.decompositions)
+        return {first.target: first.function for first in firsts}
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it is meant to leave some uses of the op to the next candidate."""
+        first = self.decompositions[:1]
+        return any(d.only or (d.is_library and isinstance(self.op, str)) for d in first)
 
 
 _entries: dict[OpOverload | str, Entry] = {}
-_registrations: WeakKeyDictionary[Function, tuple[Any, list[str | None]]] = WeakKeyDictionary()
-_conditions: WeakKeyDictionary[Function, Function] = WeakKeyDictionary()  # each one's `only`
-# Each one's `opsets`, and the function that it replaced, which keeps the other opsets.
-_ranges: WeakKeyDictionary[Function, tuple[range, Function | None]] = WeakKeyDictionary()
-_shipped: dict[tuple[Any, str | None], tuple[str, Function]] = {}  # by op and target, with module
+# For each function, the ops that it was registered for, with the other fields of a Decomposition.
+_registrations: WeakKeyDictionary[Function, dict[Any, list[tuple]]] = WeakKeyDictionary()
 
 
 def decomposition(
@@ -71,8 +102,8 @@ def decomposition(
 
     `op` is an overload such as `torch.ops.aten.nonzero.default`, or a name such as
     `"onnx.NonZero"` or `"com.microsoft.Gelu"`. With `targets` the function is a variant for those
-    targets alone. With `only`, it applies where `only(*args)` is true, and leaves the op to
-    upstream elsewhere. With `opsets`, it applies to the ONNX nodes of those opsets.
+    targets alone. It declines a node if `only(*args)` is false, if an ONNX node's opset is not in
+    `opsets`, or by returning NotImplemented. That node then goes to the op's next candidate.
 
     `cases` gives argument tuples for `check`: a list, a Hypothesis strategy, or a function of a
     `Draw` that yields them. `compare(actual, expected, *args)` raises AssertionError on a wrong
@@ -93,58 +124,66 @@ def decomposition(
     def register(function: F) -> F:
         if not module.startswith(_SHIPPED):
             _load_shipped()
-        elif not _claim(op, keys, module, function):
-            return function
         entry = _entries.setdefault(op, Entry(op))
-        if not (only or targets or opsets) and entry.fills_a_gap:
-            entry = _entries[op] = Entry(op)  # the old cases and rules were those of a gap
-        if opsets:
-            _ranges[function] = opsets, _unless_redefined(entry.functions.get(keys[0]), function)
-        kept = entry.functions
-        if targets is None and not module.startswith(_SHIPPED):
-            # Someone else's variant would silently hide the new function on its target.
-            kept = {t: f for t, f in kept.items() if f.__module__ == function.__module__}
-        entry.functions = kept | dict.fromkeys(keys, function)
-        _registrations[function] = (op, keys)
-        if only:
-            _conditions[function] = only
-        entry.cases = entry.cases if cases is None else cases
-        entry.workload = workload or entry.workload
-        entry.assume = assume or entry.assume
-        entry.compare = compare or entry.compare
+        new = [Decomposition(function, module, key, only, opsets) for key in keys]
+        kept = [old for old in entry.decompositions if not any(_replaces(op, d, old) for d in new)]
+        entry.decompositions = tuple(sorted(new + kept, key=lambda d: (d.rank, not d.target)))
+        others = {o: found for o, found in _registrations.get(function, {}).items() if o != op}
+        _registrations[function] = others | {op: [d[1:] for d in new]}
+        # Whichever module loads first, the cases and rules of the earlier candidate hold.
+        leads = new[0].rank == entry.decompositions[0].rank
+        given = {"cases": cases, "compare": compare, "assume": assume, "workload": workload}
+        for name, value in given.items():
+            if value is not None and (leads or getattr(entry, name) is None):
+                setattr(entry, name, value)
         return function
 
     return register
 
 
-def _unless_redefined(old: Function | None, new: Function) -> Function | None:
-    """A cell that is run again makes a new function of the same name."""
-    names = [(f.__module__, getattr(f, "__qualname__", id(f))) for f in (old, new) if f]
-    if old and names[0] == names[1] and "<" not in str(names[0][1]):
-        return _ranges.get(old, (None, None))[1]
-    return None if old is new else old
+def _replaces(op: OpOverload | str, new: Decomposition, old: Decomposition) -> bool:
+    if new.rank != old.rank:
+        return False
+    if new.target != old.target:  # Someone else's variant would hide a user's new function.
+        return not (new.rank or new.target) and new.function.__module__ != old.function.__module__
+    if new.rank and new.module != old.module:
+        first, second = sorted(f"{d.module.replace('.', '/')}.py" for d in (new, old))
+        raise Clash(
+            f"{first} and {second} both decompose {op_name(op)} for {new.target or 'any target'}: "
+            "only one may be there. Ship the other to another folder with -o, and --load it"
+        )
+    # A cell that is run again makes a new function of the same name.
+    name, earlier = (getattr(d.function, "__qualname__", "<>") for d in (new, old))
+    return not new.opsets or new.function is old.function or (name == earlier and "<" not in name)
 
 
-def for_opset(function: Function | None, opset: int) -> Function | None:
-    """`function`, or the one that it left that opset to."""
-    while function and function in _ranges and opset not in _ranges[function][0]:
-        function = _ranges[function][1]
-    return function
+def _as_registered(op: Any, function: Function) -> list[Decomposition]:
+    found = _registrations.get(function, {}).get(op, [()])
+    return [Decomposition(function, *fields) for fields in found]
 
 
-def opset_ranges(function: Function | None) -> Iterator[range]:
-    while function and function in _ranges:
-        opsets, function = _ranges[function]
-        yield opsets
+def candidates(op: Any, first: Function, target: str | None) -> tuple[Decomposition, ...]:
+    """`first`, even if it has been replaced since, and the functions that come after it."""
+    current = _entries[op].candidates(target) if op in _entries else ()
+    for position, candidate in enumerate(current):
+        if candidate.function is first:
+            return current[position:]
+    own = _as_registered(op, first)[0]
+    return own, *(candidate for candidate in current if candidate.rank > own.rank)
 
 
-def on_node(function: Function, operands: Iterable, attributes: dict, **facts: int) -> Any:
+def condition_of(op: Any, function: Function) -> Function | None:
+    """The `only` with which it was registered."""
+    return _as_registered(op, function)[0].only
+
+
+def on_node(op: str, function: Function, operands: Iterable, attributes: dict, **facts: int) -> Any:
     """Call an ONNX op's function. It gets those `facts` for which it has a keyword."""
-    if (chosen := for_opset(function, facts["opset"])) is None:
+    if (opsets := _as_registered(op, function)[0].opsets) and facts["opset"] not in opsets:
         return NotImplemented
-    inner = inspect.unwrap(chosen)  # a builtin has no signature
+    inner = inspect.unwrap(function)  # a builtin has no signature
     asked = inspect.getfullargspec(inner).kwonlyargs if inspect.isfunction(inner) else ()
-    call = functools.partial(chosen, *operands, **{n: facts[n] for n in facts if n in asked})
+    call = functools.partial(function, *operands, **{n: facts[n] for n in facts if n in asked})
     try:
         return call(**attributes)
     except (TypeError, AttributeError):
@@ -158,35 +197,16 @@ def on_node(function: Function, operands: Iterable, attributes: dict, **facts: i
 def decomposition_table() -> dict[OpOverload, Function]:
     """`{OpOverload: function}` for `torch.export` and `torch_mlir.fx`.
 
-    It has no variant for a target, no function with an `only`, and none of the shipped modules
-    that give way, since those rely on the workbench's loops and repairs.
+    It has no variant for a target, no function with an `only`, and nothing of the library, which
+    relies on the workbench's loops and workarounds.
     """
-    general = functions_for(None).items()
-    return {op: f for op, f in general if is_traceable(op) and _stands_alone(f)}
-
-
-def _stands_alone(function: Function) -> bool:
-    return not (condition_of(function) or gives_way(function))
-
-
-def gives_way(function: Function) -> bool:
-    return _gives_way(getattr(function, "__module__", ""))
-
-
-def takes_any_dtype(function: Function) -> bool:
-    """A function that gives way is written for the usual dtypes, unless its module says more."""
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    return getattr(module, "TAKES_UNSIGNED", not gives_way(function))
-
-
-def condition_of(function: Function) -> Function | None:
-    """The `only` with which it was registered."""
-    return _conditions.get(function)
+    firsts = ((e.op, d) for e in entries() if is_traceable(e.op) for d in e.candidates(None)[:1])
+    return {op: d.function for op, d in firsts if not (d.only or d.is_library)}
 
 
 def functions_for(target: str | None) -> dict[OpOverload | str, Function]:
-    chosen = {e.op: e.functions.get(target) or e.functions.get(None) for e in entries()}
-    return {op: function for op, function in chosen.items() if function}
+    """Each op's first candidate."""
+    return {e.op: d.function for e in entries() for d in e.candidates(target)[:1]}
 
 
 def entries() -> list[Entry]:
@@ -203,8 +223,8 @@ def registration(subject: Any) -> tuple[Entry, list[str | None]] | None:
         return (_entries[subject], [None]) if subject in _entries else None
     if not (callable(subject) and subject in _registrations):
         return None
-    op, keys = _registrations[subject]
-    return _entries[op], keys
+    *_, op = _registrations[subject]
+    return _entries[op], [found.target for found in _as_registered(op, subject)]
 
 
 def find_op(name: str) -> OpOverload | str:
@@ -239,7 +259,7 @@ def _advice(name: str, known: list[str]) -> str:
 
 
 def is_shipped(function: Function) -> bool:
-    return any(function is shipped for _, shipped in _shipped.values())
+    return any(d.function is function and d.rank for e in entries() for d in e.decompositions)
 
 
 def is_strategy(value: object) -> bool:
@@ -264,45 +284,36 @@ class Clash(WorkbenchError):
     """Two shipped modules claim one op and target, so only their names would decide."""
 
 
-def _gives_way(module: str) -> bool:
-    """Such a module can gain an op without breaking one that a user has shipped for it."""
-    return getattr(sys.modules.get(module), "GIVES_WAY", False)
+def module_beside(notebook: Path) -> Path | None:
+    """Where a notebook ships to, if it lies in a checkout."""
+    folder = notebook.resolve().parent
+    root, family = folder.parent, ""
+    if root.parts[-2:] == ("notebooks", "ops"):
+        root, family = root.parents[1], folder.name
+    ops = root / "workbench" / "ops"
+    return ops / family / f"{notebook.stem}.py" if ops.is_dir() else None
 
 
-def _claim(op: Any, keys: list[str | None], module: str, function: Function) -> bool:
-    """False if `function` gives way to another module's."""
-    for (other, key), (owner, _) in list(_shipped.items()):
-        if other != op or _gives_way(owner) == _gives_way(module):
-            continue
-        if _gives_way(module) and key is None:
-            return False
-        if _gives_way(module):
-            keys[:] = [each for each in keys if each != key]
-        elif None in keys or key in keys:
-            del _shipped[op, key]
-            _entries[op].functions.pop(key, None)
-    for key in keys:
-        owner, _ = _shipped.get((op, key), (module, None))
-        if owner != module:
-            first, second = (f"{name.replace('.', '/')}.py" for name in sorted([owner, module]))
-            raise Clash(
-                f"{first} and {second} both decompose {op_name(op)} for {key or 'any target'}: "
-                "only one may be there. Ship the other to another folder with -o, and --load it"
-            )
-        _shipped[op, key] = module, function
-    return True
+def module_name(path: Path) -> str | None:
+    """Of a file in some checkout's `workbench/ops/`, or in a folder of that."""
+    found = re.search(r"/(workbench/ops/(\w+/)?[^/]+)\.py$", path.resolve().as_posix())
+    return found[1].replace("/", ".") if found else None
+
+
+def shipped_files() -> list[Path]:
+    return sorted(path for path in SHIPPED_FOLDER.rglob("*.py") if path.stem[0] not in "._")
 
 
 @functools.cache
 def _load_shipped() -> None:
-    """Shipped functions register first, so that a user's own always replace them.
+    """Shipped functions register first, so that a user's cases and rules replace theirs.
 
     An import waits for another thread's import of that module, so none returns before all are in.
     """
     with _own_module_hidden():
-        for module in pkgutil.iter_modules([SHIPPED_FOLDER]):
+        for name in filter(None, map(module_name, shipped_files())):
             try:
-                importlib.import_module(_SHIPPED + module.name)
+                importlib.import_module(name)
             except Clash:
                 raise
             except Exception as error:
@@ -314,7 +325,7 @@ def _load_shipped() -> None:
                 ):
                     continue  # it builds on one that is hidden, and is left out with it
                 raise WorkbenchError(
-                    f"workbench/ops/{module.name}.py does not load ({first_line(error)}): "
+                    f"{name.replace('.', '/')}.py does not load ({first_line(error)}): "
                     "restore it, or delete it and ship its notebook again"
                 ) from error
 
@@ -322,12 +333,12 @@ def _load_shipped() -> None:
 @contextlib.contextmanager
 def _own_module_hidden() -> Iterator[None]:
     """In its own notebook a module is left out, since its cases and rules would outlive an edit."""
-    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
-    is_beside = notebook.resolve().parent.parent / "workbench" / "ops" == SHIPPED_FOLDER.resolve()
-    empty = types.ModuleType(name := _SHIPPED + notebook.name.removesuffix(".ipynb"))
-    is_hidden = is_beside and sys.modules.setdefault(name, empty) is empty
+    own = module_beside(Path(os.environ.get("JPY_SESSION_NAME", "")))
+    name = module_name(own) if own in shipped_files() else None
+    empty = types.ModuleType(name or "")
+    is_hidden = name and sys.modules.setdefault(name, empty) is empty
     try:
         yield
     finally:
         if is_hidden:
-            del sys.modules[name]
+            del sys.modules[empty.__name__]

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from workbench import primitives
 from workbench.errors import WorkbenchError
 
 
@@ -11,6 +12,7 @@ class Target(NamedTuple):
     name: str
     pipeline: str = ""  # from torch-mlir's backend contract; without one, the target is that
     is_static: bool = False  # it cannot assert, or take a size from data
+    primitives: frozenset[str] = primitives.ALL
     repairs: tuple[str, ...] = ()  # in worker/repairs/; one may make ops that a later one mends
     finish: str = ""  # a function of the worker's that mends and validates the pipeline's output
     regions: str = ""  # a module of the worker's that makes its loops and branches

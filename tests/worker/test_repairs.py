@@ -19,11 +19,11 @@ from helpers import (
     onnx_model,
 )
 from torch_mlir import fx
+from workbench.compiler.borrow import Loans
 
 import workbench as wb
 from workbench import targets
 from workbench.compiler import executable
-from workbench.compiler.borrow import Loans
 from workbench.errors import RegionWarning
 from workbench.process import jobs
 from workbench.worker import repairs

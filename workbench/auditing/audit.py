@@ -58,7 +58,7 @@ def described(settings: Settings) -> dict[str, Any]:
 
 def journal_header(names: list[str], settings: Settings, load: Sequence[Path]) -> str:
     """It changes with the ops, the settings, the versions, and the files of the user's code."""
-    paths: list = [*load, *(registry.SHIPPED_FOLDER.glob("*.py") if settings.decompose else ())]
+    paths: list = [*load, *(registry.shipped_files() if settings.decompose else ())]
     if settings.port:
         folder = Path(settings.port.words[0]).resolve().parent
         paths += [*settings.port.words, *folder.glob("*.so*"), *folder.glob("../lib/*.so*")]

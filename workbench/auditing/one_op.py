@@ -68,6 +68,7 @@ def _subject(settings: Settings, name: str) -> subjects.Subject:
             subject.tested = ""
     elif settings.decompose:
         subject.by, subject.tables = OURS, {t: registry.functions_for(t) for t in settings.targets}
+        subject.takes_any_candidate = True
     return subject
 
 

@@ -114,7 +114,7 @@ def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str
     cases = cases_code(schemas.op_name(op), model) if model else f"EXAMPLE = {_example(op)}"
     code = f"{parameters} {result} {cases}"
     imports = "".join(line for use, line in _IMPORTS.items() if re.search(use, code))
-    in_checkout = (path.absolute().parent.parent / "workbench" / "ops").is_dir()
+    in_checkout = registry.module_beside(path)
     module = "" if in_checkout else f", output={path.with_suffix('.py').name!r}"
     return {
         "name": schemas.op_name(op),

@@ -17,10 +17,11 @@ EXPORT = re.compile(r"\A\s*#\s?\|\s*export[ \t]*(\n|\Z)")
 
 
 def find(places: list[Path]) -> list[Path]:
-    """The given files, and the notebooks in the given folders."""
+    """The given files, and the notebooks in the given folders and in their `ops/` library."""
     paths = []
     for place in places:
-        inside = sorted(place.glob("*.[iI][pP][yY][nN][bB]")) if place.is_dir() else [place]
+        found = (sorted(place.glob(f"{part}*.[iI][pP][yY][nN][bB]")) for part in ("", "ops/[!.]*/"))
+        inside = [path for part in found for path in part] if place.is_dir() else [place]
         if not inside:
             raise WorkbenchError(f"there are no notebooks in {place}")
         paths += inside

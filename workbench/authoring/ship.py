@@ -27,8 +27,7 @@ def ship(path: Path, output: Path | None, keep_in: Path, load: Sequence[Path] = 
     notebook = notebooks.read(path)
     module, source = output or default_module(path), module_source(path, notebook)
     _require_ours(module, path)
-    is_in_package = module.resolve().parent.parts[-2:] == ("workbench", "ops")
-    name = f"workbench.ops.{module.stem}" if is_in_package else None
+    name = registry.module_name(module)
     # The module that is to be replaced takes no part, or its cases and rules would.
     load = [other.resolve() for other in load if other.resolve() != module.resolve()]
     with tempfile.TemporaryDirectory() as scratch:
@@ -69,8 +68,7 @@ def default_module(path: Path) -> Path:
     """In the checkout that holds the notebook, or else in the installed package."""
     if not path.stem.isidentifier() or path.stem.startswith("_"):
         raise WorkbenchError(f"{path.stem!r} cannot name a module: rename the notebook, or pass -o")
-    beside = path.resolve().parent.parent / "workbench" / "ops"
-    return (beside if beside.is_dir() else registry.SHIPPED_FOLDER) / f"{path.stem}.py"
+    return registry.module_beside(path) or registry.SHIPPED_FOLDER / f"{path.stem}.py"
 
 
 def module_source(path: Path, notebook: NotebookNode) -> str:

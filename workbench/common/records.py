@@ -1,5 +1,6 @@
 """What the kernel and the worker tell each other. In all of them a module is bytecode."""
 
+import functools
 import os
 import signal
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ SUBGRAPH_CALL = "workbench.subgraph"  # in a trace, where a region of the replac
 LEFT_TO_UPSTREAM = "wb.upstream()"  # names the location of each op that was made under it
 IN_A_BODY = "ONNX's function"  # names that of each op of one
 CYCLE = "the decompositions form a cycle"
+MAX_DEPTH = 32  # of decompositions inside decompositions
 RUNTIME, EVALUATOR = "ONNX Runtime", "onnx.reference"  # the references of a model
 ELIDED = {"large_elements_limit": 64, "large_resource_limit": 64}  # options of printing
 # A server that dies of one of these is forked again, which is quicker than a new worker.
@@ -41,8 +43,9 @@ class Plan(NamedTuple):
     ops: tuple[str, ...]  # those that have a decomposition
     repairs: bool
     upstream_only: bool  # nothing of ours applies
-    partial: tuple[str, ...] = ()  # those of `ops` that upstream may be left with, and must lower
+    partial: tuple[str, ...] = ()  # those of `ops` that have an `only`, so upstream may lower them
     old_opsets: tuple[tuple[str, range], ...] = ()  # in which an ONNX op is wanted unconverted
+    audited: frozenset[str] = frozenset()  # the ops whose upstream patterns the audit has passed
 
 
 class Port(NamedTuple):
@@ -99,11 +102,19 @@ class Site:
     obstacle: str  # why it cannot be traced as it stands, if it cannot
     origin: Origin = field(repr=False)
     opset: int = 0  # of an ONNX op's domain
+    is_trusted: bool = False  # whether upstream takes it if no decomposition does
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """Sites with one key share one trace."""
         return repr(self)
+
+
+def cycle_in(chain: Sequence[Site]) -> Sequence[Site]:
+    """Each site is in the trace of the one before. These are those that lead back, if any do."""
+    keys = [site.key for site in chain]
+    start = keys.index(keys[-1])
+    return chain[start:] if start < len(chain) - 1 else chain[:4] if len(chain) > MAX_DEPTH else ()
 
 
 class Draft(NamedTuple):
@@ -119,6 +130,7 @@ class Draft(NamedTuple):
     broadcasting: frozenset[str] = frozenset()  # the locations of ops at which a `?` may be 1
     containers: Containers = Containers()  # of an ONNX model
     repairs: tuple[str, ...] = ()  # of wrong values, so far
+    declined: frozenset[str] = frozenset()  # ops that are left to upstream at some node
 
 
 class TosaRequirements(NamedTuple):

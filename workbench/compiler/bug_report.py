@@ -133,7 +133,7 @@ class Attempt:
     def _decompositions(self) -> dict[Any, registry.Function]:
         """The user's own that took part."""
         table = self.lowering.table.items()
-        tried = self.lowering.tried - self.lowering.loans.held
+        tried = self.lowering.choices.tried
         return {
             o: f for o, f in table if schemas.op_name(o) in tried and not registry.is_shipped(f)
         }

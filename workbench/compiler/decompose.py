@@ -3,7 +3,7 @@
 import functools
 import inspect
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import cachetools
@@ -23,40 +23,32 @@ from workbench.tracing.control.regions import subgraph
 from workbench.tracing.fx_import import import_trace
 from workbench.tracing.trace import Parameter, trace
 
-Table = Mapping[Any, registry.Function]
+Table = Mapping[Any, tuple[registry.Decomposition, ...]]  # each op's candidates
 BY_ITS_BODY = b"body"  # in the place of a trace
 _A_SIZE = 64
 _A_KEYS_BYTES = 2**11
-_UNUSUAL = {"uint16", "uint32", "uint64", "complex64", "complex128"}
 
 
 class _Declined(WorkbenchError):
-    """By `only`, or for an ONNX op by returning NotImplemented, a site is left to upstream."""
+    pass
 
 
 class _WantsBody(WorkbenchError):
     pass
 
 
-class Unsuited(WorkbenchError):
-    """A shipped function that gives way has met a dtype for which it was not written."""
+def replacement(
+    op: Any, candidate: registry.Decomposition, chain: Sequence[Site], table: Table, target: Target
+) -> bytes:
+    """For the last site of `chain`: a module of one function of its variable operands.
 
-    op: Any
-
-
-def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes | None:
-    """For the last site of `chain`: a module of one function of its variable operands."""
+    It is empty if the candidate declines.
+    """
     site = chain[-1]
-    op = next(op for op in table if schemas.op_name(op) == site.name)
-    dtypes = {p.type.dtype for p in _parameters("", site.operands)}
-    if dtypes & _UNUSUAL and not registry.takes_any_dtype(table[op]):
-        unsuited = Unsuited(f"{site.name} is left to upstream")
-        unsuited.op = op
-        raise unsuited
-    traced = _remembered if registry.is_shipped(table[op]) else _traced
+    traced = _remembered if candidate.rank else _traced
     try:
         with progress.ticking(f"decompose {site.name}"):
-            return traced(op, site, table, target) or None
+            return traced(op, candidate, site, table, target)
     except WorkbenchError as error:
         error.stage, error.summary = "decompose", f"{site.name}: {error.summary}"
         lines = tuple(line for around in reversed(chain) for line in around.origin.lines)
@@ -64,11 +56,13 @@ def replacement(chain: tuple[Site, ...], table: Table, target: Target) -> bytes 
         raise
 
 
-def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
-    function = registry.for_opset(table[op], site.opset) or table[op]
+def _traced(
+    op: Any, candidate: registry.Decomposition, site: Site, table: Table, target: Target
+) -> bytes:
+    function = candidate.function
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
-    if getattr(function, "__module__", "").startswith("torch."):
+    if getattr(function, "__module__", "").startswith("torch.") or candidate.is_fallback:
         # PyTorch's own branch on sizes. With an example, each branch taken becomes a check.
         parameters = [p._replace(example=[_A_SIZE] * len(p.type.shape)) for p in parameters]
 
@@ -78,7 +72,7 @@ def _traced(op: Any, site: Site, table: Table, target: Target) -> bytes:
         if site.opset:
             returned = _on_onnx_node(function, site, operands)
         else:
-            returned = _on_aten_op(function, op, operands)
+            returned = _on_aten_op(candidate, op, operands)
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     try:
@@ -101,16 +95,12 @@ def _shared(table: frozenset) -> frozenset:
     return table
 
 
-def _key(op: Any, site: Site, table: Table, target: Target) -> tuple:
+def _key(
+    op: Any, candidate: registry.Decomposition, site: Site, table: Table, target: Target
+) -> tuple:
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    return (
-        op,
-        site.key,
-        _shared(frozenset(table.items())),
-        target,
-        torch.get_default_dtype(),
-        autocast,
-    )
+    shared = _shared(frozenset(table.items()))
+    return op, candidate, site.key, shared, target, torch.get_default_dtype(), autocast
 
 
 # Only for shipped functions. A user's own can change in more ways than any key could tell.
@@ -134,21 +124,21 @@ def _filled(operand: Any, variables: Iterator[Any]) -> Any:
     return next(variables) if isinstance(operand, ValueType | Constant) else operand
 
 
-def _on_aten_op(function: Any, op: Any, operands: list) -> Any:
+def _on_aten_op(candidate: registry.Decomposition, op: Any, operands: list) -> Any:
+    function, only = candidate.function, candidate.only
     args, kwargs = schemas.bind(op, map(schemas.as_python, operands, schema(op).arguments))
     # A keyword that was left out is None in the IR. The function's own default stands for it.
     defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
     kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
-    if (only := registry.condition_of(function)) and not only(*args, **kwargs):
-        raise _Declined("the op is left to upstream")
-    return function(*args, **kwargs)
+    return NotImplemented if only and not only(*args, **kwargs) else function(*args, **kwargs)
 
 
 def _on_onnx_node(function: Any, site: Site, operands: list) -> Any:
     attributes = {name: _attribute(value) for name, value in site.attributes.items()}
     attributes |= {s.signature.name: subgraph(n, s) for n, s in enumerate(site.subgraphs)}
     outputs = max((n for n, result in enumerate(site.results, 1) if result), default=0)
-    returned = registry.on_node(function, operands, attributes, opset=site.opset, outputs=outputs)
+    facts = {"opset": site.opset, "outputs": outputs}
+    returned = registry.on_node(site.name, function, operands, attributes, **facts)
     if returned is registry.FUNCTION_BODY:
         raise _WantsBody("the op is left to ONNX's function")
     return returned
@@ -164,8 +154,7 @@ def _attribute(value: Any) -> Any:
 def _checked_results(returned: Any, site: Site) -> list:
     """Hold the results to the op's types; a `?` in place of a number is checked at run time."""
     if returned is NotImplemented:
-        kind = _Declined if site.opset else Refusal
-        raise kind("the function returns NotImplemented")
+        raise _Declined("the function declines")
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
     if site.returns_list:
         return results

@@ -27,10 +27,7 @@ def explained(error: WorkbenchError, step: Step, code: bytes, timeout: float | N
         summary = f"on {step.stage} these ops need static shapes: drop the `?`, or use linalg"
     else:
         summary = "these ops do not lower: write a decomposition for each, or use another target"
-    error = kind(summary, culprits or error.findings, stage=step.stage, command=error.command)
-    if kind is not Refusal:
-        error.culprits = [culprit.message.partition(" ")[0] for culprit in culprits]
-    return error
+    return kind(summary, culprits or error.findings, stage=step.stage, command=error.command)
 
 
 def _culprits(code: bytes, pipeline: str, seconds: float) -> list[Finding]:

@@ -129,7 +129,7 @@ class Program:
     @property
     def borrowed(self) -> tuple[str, ...]:
         """The ops for which PyTorch's own decomposition was used, or ONNX's own function."""
-        return self._lowering.borrowed
+        return self._lowering.choices.borrowed
 
     def elided(self, stage: str | None = None) -> str:
         """A stage's text for reading, without the contents of large constants."""

@@ -25,11 +25,16 @@ def is_traceable(op: object) -> TypeGuard[OpOverload]:
     return isinstance(op, OpOverload) and torch._C._dispatch_has_kernel(op.name())
 
 
+def is_composite(op: object) -> bool:
+    """Whether torch splits it into other ops before any trace sees it."""
+    return is_traceable(op) and op._can_decompose()
+
+
 def decomposition_of(op: OpOverload) -> Callable | None:
-    """PyTorch's own. That of a prim, which the others are written in, is its ATen twin."""
+    """PyTorch's own."""
     from torch._decomp import decomposition_table
 
-    return decomposition_table.get(op) or getattr(op, "impl_aten", None)
+    return op.decompose if is_composite(op) else decomposition_table.get(op)
 
 
 def op_names() -> list[str]:

@@ -25,7 +25,7 @@ from torch.fx.experimental.proxy_tensor import decompose, get_proxy_mode, make_f
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from workbench.torch_private.eager import is_traceable
+from workbench.torch_private.eager import is_composite
 from workbench.torch_private.fakes import Fakes
 from workbench.torch_private.sizes import Sizes
 
@@ -76,7 +76,7 @@ def record(
         tracer.create_node = create_watched_node
         return function(*args)
 
-    composites = [op for op in keep if is_traceable(op) and op._can_decompose()]
+    composites = list(filter(is_composite, keep))
     with (
         _one_at_a_time,
         mock.patch.object(_FAKE_LOG, "disabled", True),

@@ -12,34 +12,43 @@ from torch import Tensor
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from workbench import registry, schemas
-from workbench.torch_private import tracer
+from workbench.torch_private import prims, tracer
+from workbench.torch_private.eager import is_composite
 from workbench.torch_private.sizes import example_of
 from workbench.tracing import strides
 from workbench.tracing.indexing import rank_zero_indexing
 
 aten = torch.ops.aten
+Candidates = Sequence[registry.Decomposition]
 _inlined: ContextVar[set[str] | None] = ContextVar("inlined", default=None)
 
 
 def table(keep: Collection) -> dict:
-    """PyTorch's own decompositions, as torch-mlir applies them before it imports, and ours."""
-    rules = get_decomposition_table() | _OWN
+    """PyTorch's own decompositions, as torch-mlir applies them before it imports, and ours.
+
+    `keep` has the ops that stay whole, or maps them to their candidates.
+    """
+    rules = before_import() | (prims.as_aten() if isinstance(keep, Mapping) else {})
+    whole = always_whole(keep)
     for op in keep:
-        function = keep[op] if isinstance(keep, Mapping) else None
-        if function and (only := registry.condition_of(function)):
-            if op in rules:
-                rules[op] = functools.partial(_unless, only, rules[op])
-        elif function:
-            rules[op] = functools.partial(_unless_whole, op, function)
-        else:
+        if not isinstance(keep, Mapping):
             rules.pop(op, None)
+        elif op in whole:
+            rules[op] = functools.partial(_unless_whole, op, keep[op])
+        elif op in rules:
+            rules[op] = functools.partial(_unless, keep[op], rules[op])
     return rules | {aten.unique_consecutive.default: _unique_consecutive}
 
 
-def always_whole(keep: Collection) -> list:
-    return [
-        op for op in keep if not (isinstance(keep, Mapping) and registry.condition_of(keep[op]))
-    ]
+def before_import() -> dict:
+    return get_decomposition_table() | _OWN
+
+
+def always_whole(keep: Collection) -> set:
+    """An op whose candidates all have an `only` is traced as usual where none of those holds."""
+    if not isinstance(keep, Mapping):
+        return set(keep)
+    return {op for op in keep if not all(d.only for d in keep[op]) or is_composite(op)}
 
 
 @contextmanager
@@ -52,17 +61,21 @@ def noting_inlined(names: set[str]) -> Iterator[None]:
         _inlined.reset(token)
 
 
-def _unless(only: Callable, rule: Callable, *args: Any, **kwargs: Any) -> Any:
-    return NotImplemented if only(*args, **kwargs) else rule(*args, **kwargs)
+def _unless(candidates: Candidates, rule: Callable, *args: Any, **kwargs: Any) -> Any:
+    is_wanted = any(d.only and d.only(*args, **kwargs) for d in candidates)
+    return NotImplemented if is_wanted else rule(*args, **kwargs)
 
 
-def _unless_whole(op: Any, function: Callable, *args: Any, **kwargs: Any) -> Any:
+def _unless_whole(op: Any, candidates: Candidates, *args: Any, **kwargs: Any) -> Any:
     """Where torch's shape rule cannot do without a value, the op's decomposition is traced here."""
     if (results := tracer.recorded_whole(op, args, kwargs)) is not NotImplemented:
         return results
-    if (names := _inlined.get()) is not None:
-        names.add(schemas.op_name(op))
-    return function(*args, **kwargs)
+    for candidate in (d for d in candidates if not d.only or d.only(*args, **kwargs)):
+        if (results := candidate.function(*args, **kwargs)) is not NotImplemented:
+            if (names := _inlined.get()) is not None and candidate is candidates[0]:
+                names.add(schemas.op_name(op))
+            break
+    return results
 
 
 def on_call(func: Callable, args: tuple, kwargs: dict) -> Any:

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Mapping
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
-from workbench.common.records import CYCLE, IN_A_BODY, Draft, Plan, Site, Step
-from workbench.errors import Finding, Refusal, WorkbenchError
+from workbench.common.records import IN_A_BODY, Draft, Plan, Site, Step, cycle_in
+from workbench.errors import Finding, Refusal
 from workbench.worker import steps
 from workbench.worker.ir import mlir, sites
 from workbench.worker.repairs import broadcasting
 
 STAGE = "decompose"
-MAX_DEPTH = 32
 _MICROSOFTS_IN_UPSTREAM = {
     *("FusedMatMul", "GroupQueryAttention", "RotaryEmbedding"),
     *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
@@ -33,7 +32,7 @@ def decompose(draft: Draft, plan: Plan, traces: Traces) -> Draft:
     with mlir.opened(draft.code) as module:
         wanted = apply(module, plan, traces)
         if draft.has_onnx and not wanted:
-            found = sites.find(module, plan.ops).values()
+            found = sites.find(module, plan).values()
             refuse(site for site in found if site.subgraphs and site.obstacle)
             hand_over(module)
             draft = draft._replace(
@@ -56,47 +55,48 @@ def _broadcasting_in_bodies(module: ir.Module) -> frozenset[str]:
     return frozenset(place for place in broadcasting.places(module, ()) if IN_A_BODY in place)
 
 
-def apply(module: ir.Module, plan: Plan, traces: Traces) -> list[Chain]:
+def apply(module: ir.Module, plan: Plan, traces: Traces, is_late: bool = False) -> list[Chain]:
     """Replace every site, or else none, and say which traces are missing."""
     parsed: dict[str, ir.Module] = {}
-    if wanted := untraced(module, plan, traces, parsed):
+    if wanted := untraced(module, plan, traces, parsed, is_late=is_late):
         return wanted
     steps.announce(Step(STAGE))
     for part in [*parsed.values(), module] if parsed else []:
-        sites.splice(part, plan.ops, parsed)
+        sites.splice(part, plan, parsed, is_late and part is module)
     return []
 
 
 def untraced(
-    module: ir.Module, plan: Plan, traces: Traces, parsed: dict | None = None, outer: Chain = ()
+    module: ir.Module,
+    plan: Plan,
+    traces: Traces,
+    parsed: dict | None = None,
+    outer: Chain = (),
+    is_late: bool = False,
 ) -> list[Chain]:
-    """Also those inside the traces. `parsed` gains each trace, after the ones that it uses."""
+    """Also those inside the traces. `parsed` gains each trace, after the ones that it uses.
+
+    A chain that has become a cycle is wanted too, so that the host can break it.
+    """
     parsed = {} if parsed is None else parsed
-    wanted: list[Chain] = []
-    for site in sites.find(module, plan.ops).values():
-        if wanted and outer:  # depth first, or a recursion that branches would never get deep
-            break
+    wanted: dict[str, Chain] = {}
+    for site in sites.find(module, plan, is_late).values():
         if site.obstacle or site.key in parsed:
             continue
-        _require_no_cycle(outer, site)
+        chain = *outer, site
+        if cycle_in(chain):
+            return [chain]
         if site.key not in traces:
-            wanted.append((*outer, site))
+            wanted.setdefault(site.key, chain)
         elif code := traces[site.key]:
             trace = mlir.parse(code)
-            wanted += untraced(trace, plan, traces, parsed, (*outer, site))
+            inner = untraced(trace, plan, traces, parsed, chain)
+            wanted |= {found[-1].key: found for found in inner}
             parsed[site.key] = trace
-    return wanted
-
-
-def _require_no_cycle(outer: Chain, site: Site) -> None:
-    keys = [around.key for around in outer]
-    if site.key in keys or len(outer) >= MAX_DEPTH:
-        cycle = (*outer[keys.index(site.key) :], site) if site.key in keys else outer[:4]
-        raise WorkbenchError(
-            f"{CYCLE}: {' -> '.join(s.name for s in cycle)}; write one of them with other ops",
-            [Finding(s.name, s.origin) for s in cycle],
-            stage=STAGE,
-        )
+        # Depth first from here on, or a recursion that branches would never get deep.
+        if wanted and site.name in (around.name for around in outer):
+            break
+    return list(wanted.values())
 
 
 def refuse(blocked: Iterable[Site]) -> None:

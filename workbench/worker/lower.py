@@ -6,7 +6,7 @@ import cachetools
 from torch_mlir import ir
 
 from workbench.common.build import bytecode
-from workbench.common.records import CYCLE, Draft, Lowered, Plan, Step
+from workbench.common.records import CYCLE, Draft, Lowered, Plan, Site, Step
 from workbench.errors import Finding, WorkbenchError
 from workbench.worker import decompose, repairs, steps
 from workbench.worker.ir import edits, history, mlir, sites
@@ -17,16 +17,19 @@ _MOST_ROUNDS = 8
 
 def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft:
     """Upstream's own decompositions can produce our ops, so the two take turns."""
-    pipeline = torch_pipeline(draft, plan)
     if not draft.rounds:
-        code, dtypes, repaired = _first_round(draft.code, pipeline, plan)
+        code, dtypes, repaired = _first_round(draft.code, torch_pipeline(draft, plan), plan)
         draft = draft._replace(code=code, dtypes=dtypes, repairs=repaired, rounds=1)
     with mlir.opened(draft.code) as module:
-        while _has_sites_left(module, plan, traces, draft.rounds):
-            if wanted := decompose.apply(module, plan, traces):
+        while True:
+            pending, declined = _sites_left(module, plan, traces, draft.rounds)
+            if not pending and declined <= draft.declined:
+                break
+            if wanted := decompose.apply(module, plan, traces, is_late=True):
                 return draft._replace(code=bytecode(module), wanted=wanted)
-            repaired = draft.repairs + _round(module, pipeline, plan)
-            draft = draft._replace(repairs=repaired, rounds=draft.rounds + 1)
+            draft = draft._replace(declined=draft.declined | declined, rounds=draft.rounds + 1)
+            repaired = _round(module, torch_pipeline(draft, plan), plan)
+            draft = draft._replace(repairs=draft.repairs + repaired)
         edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
         may_broadcast = () if plan.target.is_static else draft.broadcasting
         last = repairs.in_torch(module, may_broadcast) if plan.repairs else []
@@ -53,7 +56,9 @@ def _round(module: ir.Module, pipeline: str, plan: Plan) -> tuple[str, ...]:
 
 
 def torch_pipeline(draft: Draft, plan: Plan) -> str:
-    ours = ",".join(n for n in plan.ops if not n.startswith("onnx.") and n not in plan.partial)
+    """It is told to keep the ops that we decompose, unless some are for it to lower."""
+    left = {*plan.partial, *draft.declined}
+    ours = ",".join(name for name in plan.ops if not name.startswith("onnx.") and name not in left)
     pipeline = f"{draft.entry}-to-torch-backend-pipeline"
     pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
     if draft.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
@@ -61,24 +66,24 @@ def torch_pipeline(draft: Draft, plan: Plan) -> str:
     return pipeline
 
 
-def _has_sites_left(module: ir.Module, plan: Plan, traces: decompose.Traces, rounds: int) -> bool:
-    found = sites.find(module, plan.ops).values()
-    left = [
-        s
-        for s in found
-        if s.name not in plan.partial or (traces.get(s.key, True) and not s.obstacle)
-    ]
-    if all(site.obstacle for site in left):
-        decompose.refuse(left)
-    if left and rounds == _MOST_ROUNDS:
-        names = ", ".join(sorted({site.name for site in left}))
+def _sites_left(
+    module: ir.Module, plan: Plan, traces: decompose.Traces, rounds: int
+) -> tuple[list[Site], set[str]]:
+    """Those that may yet be replaced, and the ops that upstream kept for us in vain."""
+    found = sites.find(module, plan, is_late=True).values()
+    pending = [site for site in found if not site.obstacle and traces.get(site.key, True)]
+    kept = [site for site in found if site.name in plan.ops and site.name not in plan.partial]
+    if not pending:
+        decompose.refuse(site for site in kept if site.obstacle)
+    if pending and rounds >= _MOST_ROUNDS:
+        names = ", ".join(sorted({site.name for site in pending}))
         raise WorkbenchError(
             f"{CYCLE}: torch-mlir turns an op used for {names} back into it; "
             "write it with other ops",
-            [Finding(left[0].name, left[0].origin)],
+            [Finding(pending[0].name, pending[0].origin)],
             stage=decompose.STAGE,
         )
-    return bool(left)
+    return pending, {site.name for site in kept if not traces.get(site.key, True)}
 
 
 def lower_from_torch(code: bytes, plan: Plan, only_checks: bool) -> Lowered:

@@ -85,7 +85,7 @@ class _Run:
         if any(isinstance(operand, list) for operand in operands):
             raise Refusal("eager mode has no sequences")
         facts = {"opset": _opset(self.model, node.domain), "outputs": len(node.output)}
-        returned = registry.on_node(function, operands, attributes, **facts)
+        returned = registry.on_node(onnx_name(node), function, operands, attributes, **facts)
         if returned is registry.FUNCTION_BODY:
             raise Refusal("the function leaves this node to ONNX's own, which is only compiled")
         if returned is NotImplemented:

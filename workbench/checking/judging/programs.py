@@ -22,7 +22,7 @@ from workbench.tensors import tensors_in
 
 _NOT_APPLIED = (
     "the decomposition was not applied, so nothing was proven: on these arguments the op becomes "
-    "another one when it is imported, is folded away, or is left to upstream"
+    "another one when it is imported, is folded away, or is declined"
 )
 
 
@@ -36,7 +36,7 @@ class Programs:
 
     @property
     def borrowed(self) -> tuple[str, ...]:
-        return self.lowering.borrowed if self.lowering else ()
+        return self.lowering.choices.borrowed if self.lowering else ()
 
     def build(self, route: Route, inputs: tuple) -> CompiledFunction:
         """The latest is kept, since it is mostly asked for again with other values."""
@@ -67,11 +67,11 @@ class Programs:
         try:
             program = Program(lowering, source, inputs, dynamic)
         except WorkbenchError:
-            self.applied = frozenset(lowering.tried)
+            self.applied = frozenset(lowering.choices.tried)
             raise
-        self.applied = frozenset(lowering.applied)
+        self.applied = frozenset(lowering.choices.applied)
         has_own = self.subject.is_op and self.subject.entry.op in lowering.table
-        if has_own and not (self.subject.name in self.applied or self.subject.takes_upstreams):
+        if has_own and not (self.subject.name in self.applied or self.subject.takes_any_candidate):
             raise Refusal(_NOT_APPLIED, stage="decompose")
         return program.compile(route.runner)
 
@@ -130,7 +130,7 @@ class Programs:
         lowering = self._lowering(route._replace(target=target))
         attempt = Attempt(lowering, source, traced_on, dynamic, not self.subject.is_op)
         if self.subject.is_op:
-            lowering.tried.add(self.subject.name)
+            lowering.choices.tried.add(self.subject.name)
         with contextlib.suppress(WorkbenchError):
             lowering.prepare_report(lowering.load(source, traced_on, dynamic)[0])
         if not is_eager:

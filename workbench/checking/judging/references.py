@@ -146,8 +146,12 @@ def eager(function: Callable, inputs: Sequence) -> tuple[Any, list[Rule]]:
 def with_prototypes(function: Callable, table: Mapping[Any, Callable]) -> Callable:
     """`function`, run eagerly with each decomposition in its op's place."""
 
+    def in_its_place(op: Any, args: tuple, kwargs: dict) -> Any:
+        results = table.get(op, op)(*args, **kwargs)
+        return op(*args, **kwargs) if results is NotImplemented else results
+
     def substituted(*args: Any) -> Any:
-        with Intercept(lambda op, args, kwargs: table.get(op, op)(*args, **kwargs)):
+        with Intercept(in_its_place):
             return function(*args)
 
     substituted.__wrapped__ = function  # type: ignore[attr-defined]

@@ -37,7 +37,7 @@ class Subject:
     compare: Callable | None = None
     assume: Callable | None = None
     only: Callable | None = None  # of a decomposition that leaves other cases to upstream
-    takes_upstreams = False  # whether a case counts that the op's decomposition leaves to upstream
+    takes_any_candidate = False  # whether a case counts that the op's decomposition declines
     screened_per_case = 20  # for each case compiled, how many are tried in eager mode
 
     def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
@@ -56,7 +56,7 @@ class Subject:
         self.by, self.port = PORT if port else UPSTREAM, port
         self.tables, self.others = dict.fromkeys(targets), {}
         self.prototypes = self.prototypes if port and self.is_op and not self.only else {}
-        if self.only or self.takes_upstreams:
+        if self.only or self.takes_any_candidate:
             # What its decomposition assumes would hide upstream's faults.
             self.only, self.assume, self.notes = None, None, []
 
@@ -153,8 +153,8 @@ class AtenOp(_Op):
             least = sum(not a.has_default_value() for a in self.arguments)
             is_specified = self.on_case(holds)
             self.assume = lambda *case: len(case) < least or is_specified(*case)
-        own = (table[op] for table in self.tables.values())
-        if only := next(filter(None, map(registry.condition_of, own)), None):
+        conditions = (registry.condition_of(op, table[op]) for table in self.tables.values())
+        if only := next(filter(None, conditions), None):
             self.only = self.on_case(only)
             self.notes.append(_ONLY_A_GAP)
 
@@ -193,7 +193,7 @@ class OnnxOp(_Op):
         super().__init__(subject, targets, reference)
         self.in_float64 = in_float64
         self.compare, self.assume = self.entry.compare, self.entry.assume
-        self.takes_upstreams = isinstance(subject, str) and self.entry.fills_a_gap
+        self.takes_any_candidate = isinstance(subject, str) and self.entry.is_partial
 
     def on_case(self, function: Callable) -> Callable:
         call = functools.partial(eager_onnx.call, function, self.name, self.timeout)
@@ -282,7 +282,7 @@ def find(
 ) -> Subject:
     op, is_ours = op_of(subject), decompose and not port
     registered = op is not None and registry.registration(op)
-    has_a_gap = registered and any(map(registry.condition_of, registered[0].functions.values()))
+    has_a_gap = registered and any(d.only for d in registered[0].decompositions[:1])
     # The user's inputs need not lie in that gap.
     is_bare = op is not None and (
         not registered or bool(has_a_gap and has_inputs and schemas.is_op(op))

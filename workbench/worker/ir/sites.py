@@ -1,15 +1,16 @@
-"""Finding the ops that have a decomposition, and putting a traced function in their place."""
+"""Finding the ops that are to be decomposed, and putting a traced function in their place."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
 from workbench.common.build import cast, create, producer_of, terminator_of
-from workbench.common.records import SUBGRAPH_CALL, Constant, Site, Subgraph
+from workbench.common.records import SUBGRAPH_CALL, Constant, Plan, Site, Subgraph
 from workbench.common.signature import Signature, ValueType
 from workbench.worker.ir import mlir
 
@@ -20,16 +21,32 @@ _LARGEST_READABLE = 64  # elements of a constant operand whose values a decompos
 
 
 def find(
-    module: ir.Module, names: Collection[str], order: ir.WalkOrder = ir.WalkOrder.PRE_ORDER
+    module: ir.Module, plan: Plan, is_late: bool = False, order: Any = ir.WalkOrder.PRE_ORDER
 ) -> dict[ir.Operation, Site]:
-    ops = mlir.walk(module, order=order) if names else []
-    named = (op for op in ops if mlir.op_name(op) in names)
-    return {op: _describe(op)[0] for op in named if not mlir.is_left_to_upstream(op)}
+    """The ops that have a decomposition, or with which upstream is not trusted.
+
+    `is_late` is true once upstream's own decompositions have run.
+    """
+    found, decomposed = {}, set(plan.ops)
+    # The audit ran on linalg, so it does not vouch for another target's conversion of an op.
+    audited = frozenset() if is_late and plan.target.is_static else plan.audited
+    for op in [] if plan.upstream_only else mlir.walk(module, order=order):
+        name = mlir.op_name(op)
+        is_trusted = name in plan.target.primitives or name in audited
+        is_site = name in decomposed or (not is_trusted and _gives_tensors(name, op))
+        if is_site and not mlir.is_left_to_upstream(op):
+            found[op] = dataclasses.replace(_describe(op)[0], is_trusted=is_trusted)
+    return found
 
 
-def splice(module: ir.Module, names: Collection[str], traces: Mapping[str, ir.Module]) -> None:
+def _gives_tensors(name: str, op: ir.Operation) -> bool:
+    is_op = name.startswith(("aten.", "prims.", "onnx.")) and name not in _CONSTANT_ATTRIBUTES
+    return is_op and any("tensor" in str(result.type) for result in op.results)
+
+
+def splice(module: ir.Module, plan: Plan, traces: Mapping[str, ir.Module], is_late: bool) -> None:
     """`traces` maps a site's key to a module of one function of its variable operands."""
-    inner_first = find(module, names, ir.WalkOrder.POST_ORDER)
+    inner_first = find(module, plan, is_late, ir.WalkOrder.POST_ORDER)
     for op, site in inner_first.items():
         if site.key in traces:
             _replace(op, site, traces[site.key].body.operations[0].operation)

@@ -1,0 +1,1 @@
+PASSED = WRONG = frozenset()

@@ -1,0 +1,103 @@
+"""The rule that chooses a lowering for each node.
+
+The candidates are the user's decomposition, a shipped one, upstream's pattern if the op is a
+primitive or the audit has passed it, and then PyTorch's decomposition or ONNX's function body.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from workbench import audited, registry, schemas
+from workbench.common.records import CYCLE, Site, cycle_in
+from workbench.compiler.decompose import BY_ITS_BODY, Table, replacement
+from workbench.compiler.fallbacks import fallback
+from workbench.errors import Crash, Finding, NoLowering, WorkbenchError
+from workbench.registry import Decomposition
+from workbench.targets import Target
+
+
+class Choices:
+    """Those of one program. `expand` gives the trace of an ONNX op's function body."""
+
+    def __init__(
+        self, functions: Mapping[Any, registry.Function], target: Target, expand: Callable
+    ) -> None:
+        self.table: Table = {
+            op: registry.candidates(op, first, target.name) for op, first in functions.items()
+        }
+        self.ops = {schemas.op_name(op): op for op in self.table}
+        self.target, self._expand = target, expand
+        self.traces: dict[str, bytes | None] = {}  # by a site's key; None leaves it to upstream
+        self.tried: set[str] = set()  # the ops whose first candidate was called
+        self.applied: set[str] = set()  # those that it replaced
+        self._chosen: dict[str, Decomposition] = {}
+        self._borrowed: dict[str, str] = {}  # the op's name, by a site's key
+        self._remaining: dict[str, Iterator[tuple[Any, Decomposition]]] = {}
+
+    @property
+    def borrowed(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self._borrowed.values())))
+
+    def settle(self, chain: Sequence[Site]) -> None:
+        """For the last site. Each site of the chain is in the trace of the one before."""
+        if cycle := cycle_in(chain):
+            self._break(chain, cycle)
+        elif (site := chain[-1]).key not in self.traces:
+            self._remaining[site.key] = self._candidates(site)
+            self._advance(chain)
+
+    def _candidates(self, site: Site) -> Iterator[tuple[Any, Decomposition]]:
+        if op := self.ops.get(site.name):
+            self.tried.add(site.name)
+            yield from ((op, candidate) for candidate in self.table[op])
+        if not site.is_trusted and (found := fallback(site.name)):
+            yield found
+
+    def _advance(self, chain: Sequence[Site]) -> None:
+        """To the next candidate that takes the site. After the last, upstream may still try."""
+        site = chain[-1]
+        self.traces[site.key] = None
+        for op, candidate in self._remaining[site.key]:
+            if code := self._attempt(op, candidate, chain):
+                self.traces[site.key], self._chosen[site.key] = code, candidate
+                if candidate in self.table.get(op, ())[:1]:
+                    self.applied.add(site.name)
+                return
+        if site.name in audited.WRONG and not site.is_trusted:
+            summary = "torch-mlir gives wrong values for this op: write a decomposition for it"
+            raise NoLowering(summary, [Finding(site.name, site.origin)], stage="decompose")
+
+    def _attempt(self, op: Any, candidate: Decomposition, chain: Sequence[Site]) -> bytes:
+        """A fallback that cannot be traced declines, since nobody here can change it."""
+        site = chain[-1]
+        try:
+            code = replacement(op, candidate, chain, self.table, self.target)
+            traced = self._body(site) if code == BY_ITS_BODY else code
+        except WorkbenchError as error:
+            if candidate.is_fallback and not isinstance(error, Crash):
+                return b""
+            raise
+        if traced and (candidate.is_fallback or code == BY_ITS_BODY):
+            self._borrowed[site.key] = site.name
+        return traced
+
+    def _body(self, site: Site) -> bytes:
+        try:
+            return self._expand(site)
+        except WorkbenchError as error:
+            error.findings.append(Finding(f"for {site.name}", site.origin))
+            raise
+
+    def _break(self, chain: Sequence[Site], cycle: Sequence[Site]) -> None:
+        """The latest-ranking candidate in it declines, unless a user can change that one."""
+        if not all(self.traces.get(site.key) for site in chain[:-1]):
+            return  # another site has broken it
+        site = max(reversed(cycle[:-1]), key=lambda site: self._chosen[site.key].rank)
+        if not ((chosen := self._chosen[site.key]).is_library or chosen.is_fallback):
+            names = " -> ".join(site.name for site in cycle)
+            findings = [Finding(site.name, site.origin) for site in cycle]
+            summary = f"{CYCLE}: {names}; write one of them with other ops"
+            raise WorkbenchError(summary, findings, stage="decompose")
+        self._borrowed.pop(site.key, None)
+        self.applied.discard(site.name)
+        self._advance(chain[: chain.index(site) + 1])

@@ -1,0 +1,1 @@
+"""The library of ATen ops, shipped from notebooks/ops/aten/."""

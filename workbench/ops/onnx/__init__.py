@@ -1,0 +1,1 @@
+"""The library of ONNX ops, shipped from notebooks/ops/onnx/."""
