@@ -7,11 +7,15 @@ import functools
 import itertools
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from workbench import registry, schemas, tensors
+from workbench.checking.cases.disk_cache import cached
 from workbench.checking.cases.draw import Draw
 from workbench.common.regions import onnx_nodes
 from workbench.process import jobs
@@ -59,7 +63,7 @@ def opinfo(op: Any) -> list[tuple]:
     """The calls of `op` that the samples and error samples of each OpInfo of its name make."""
     # In inference mode an op that torch would split up arrives whole, and outside it its parts do.
     for whole in (True, False):
-        if calls := [call for n in infos_of(op) for call in _calls(n, whole).get(op, ())]:
+        if calls := [call for n in infos_of(op) for call in _calls(n, whole).get(str(op), ())]:
             return calls[:: len(calls) // _MOST_SAMPLES + 1]
     return []
 
@@ -76,19 +80,33 @@ def _names(packet: str) -> set[str]:
     return names | {_OTHER_NAMES.get(start, name) for start in (name, name.partition("_")[0])}
 
 
+def _opinfo_key() -> str:
+    """This file decides which calls are recorded, so its text is part of the key."""
+    return f"{torch.__version__} {np.__version__} {Draw.dtypes} {Path(__file__).read_text()}"
+
+
 @functools.cache
 def _spellings() -> list[set[str]]:
-    every = ([i.name, i.aten_name, *(alias.name for alias in i.aliases)] for i in op_infos())
+    def collect() -> list[list]:
+        return [[i.name, i.aten_name, *(alias.name for alias in i.aliases)] for i in op_infos()]
+
+    every = cached("opinfo-names", _opinfo_key(), collect)
     return [{str(name).rpartition(".")[2].strip("_") for name in names} for names in every]
 
 
 @functools.lru_cache(16)  # an op's overloads are mostly asked for in a row
-def _calls(number: int, whole: bool) -> dict[Any, list[tuple]]:
+def _calls(number: int, whole: bool) -> dict[str, list[tuple]]:
+    name = f"opinfo-{number}-{'whole' if whole else 'parts'}"
+    return dict(cached(name, _opinfo_key(), lambda: [*_recorded(number, whole).items()]))
+
+
+def _recorded(number: int, whole: bool) -> dict[str, list[tuple]]:
     info, calls = op_infos()[number], collections.defaultdict(list)
 
     def record(op: Any, args: tuple, kwargs: dict) -> Any:
         if _names(op.overloadpacket.__name__) & _spellings()[number]:
-            calls[op].append(tensors.map_leaves(_copy, schemas.in_schema_order(op, args, kwargs)))
+            call = tensors.map_leaves(_copy, schemas.in_schema_order(op, args, kwargs))
+            calls[str(op)].append(call)
         return op(*args, **kwargs)
 
     torch.manual_seed(0)
@@ -116,30 +134,59 @@ def _copy(value: Any) -> Any:
         return tensors.to_torch(tensors.to_numpy(value).copy())
 
 
-@functools.cache
-def _node_tests() -> list:
+@dataclass
+class NodeTest:
+    """One of ONNX's, whose model and tensors stay serialized until they are asked for."""
+
+    name: str
+    rtol: float
+    atol: float
+    op_types: list[str]
+    serialized: bytes
+    data: list[list]
+
+    @functools.cached_property
+    def model(self) -> Any:
+        import onnx
+
+        return onnx.load_from_string(self.serialized)
+
+
+def _collected_node_tests() -> list[tuple]:
+    from onnx import TensorProto, numpy_helper
     from onnx.backend.test.case.node import collect_testcases
 
+    def serialized(x: Any) -> bytes:
+        tensor = x if isinstance(x, TensorProto) else numpy_helper.from_array(np.asarray(x))
+        return tensor.SerializeToString()
+
+    def row(test: Any) -> tuple:
+        op_types = [node.op_type for node in onnx_nodes(test.model.graph)]
+        data = tensors.map_given(serialized, [*map(list, test.data_sets[0])])
+        return test.name, test.rtol, test.atol, op_types, test.model.SerializeToString(), data
+
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases(None)
+        return [*map(row, collect_testcases(None))]
 
 
-def onnx_node_tests(*op_types: str) -> list:
+@functools.cache
+def _node_tests() -> list[NodeTest]:
+    import onnx
+
+    key = f"onnx {onnx.__version__}, numpy {np.__version__}, format 1"
+    return [NodeTest(*row) for row in cached("onnx-node-tests", key, _collected_node_tests)]
+
+
+def onnx_node_tests(*op_types: str) -> list[NodeTest]:
     """Those that hold one of these ops, or all."""
-    if not op_types:
-        return _node_tests()
-    tests = _node_tests()
-    return [t for t in tests if any(n.op_type in op_types for n in onnx_nodes(t.model.graph))]
+    return [test for test in _node_tests() if not op_types or {*op_types} & {*test.op_types}]
 
 
-def onnx_data(test: Any) -> list[list]:
+def onnx_data(test: NodeTest) -> list[list]:
     """A node test's inputs and outputs, with arrays for tensors."""
     from onnx import TensorProto, numpy_helper
 
-    return [
-        [numpy_helper.to_array(v) if isinstance(v, TensorProto) else v for v in values]
-        for values in test.data_sets[0]
-    ]
+    return tensors.map_given(lambda x: numpy_helper.to_array(TensorProto.FromString(x)), test.data)
 
 
 def onnx_cases(op_type: str) -> list[tuple]:
