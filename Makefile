@@ -3,7 +3,7 @@ BIN := .venv/bin
 JOBS ?= 2
 PYTHON313 ?= python3.13
 
-.PHONY: setup lab test test-slow test-colab notebooks support bench mutants false-alarms
+.PHONY: setup lab test test-slow test-colab notebooks audited support bench mutants false-alarms
 
 setup: .venv/ready
 
@@ -32,6 +32,9 @@ test-colab: setup
 
 notebooks: setup
 	$(BIN)/workbench test --save-outputs
+
+audited: setup
+	$(BIN)/python scripts/audit_patterns.py
 
 support: setup
 	$(BIN)/python scripts/support_table.py

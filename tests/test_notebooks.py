@@ -9,7 +9,7 @@ import nbformat
 import pytest
 from helpers import ROOT, tool_path
 
-from workbench import errors
+from workbench import errors, registry
 from workbench.authoring import headless, notebooks, ship
 
 NOTEBOOKS = notebooks.find([ROOT / "notebooks"])
@@ -17,31 +17,31 @@ SHIPPING = [path for path in NOTEBOOKS if notebooks.exported(notebooks.read(path
 COPIES = ROOT / "build" / "notebooks"
 
 
+def name_of(path):
+    return str(path.relative_to(ROOT / "notebooks").with_suffix(""))
+
+
 def each(paths):
-    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
+    return pytest.mark.parametrize("path", paths, ids=name_of)
 
 
-def is_a_list(path):
-    """Of many small ops, whose values test_vocabulary.py and test_onnx_patterns.py sample."""
-    return path.stem in ("functions", "everyday", "gaps") or re.match("onnx_(?!ops)", path.stem)
-
-
-@each([pytest.param(p, marks=pytest.mark.slow) if is_a_list(p) else p for p in NOTEBOOKS])
+@each(NOTEBOOKS)
 def test_it_runs(path):
-    shipped = {module: module.read_bytes() for module in (ROOT / "workbench/ops").glob("*.py")}
-    headless.run_notebook(path, notebooks.read(path), COPIES)
+    shipped = {module: module.read_bytes() for module in registry.shipped_files()}
+    headless.run_notebook(path, notebooks.read(path), (COPIES / name_of(path)).parent)
     assert all(module.read_bytes() == content for module, content in shipped.items())
 
 
 @each(SHIPPING)
 def test_its_module_is_current(path):
     diff = ship.drift(path)
-    assert not diff, f"{diff}\nChange the notebook, and run: workbench ship notebooks/{path.name}"
+    assert not diff, (
+        f"{diff}\nChange the notebook, and run: workbench ship {path.relative_to(ROOT)}"
+    )
 
 
 def test_every_module_has_a_notebook():
-    modules = {module.stem for module in (ROOT / "workbench/ops").glob("*.py")}
-    assert modules - {"__init__"} == {path.stem for path in SHIPPING}
+    assert {*registry.shipped_files()} == {*map(ship.default_module, SHIPPING)}
 
 
 def test_an_edit_to_a_shipped_module_is_noticed(tmp_path):

@@ -1,1 +1,2 @@
-PASSED = WRONG = frozenset()
+PASSED: frozenset[str] = frozenset()
+WRONG: frozenset[str] = frozenset()

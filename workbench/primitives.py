@@ -25,22 +25,22 @@ SHIFTS = _aten("bitwise_left_shift bitwise_right_shift", "Tensor")
 BITWISE = _aten("bitwise_not bitwise_and.Scalar") | _aten(
     "bitwise_and bitwise_or bitwise_xor", "Tensor"
 )
+ELEMENTWISE = FLOAT_FUNCTIONS | ARITHMETIC | COMPARISONS | LOGICAL | SHIFTS | BITWISE
 REDUCTIONS = _aten("sum sum.dim_IntList prod prod.dim_int max min max.dim min.dim any all")
 CONTRACTIONS = _aten("mm bmm matmul convolution")
 POOLS = _aten("avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d")
-CREATIONS = _aten("zeros ones full empty.memory_format arange.start_step fill.Scalar")
+CREATIONS = _aten(
+    "zeros ones full full_like scalar_tensor fill.Scalar arange arange.start arange.start_step "
+    "empty.memory_format empty_like empty_strided new_empty"
+)
 MOVES = _aten(
-    "view permute transpose.int broadcast_to squeeze.dim unsqueeze flatten.using_ints "
-    "unflatten.int slice.Tensor slice_scatter cat flip constant_pad_nd clone contiguous "
-    "gather index_select embedding"
+    "view reshape _unsafe_view permute transpose.int broadcast_to squeeze.dim unsqueeze "
+    "flatten.using_ints unflatten.int slice.Tensor select.int slice_scatter cat flip "
+    "constant_pad_nd gather index_select embedding clone contiguous alias detach lift_fresh_copy"
 )
 _OTHERS = _aten(
     "where.self to.dtype view.dtype _shape_as_tensor index_put.hacked_twin "
     "scaled_dot_product_attention view_as_complex view_as_real real imag complex"
 ) | {"prims.convert_element_type"}
 
-ALL = (
-    (FLOAT_FUNCTIONS | ARITHMETIC | COMPARISONS | LOGICAL | SHIFTS | BITWISE)
-    | (REDUCTIONS | CONTRACTIONS | POOLS | CREATIONS | MOVES)
-    | _OTHERS
-)
+ALL = ELEMENTWISE | REDUCTIONS | CONTRACTIONS | POOLS | CREATIONS | MOVES | _OTHERS

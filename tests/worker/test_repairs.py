@@ -19,7 +19,6 @@ from helpers import (
     onnx_model,
 )
 from torch_mlir import fx
-from workbench.compiler.borrow import Loans
 
 import workbench as wb
 from workbench import targets
@@ -490,8 +489,7 @@ def test_right_with_the_repair(case):
 
 @pytest.mark.slow  # each case starts a worker, and only a new torch-mlir changes the outcome
 @each_case
-def test_wrong_without_it(case, monkeypatch):
-    monkeypatch.setattr(Loans, "revise", lambda *_: False)  # which might stand in for the repair
+def test_wrong_without_it(case):
     with without(case.split()[0]), pytest.raises((wb.WorkbenchError, AssertionError)):
         assert_right(case)
 

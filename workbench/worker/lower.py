@@ -31,8 +31,7 @@ def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft
             repaired = _round(module, torch_pipeline(draft, plan), plan)
             draft = draft._replace(repairs=draft.repairs + repaired)
         edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
-        may_broadcast = () if plan.target.is_static else draft.broadcasting
-        last = repairs.in_torch(module, may_broadcast) if plan.repairs else []
+        last = repairs.in_torch(module, plan.target, draft.broadcasting) if plan.repairs else []
         lowered = _to_target(module, plan, draft.dtypes)
         return lowered._replace(repairs=[*dict.fromkeys([*draft.repairs, *last, *lowered.repairs])])
 

@@ -19,6 +19,7 @@ from workbench.worker.repairs import (
     folding,
     in_tosa,
     indices,
+    long_sums,
     loops,
     powers,
     promotion,
@@ -31,7 +32,6 @@ Repair = Callable[[ir.Operation], ir.Value | None]
 
 MEND_WRONG_VALUES = {
     comparisons.compare_narrow,
-    comparisons.compare_with_a_number,
     arithmetic.negate_integer,
     arithmetic.add_int64_in_tosa,
     arithmetic.product_with_zero,
@@ -45,32 +45,27 @@ MEND_WRONG_VALUES = {
     extremes.keep_infinity,
     powers.power_of_any_base,
     powers.inverse_hyperbolic,
-    promotion.negative_number,
-    promotion.narrow_with_wide,
-    promotion.divide_by_a_fraction,
-    widening.widen_uint8,
-    widening.sum_of_bools,
-    widening.uint8_in_stablehlo,
-    widening.extreme_of_bools,
-    widening.sum_in_float32,
+    promotion.common_dtype,
+    arithmetic.shift_past_the_width,
+    widening.narrow_integers,
+    widening.totals_in_float32,
     widening.products_in_float32,
     widening.steps_in_float32,
     widening.factor_in_float32,
     widening.quotient_in_float32,
 }
+ONE_WIDE_DTYPE: list[Repair] = [
+    widening.factor_in_float32,
+    promotion.common_dtype,
+    widening.totals_in_float32,
+    widening.steps_in_float32,
+    widening.narrow_integers,
+]
 BEFORE_FOLDING: list[Repair] = [
+    *ONE_WIDE_DTYPE,
     comparisons.equal_to_itself,
-    promotion.negative_number,
-    promotion.narrow_with_wide,
-    comparisons.compare_with_a_number,
-    comparisons.compare_like_with_like,
-    widening.sum_of_bools,
     division.exact_fmod,
     folding.divide_negative_constant,
-    folding.sign_of_constant,
-    widening.steps_in_float32,
-    widening.factor_in_float32,
-    widening.sum_in_float32,  # while a mean is still whole, whose sum alone might overflow
 ]
 AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,
@@ -87,7 +82,7 @@ def before_folding(module: ir.Module) -> list[str]:
     return apply(module, BEFORE_FOLDING)
 
 
-def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> list[str]:
+def in_torch(module: ir.Module, target: Target, may_broadcast: Collection[str]) -> list[str]:
     """For the `torch` stage itself, which people take to their own compiler."""
     for loop in mlir.walk(module, "torch.prim.Loop", order=ir.WalkOrder.POST_ORDER):
         with ir.InsertionPoint(loop), loop.location:
@@ -95,8 +90,10 @@ def in_torch(module: ir.Module, may_broadcast: Collection[str] = ()) -> list[str
     for gather in mlir.walk(module, *indices.GATHERS):
         with ir.InsertionPoint(gather), gather.location:
             indices.check_range(gather)
-    broadcasting.stretch_ones(module, may_broadcast)
-    return apply(module, [widening.sum_in_float32])  # for the sums that the last round made
+    broadcasting.stretch_ones(module, () if target.is_static else may_broadcast)
+    long_sum = long_sums.sum_in_padded_blocks if target.is_static else long_sums.sum_in_blocks
+    # The first are for the ops that the last round made.
+    return apply(module, [*ONE_WIDE_DTYPE, arithmetic.shift_past_the_width, long_sum])
 
 
 def before_lowering(module: ir.Module, target: Target) -> list[str]:

@@ -5,6 +5,7 @@ import re
 
 from torch_mlir import ir
 
+from workbench import primitives
 from workbench.common.build import create, integer
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, Refusal
@@ -29,16 +30,18 @@ def negate_integer(op: ir.Operation) -> ir.Value | None:
     return create("torch.aten.mul.Scalar", op.result.type, op.operands[0], integer(-1))
 
 
-def arithmetic_on_bools(op: ir.Operation) -> ir.Value | None:
-    """TOSA has none."""
-    name = {"torch.aten.mul.Tensor": "and", "torch.aten.add.Tensor": "or"}.get(op.name)
-    if (
-        not name
-        or dtype_of(op.result) != "bool"
-        or any(constant_of(x) != 1 for x in op.operands[2:])
-    ):
+def shift_past_the_width(op: ir.Operation) -> ir.Value | None:
+    """Torch shifts every bit out, also for a negative count. LLVM's result is undefined."""
+    if mlir.op_name(op) not in primitives.SHIFTS or dtype_of(op.result) not in ("int32", "int64"):
         return None
-    return create(f"torch.aten.logical_{name}", op.result.type, *op.operands[:2])
+    (x, count), bits = op.operands, int(dtype_of(op.result)[3:])
+    if mlir.is_left_to_upstream(op) or values.same_everywhere(count) in range(bits):
+        return None
+    is_out = elementwise(
+        "logical_or", elementwise("lt.Tensor", count, 0), elementwise("ge.Tensor", count, bits)
+    )
+    shifted = create(op.name, op.result.type, x, elementwise("where.self", is_out, bits - 1, count))
+    return shifted if "right" in op.name else elementwise("where.self", is_out, 0, shifted)
 
 
 def product_with_zero(op: ir.Operation) -> ir.Value | None:

@@ -6,12 +6,11 @@ import re
 import numpy as np
 from torch_mlir import ir
 
-from workbench.common.build import create, integer, real
+from workbench.common.build import create, integer
 from workbench.worker.repairs import values
 from workbench.worker.repairs.values import constant_of, dtype_of, retyped, tensor_of
 
 _COMPARISONS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Scalar")
-_BELOW_64_BITS = ("uint8", "int8", "int16", "int32")
 
 
 def equal_to_itself(op: ir.Operation) -> ir.Value | None:
@@ -22,29 +21,6 @@ def equal_to_itself(op: ir.Operation) -> ir.Value | None:
         return None
     differ = create("torch.aten.ne.Tensor", op.result.type, *op.operands)
     return create("torch.aten.logical_not", op.result.type, differ)
-
-
-def compare_with_a_number(op: ir.Operation) -> None:
-    """In torch a bool is 0 or 1 there, and a number wraps around to the tensor's integers."""
-    if not (match := _COMPARISONS.fullmatch(op.name)):
-        return
-    dtype, number = dtype_of(op.operands[0]), constant_of(op.operands[1])
-    if dtype == "bool" and not (number == 0 and match[1] in ("eq", "ne")):
-        fits = isinstance(number, int | float) and abs(number) < 2**31
-        op.operands[0] = tensor_of(op.operands[0], "int32" if fits else "int64")
-    elif dtype in _BELOW_64_BITS and isinstance(number, int) and abs(number) >= 2**31:
-        op.operands[1] = integer(int(np.int64(number).astype(dtype)))
-
-
-def compare_like_with_like(op: ir.Operation) -> None:
-    """Folding a constant's comparison with a number reads a float as an integer, or crashes."""
-    number = constant_of(op.operands[1]) if _COMPARISONS.fullmatch(op.name) else None
-    if number is None or (dtype := dtype_of(op.operands[0])).startswith(("complex", "unknown")):
-        return
-    if "float" in dtype and isinstance(number, int):
-        op.operands[1] = real(number)
-    elif "float" not in dtype and isinstance(number, float):
-        op.operands[0] = values.converted(op.operands[0], "float32")
 
 
 def zero_by_bits(op: ir.Operation) -> ir.Value | None:
@@ -65,7 +41,7 @@ def zero_by_bits(op: ir.Operation) -> ir.Value | None:
 
 def compare_narrow(op: ir.Operation) -> ir.Value | None:
     """torch converts a Python number to the tensor's dtype; upstream converts the tensor."""
-    return _compare_in_own_dtype(op, ("uint8", "int8", "int16", "float16", "bfloat16"))
+    return _compare_in_own_dtype(op, ("float16", "bfloat16"))
 
 
 def compare_without_64_bits(op: ir.Operation) -> ir.Value | None:
@@ -82,8 +58,7 @@ def _compare_in_own_dtype(op: ir.Operation, dtypes: tuple[str, ...]) -> ir.Value
         single = ctypes.c_float(number).value  # type: ignore[arg-type]  # torch rounds twice
         other = values.literal(single, dtype)
     elif isinstance(number, int) and -(2**31) <= number < 2**31:
-        wrapped = number if dtype == "bool" else int(np.int64(number).astype(dtype))
-        dtype, other = "int32", values.literal(wrapped, "int32")
+        dtype, other = "int32", values.literal(number, "int32")
     else:
         return None
     x = tensor_of(op.operands[0], dtype)

@@ -6,25 +6,15 @@ from collections.abc import Iterable
 from torch_mlir import ir
 
 from workbench.common.build import create, producer_of
-from workbench.worker.repairs.values import FLOATS, dtype_of, type_of
+from workbench.worker.repairs.values import dtype_of
 
 _DIVISIONS = re.compile(r"torch\.aten\.(remainder\.[TS]\w+|div\.\w+_mode|floor_divide.*)")
-_TESTS_THE_SIGN = re.compile(r"torch\.aten\.(sign|sgn|trunc|frac|softshrink)")
 
 
 def divide_negative_constant(op: ir.Operation) -> None:
     """Upstream folds `//` as unsigned, and `%` as C does."""
     makers = _makers_of_constants(op.operands) if _DIVISIONS.fullmatch(op.name) else []
     if any(map(_may_be_negative, makers)) and dtype_of(op.operands[0]):
-        _hide_first_operand(op)
-
-
-def sign_of_constant(op: ir.Operation) -> None:
-    """Upstream makes these of comparisons with the integer 0, and crashes on folding those."""
-    if not _TESTS_THE_SIGN.fullmatch(op.name) or dtype_of(x := op.operands[0]) not in FLOATS:
-        return
-    is_one_number = all(size == 1 for size in type_of(x).shape)  # which folds, and may be a size
-    if not is_one_number and _makers_of_constants([x]):
         _hide_first_operand(op)
 
 

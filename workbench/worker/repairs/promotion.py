@@ -1,56 +1,77 @@
-"""Repairs, in the torch dialect, of elementwise ops whose operands differ in dtype."""
+"""Type promotion, spelled out in the torch dialect, so that upstream sees operands of one dtype.
 
-import re
+Its own promotion extends true to -1 and a uint8 of 128 to -128, and never narrows rank 0.
+"""
 
 import numpy as np
 from torch_mlir import ir
 
-from workbench.common.build import integer, real
-from workbench.worker.repairs.values import constant_of, dtype_of, tensor_of, type_of
+from workbench import primitives
+from workbench.common.build import create, integer, producer_of, real
+from workbench.worker.ir import mlir
+from workbench.worker.repairs.values import FLOATS, constant_of, dtype_of, tensor_of, type_of
 
-_ARITHMETIC = re.compile(
-    r"torch\.aten\.(add|r?sub|mul|div|floor_divide|remainder|fmod|addcmul|addcdiv|clamp|m..imum"
-    r"|bitwise_(and|x?or))\b"
-)
-_OF_TWO_TENSORS = re.compile(r"torch\.aten\.(eq|ne|lt|le|gt|ge)\.Tensor")
-_NARROW = {"bool", "uint8", "int8", "int16"}
-_WHOLE = {*_NARROW, "int32", "int64"}
+_PROMOTING = primitives.ELEMENTWISE - primitives.LOGICAL | {"aten.where.self"}
 
 
-def negative_number(op: ir.Operation) -> None:
-    """Upstream folds -1 as 2⁶⁴ - 1 beside floats, yet keeps it beside a uint8, where it is 255."""
-    dtype = dtype_of(op.results[0]) if _ARITHMETIC.match(op.name) else ""
-    for position, operand in enumerate(op.operands if dtype else ()):
-        if not isinstance(number := constant_of(operand), int):
-            continue
-        if "float" in dtype and number < 0:
-            op.operands[position] = real(number)
-        elif dtype == "uint8" and not 0 <= number < 256:
-            op.operands[position] = integer(number % 256)
-
-
-def narrow_with_wide(op: ir.Operation) -> None:
-    """Upstream extends true to -1, and does not narrow a tensor of rank 0 to the other's dtype."""
-    is_comparison = _OF_TWO_TENSORS.fullmatch(op.name)
-    if not (is_comparison or _ARITHMETIC.match(op.name)):
+def common_dtype(op: ir.Operation) -> None:
+    if (name := mlir.op_name(op)) == "aten.cat":
+        _of_a_list(op)
+    if name not in _PROMOTING:
         return
-    tensors = {n: x for n, x in enumerate(op.operands) if dtype_of(x) in _WHOLE}
-    dtypes = {dtype_of(x) for x in tensors.values()}
-    compares_bools = is_comparison and len(tensors) == 2 and dtypes == {"bool"}
-    if not (compares_bools or (len(dtypes) > 1 and dtypes & _NARROW)):
+    operands = dict(list(enumerate(op.operands))[name == "aten.where.self" :])
+    given = [x for x in operands.values() if type_of(x).dtype != "unknown" or _is_tensor(x)]
+    if not all(map(_is_real, [*given, op.result])):
         return
-    dtype = _promoted(*tensors.values()) if is_comparison else dtype_of(op.result)
-    for position, x in tensors.items() if dtype in _WHOLE else ():
-        op.operands[position] = tensor_of(x, dtype)
+    dtype = _promoted(*given) if name in primitives.COMPARISONS else dtype_of(op.result)
+    for position, x in operands.items():
+        if x in given:
+            is_exponent = name == "aten.pow.Tensor_Scalar" and position == 1
+            is_number = type_of(x).scalar
+            new = x if is_exponent else _number(x, dtype) if is_number else tensor_of(x, dtype)
+            op.operands[position] = new
+
+
+def _is_tensor(x: ir.Value) -> bool:
+    return "tensor" in str(x.type)
+
+
+def _is_real(x: ir.Value) -> bool:
+    return not type_of(x).dtype.startswith(("complex", "unknown"))
+
+
+def _of_a_list(op: ir.Operation) -> None:
+    listed = producer_of(op.operands[0])
+    if not (listed and listed.name == "torch.prim.ListConstruct"):
+        return
+    parts, dtype = list(listed.operands), dtype_of(op.result)
+    if all(map(_is_real, [*parts, op.result])) and {*map(dtype_of, parts)} != {dtype}:
+        converted = [tensor_of(x, dtype) for x in parts]
+        op.operands[0] = create(listed.name, listed.result.type, *converted)
+
+
+def _number(x: ir.Value, dtype: str) -> ir.Value:
+    """Upstream folds an integer beside floats as unsigned, and does not wrap it to a narrow one."""
+    if not isinstance(number := constant_of(x), int):
+        return x
+    if dtype in FLOATS:
+        return x if number == 1 and type_of(x).dtype == "int64" else real(number)
+    wrapped = int(number if dtype in ("bool", "uint64") else np.int64(number).astype(dtype))
+    return x if wrapped == number and type_of(x).dtype == "int64" else integer(wrapped)
 
 
 def _promoted(*given: ir.Value) -> str:
-    numbers = [x for x in given if dtype_of(x) != "bool"]
-    deciding = [x for x in numbers if type_of(x).shape] or numbers
-    return np.result_type(*map(dtype_of, deciding)).name if numbers else "int32"
+    """The highest kind wins. Within it, a tensor outranks one of rank 0, and that a number."""
 
+    def rank(x: ir.Value) -> tuple[int, int]:
+        shape, dtype, is_number = type_of(x)
+        kind = 2 if dtype in FLOATS else int(dtype != "bool")
+        return kind, 0 if is_number else 1 + bool(shape)
 
-def divide_by_a_fraction(op: ir.Operation) -> None:
-    """On TOSA the divisor takes the dtype of a tensor of integers, so `x / 1.5` is `x / 1`."""
-    if op.name.startswith("torch.aten.div.Scalar") and dtype_of(x := op.operands[0]) in _WHOLE:
-        op.operands[0] = tensor_of(x, dtype_of(op.result))
+    highest = max(map(rank, given))
+    dtypes = {type_of(x).dtype for x in given if rank(x) == highest}
+    if highest == (2, 0):
+        return "float32"
+    if "bfloat16" in dtypes and len(dtypes) > 1:
+        dtypes = dtypes - {"bfloat16"} | {"float32"}
+    return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes).name

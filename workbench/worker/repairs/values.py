@@ -21,6 +21,7 @@ _SPREADS_A_NUMBER = (
 def dtype_number(dtype: str) -> ir.Value:
     """As in c10::ScalarType."""
     numbers = {"uint8": 0, "int8": 1, "int16": 2, "int32": 3, "int64": 4, "bool": 11}
+    numbers |= {"uint16": 27, "uint32": 28, "uint64": 29}
     return integer({**numbers, "float16": 5, "float32": 6, "float64": 7, "bfloat16": 15}[dtype])
 
 

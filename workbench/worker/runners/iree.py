@@ -18,7 +18,7 @@ from workbench.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.regions import running
-from workbench.worker.repairs import for_iree
+from workbench.worker.repairs import for_iree, iree_math
 from workbench.worker.runners import small_loops
 from workbench.worker.runners.assertions import ENTRY
 
@@ -53,6 +53,8 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     for_iree.drop_checks_in_kernels(module)
     for_iree.gather_reflections(module)
     for_iree.angle_of_zeros(module)
+    iree_math.reduce_angles(module)
+    iree_math.keep_small_results(module)
     executables = small_loops.make_dispatches(module)
     for_iree.keep_what_is_overwritten(module)
     for_iree.pass_values_by_list(module)

@@ -1,0 +1,94 @@
+"""Sums of many floats. Upstream adds them one by one, and so stops counting at 2²⁴.
+
+Every mean, variance, norm and softmax is written with these sums.
+"""
+
+import math
+
+from torch_mlir import ir
+
+from workbench.common.build import boolean, create, integer, none, producer_of, real
+from workbench.worker.repairs.values import constant_of, dtype_of, tensor_of, type_of
+
+SHORT = 256  # terms that may be added one by one
+_PARTS = range(64, 3, -1)  # into how many a longer dimension is cut
+
+
+def sum_in_blocks(op: ir.Operation, has_float64: bool = True) -> ir.Value | None:
+    """Where the length is dynamic, or has no small factor, a float32 sum is made in float64."""
+    if not (dims := _reduced_dims(op)):
+        return None
+    x, dtype = op.operands[0], dtype_of(op.result)
+    sizes = [type_of(x).shape[dim] for dim in dims]
+    known = [size for size in sizes if size is not None]
+    if 0 in sizes or (known == sizes and math.prod(known) <= SHORT):
+        return None
+    if known == sizes and (not has_float64 or all(n <= SHORT or _parts(n) for n in known)):
+        for dim in reversed(dims[1:]):
+            x = _along(x, dim, keep=_keeps_dims(op))
+        total = _along(x, dims[0], keep=_keeps_dims(op))
+    elif dtype == "float32":
+        total = tensor_of(_sum(tensor_of(x, "float64"), dims, _keeps_dims(op)), dtype)
+    else:
+        return None
+    total.set_type(op.result.type)
+    return total
+
+
+def sum_in_padded_blocks(op: ir.Operation) -> ir.Value | None:
+    """For a target that may lack float64."""
+    return sum_in_blocks(op, has_float64=False)
+
+
+def _reduced_dims(op: ir.Operation) -> list[int]:
+    """Empty unless `op` is a sum of floats over constant dimensions."""
+    is_sum = op.name in ("torch.aten.sum", "torch.aten.sum.dim_IntList")
+    if not is_sum or dtype_of(op.result) not in ("float32", "float64"):
+        return []
+    rank = len(type_of(op.operands[0]).shape)
+    if op.name == "torch.aten.sum" or str(op.operands[1].type) == "!torch.none":
+        return list(range(rank))
+    listed = producer_of(op.operands[1])
+    if not (rank and listed and listed.name == "torch.prim.ListConstruct"):
+        return []
+    dims = [dim % rank for dim in map(constant_of, listed.operands) if isinstance(dim, int)]
+    return sorted(dims or range(rank)) if len(dims) == len(listed.operands) else []
+
+
+def _keeps_dims(op: ir.Operation) -> bool:
+    return len(type_of(op.result).shape) == len(type_of(op.operands[0]).shape)
+
+
+def _parts(length: int) -> int:
+    return next((count for count in _PARTS if length % count == 0), 0)
+
+
+def _along(x: ir.Value, dim: int, keep: bool) -> ir.Value:
+    """The parts are added to each other, elementwise, which vectorises without reassociation."""
+    while (length := type_of(x).shape[dim] or 0) > SHORT:
+        if not (count := _parts(length)):
+            count = _PARTS[0]
+            pads = [0, 0] * (len(type_of(x).shape) - 1 - dim) + [0, -length % count]
+            length += pads[-1]
+            x = create("torch.aten.constant_pad_nd", _with(x, dim, length), x, _list(pads), real(0))
+        sizes = count, length // count
+        x = create("torch.aten.unflatten.int", _with(x, dim, *sizes), x, integer(dim), _list(sizes))
+        x = _sum(x, [dim], keep=False)
+    return _sum(x, [dim], keep)
+
+
+def _sum(x: ir.Value, dims: list[int], keep: bool) -> ir.Value:
+    sizes = enumerate(type_of(x).shape)
+    shape = tuple(1 if dim in dims else size for dim, size in sizes if keep or dim not in dims)
+    result = type_of(x)._replace(shape=shape).mlir
+    return create("torch.aten.sum.dim_IntList", result, x, _list(dims), boolean(keep), none())
+
+
+def _with(x: ir.Value, dim: int, *sizes: int) -> str:
+    """The type of `x`, with those sizes in the place of that dimension."""
+    shape = type_of(x).shape
+    return type_of(x)._replace(shape=(*shape[:dim], *sizes, *shape[dim + 1 :])).mlir
+
+
+def _list(numbers: list[int] | tuple[int, ...]) -> ir.Value:
+    return create("torch.prim.ListConstruct", "!torch.list<int>", *map(integer, numbers))
