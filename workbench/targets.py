@@ -95,7 +95,6 @@ STABLEHLO = Target(
         "division.sign_of_remainder",
         "division.floor_divide_float",
         "widening.products_in_float32",
-        "arithmetic.average_by_a_divisor",
     ),
     regions="regions.stablehlo",
     to_linalg=("stablehlo-legalize-to-linalg,stablehlo-convert-to-signless,convert-shape-to-std",),

@@ -267,7 +267,6 @@ TESTED_APART = {
     "in_tosa.narrow_constant tosa",
     "for_jit.align_carried_values linalg",
     "broadcasting.skip_if_idle linalg",
-    "arithmetic.average_by_a_divisor stablehlo",
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")

@@ -8,10 +8,10 @@ from workbench.errors import WorkbenchError
 from workbench.targets import LINALG
 
 
-def check_beside_upstream(*ops: Any, **options: Any) -> None:
+def check_beside_upstream(*ops: Any, jobs: int = 0, **options: Any) -> None:
     """Asserts that each op passes `wb.check`, and prints what upstream makes of its first case."""
     for op in ops:
-        report = check(op, **{"jobs": 0} | options).assert_ok()
+        report = check(op, jobs=jobs, **options).assert_ok()
         print(f"{report.subject}: {len(report.passed)} correct")
         print(f"  upstream alone: {_upstream(op, report.passed[0].inputs)}"[:200])
 

@@ -5,7 +5,7 @@ primitive or the audit has passed it, and then PyTorch's decomposition or ONNX's
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench import audited, registry, schemas
 from workbench.common.records import CYCLE, Site, cycle_in
@@ -14,6 +14,13 @@ from workbench.compiler.fallbacks import fallback
 from workbench.errors import Crash, Finding, NoLowering, WorkbenchError
 from workbench.registry import Decomposition
 from workbench.targets import Target
+
+
+class _Choice(NamedTuple):
+    name: str
+    candidate: Decomposition
+    is_first: bool
+    is_borrowed: bool
 
 
 class Choices:
@@ -29,14 +36,20 @@ class Choices:
         self.target, self._expand = target, expand
         self.traces: dict[str, bytes | None] = {}  # by a site's key; None leaves it to upstream
         self.tried: set[str] = set()  # the ops whose first candidate was called
-        self.applied: set[str] = set()  # those that it replaced
-        self._chosen: dict[str, Decomposition] = {}
-        self._borrowed: dict[str, str] = {}  # the op's name, by a site's key
+        self.inlined: set[str] = set()  # those for which it became part of the source's trace
+        self._chosen: dict[str, _Choice] = {}
         self._remaining: dict[str, Iterator[tuple[Any, Decomposition]]] = {}
 
     @property
+    def applied(self) -> set[str]:
+        """The ops that their first candidate replaced somewhere."""
+        return self.inlined | {choice.name for choice in self._chosen.values() if choice.is_first}
+
+    @property
     def borrowed(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self._borrowed.values())))
+        return tuple(
+            sorted({choice.name for choice in self._chosen.values() if choice.is_borrowed})
+        )
 
     def settle(self, chain: Sequence[Site]) -> None:
         """For the last site. Each site of the chain is in the trace of the one before."""
@@ -57,29 +70,23 @@ class Choices:
         """To the next candidate that takes the site. After the last, upstream may still try."""
         site = chain[-1]
         self.traces[site.key] = None
+        self._chosen.pop(site.key, None)
         for op, candidate in self._remaining[site.key]:
-            if code := self._attempt(op, candidate, chain):
-                self.traces[site.key], self._chosen[site.key] = code, candidate
-                if candidate in self.table.get(op, ())[:1]:
-                    self.applied.add(site.name)
+            try:
+                code = replacement(op, candidate, chain, self.table, self.target)
+                self.traces[site.key] = (self._body(site) if code == BY_ITS_BODY else code) or None
+            except WorkbenchError as error:
+                # A fallback that cannot be traced declines, since nobody here can change it.
+                if not candidate.is_fallback or isinstance(error, Crash):
+                    raise
+            if self.traces[site.key]:
+                is_first = candidate in self.table.get(op, ())[:1]
+                is_borrowed = candidate.is_fallback or code == BY_ITS_BODY
+                self._chosen[site.key] = _Choice(site.name, candidate, is_first, is_borrowed)
                 return
         if site.name in audited.WRONG and not site.is_trusted:
             summary = "torch-mlir gives wrong values for this op: write a decomposition for it"
             raise NoLowering(summary, [Finding(site.name, site.origin)], stage="decompose")
-
-    def _attempt(self, op: Any, candidate: Decomposition, chain: Sequence[Site]) -> bytes:
-        """A fallback that cannot be traced declines, since nobody here can change it."""
-        site = chain[-1]
-        try:
-            code = replacement(op, candidate, chain, self.table, self.target)
-            traced = self._body(site) if code == BY_ITS_BODY else code
-        except WorkbenchError as error:
-            if candidate.is_fallback and not isinstance(error, Crash):
-                return b""
-            raise
-        if traced and (candidate.is_fallback or code == BY_ITS_BODY):
-            self._borrowed[site.key] = site.name
-        return traced
 
     def _body(self, site: Site) -> bytes:
         try:
@@ -92,12 +99,10 @@ class Choices:
         """The latest-ranking candidate in it declines, unless a user can change that one."""
         if not all(self.traces.get(site.key) for site in chain[:-1]):
             return  # another site has broken it
-        site = max(reversed(cycle[:-1]), key=lambda site: self._chosen[site.key].rank)
-        if not ((chosen := self._chosen[site.key]).is_library or chosen.is_fallback):
+        site = max(reversed(cycle[:-1]), key=lambda site: self._chosen[site.key].candidate.rank)
+        if not ((chosen := self._chosen[site.key].candidate).is_library or chosen.is_fallback):
             names = " -> ".join(site.name for site in cycle)
             findings = [Finding(site.name, site.origin) for site in cycle]
             summary = f"{CYCLE}: {names}; write one of them with other ops"
             raise WorkbenchError(summary, findings, stage="decompose")
-        self._borrowed.pop(site.key, None)
-        self.applied.discard(site.name)
         self._advance(chain[: chain.index(site) + 1])

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cachetools
@@ -21,7 +21,7 @@ from workbench.tracing import constants
 from workbench.tracing.control.primitives import redirected
 from workbench.tracing.control.regions import subgraph
 from workbench.tracing.fx_import import import_trace
-from workbench.tracing.trace import Parameter, trace
+from workbench.tracing.trace import Parameter, Trace, trace
 
 Table = Mapping[Any, tuple[registry.Decomposition, ...]]  # each op's candidates
 BY_ITS_BODY = b"body"  # in the place of a trace
@@ -60,11 +60,9 @@ def _traced(
     op: Any, candidate: registry.Decomposition, site: Site, table: Table, target: Target
 ) -> bytes:
     function = candidate.function
+    is_torchs = candidate.is_fallback or getattr(function, "__module__", "").startswith("torch.")
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
-    if getattr(function, "__module__", "").startswith("torch.") or candidate.is_fallback:
-        # PyTorch's own branch on sizes. With an example, each branch taken becomes a check.
-        parameters = [p._replace(example=[_A_SIZE] * len(p.type.shape)) for p in parameters]
 
     @redirected()
     def call(*variables: Any) -> list:
@@ -76,7 +74,7 @@ def _traced(
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     try:
-        traced = trace(call, parameters, table)
+        traced = (_trace_of_torchs if is_torchs else trace)(call, parameters, table)
     except _WantsBody:
         return BY_ITS_BODY
     except _Declined:
@@ -87,6 +85,17 @@ def _traced(
             'use target="linalg", or fix the size in advance with torch.nonzero_static'
         )
     return import_trace(traced, "replacement", f"{site.name}: ")
+
+
+def _trace_of_torchs(call: Callable, parameters: list[Parameter], table: Table) -> Trace:
+    """PyTorch's own may branch on sizes. Given an example, each branch taken becomes a check."""
+    try:
+        return trace(call, parameters, table)
+    except (_Declined, _WantsBody):
+        raise
+    except WorkbenchError:
+        examples = [p._replace(example=[_A_SIZE] * len(p.type.shape)) for p in parameters]
+        return trace(call, examples, table)
 
 
 @functools.lru_cache(16)

@@ -82,7 +82,7 @@ class Lowering:
         require_traced(source, dynamic)
         if is_torch(source):
             broadcasts = not (self.plan.upstream_only or self.plan.target.is_static)
-            with rules.noting_inlined(self.choices.applied):
+            with rules.noting_inlined(self.choices.inlined):
                 code, self.weights = traced_source(source, examples, dynamic, self.kept, broadcasts)
             return self.job("load.read_traced", code, self.plan, stage="load")
         job, contents, name, self.weights = reading(source)

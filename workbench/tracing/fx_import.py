@@ -259,7 +259,8 @@ class _Importer(fx_importer.GraphNodeImporter):
         is_double = isinstance(arg, float) and torch.float64 in self.operand_dtypes
         if isinstance(expected_jit_type, torch.TensorType) and (is_symbolic or is_double):
             return scalars.as_tensor(self._value(arg))
-        return super()._import_argument(loc, arg, expected_jit_type)
+        is_bound = isinstance(arg, bool) and str(expected_jit_type) == "Optional[number]"
+        return super()._import_argument(loc, int(arg) if is_bound else arg, expected_jit_type)
 
     def _value(self, argument: Any) -> ir.Value:
         return self._import_argument(ir.Location.current, argument)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.functions import powers_of_two
+from workbench.ops.aten.elementwise import powers_of_two
 
 aten = torch.ops.aten
 STATIC_TARGETS = ["tosa", "stablehlo"]
@@ -82,6 +82,8 @@ def widened(x: Tensor) -> Tensor:
 
 
 def accumulated(x: Tensor, dim: int, dtype: torch.dtype | None, method: Callable) -> Tensor:
+    if x.is_complex() or (dtype and dtype.is_complex):
+        raise NotImplementedError("scan the real and the imaginary parts on their own")
     dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
     rows = widened(torch.atleast_1d(x).to(dtype))
     torch._check(dtype != torch.bool or x.dim() == 0, lambda: "bools cannot be accumulated")
@@ -120,9 +122,26 @@ def can_be_cast(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> boo
     return bool(((x > torch.iinfo(dtype).min - 1.0) & (x < torch.iinfo(dtype).max)).all())
 
 
+SHORT = 256  # floats that may be added one by one
+
+
+def sum_by_walking(x: Tensor, dim: int) -> Tensor:
+    walk, n = wb.upstream()(torch.cumsum), x.shape[dim]
+    if x.dtype != torch.float32 or statically_known_true(n <= SHORT):
+        return walk(x, dim)
+    if not isinstance(n, int):
+        return walk(x.double(), dim)
+    padded = aten.constant_pad_nd(x, [0, 0] * (x.dim() - 1 - dim) + [0, -n % SHORT])
+    within = walk(padded.unflatten(dim, (-1, SHORT)), dim + 1)
+    totals = within.narrow(dim + 1, SHORT - 1, 1).double()
+    before = torch.cat([torch.zeros_like(totals.narrow(dim, 0, 1)), walk(totals, dim)], dim)
+    before = before.narrow(dim, 0, totals.shape[dim])
+    return (within + before).float().flatten(dim, dim + 1).narrow(dim, 0, n)
+
+
 @wb.decomposition(aten.cumsum.default, cases=scan_cases, assume=can_be_cast, workload=a_long_row)
 def cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
-    return accumulated(x, dim, dtype, wb.upstream()(torch.cumsum))
+    return accumulated(x, dim, dtype, sum_by_walking)
 
 
 @wb.decomposition(aten.cumsum.default, targets=STATIC_TARGETS)

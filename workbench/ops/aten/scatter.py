@@ -445,6 +445,26 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: floa
     return aten.index_put(table, [*[None] * dim, index], source, True).reshape(x.shape)
 
 
+@wb.decomposition(aten.index_copy.default, cases=slice_cases, assume=has_places)
+def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    torch._check(index.dtype == torch.int64, lambda: f"the index must be int64, not {index.dtype}")
+    table, dim, index, source = slices_of(x, dim, index, source)
+    return aten.index_put(table, [*[None] * dim, index], source).reshape(x.shape)
+
+
+FILLED = torch.ones(2, 3), -1, torch.tensor([-1, 0])
+
+
+@wb.decomposition(aten.index_fill.int_Scalar, cases=[(*FILLED, 7)], assume=has_places)
+@wb.decomposition(aten.index_fill.int_Tensor, cases=[(*FILLED, torch.tensor(7))], assume=has_places)
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    torch._check(index.dim() <= 1, lambda: "the index must be a vector")
+    table, index = torch.atleast_1d(x, index)
+    value = value.to(x.dtype).reshape(()) if isinstance(value, Tensor) else x.new_full((), value)
+    before = [None] * range(table.dim())[dim]
+    return aten.index_put(table, [*before, index], value).reshape(x.shape)
+
+
 def slice_reduce_cases(draw: wb.Draw) -> Iterator[tuple]:
     ways = itertools.cycle(["mean", "prod", "amax", "amin"])
     return ((*case, next(ways), draw.choice([False, True])) for case in slice_cases(draw))

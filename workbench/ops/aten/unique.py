@@ -148,6 +148,22 @@ def isin(x: Tensor, known: Tensor, *, assume_unique: bool = False, invert: bool 
     return ~found if invert else found
 
 
+@wb.decomposition(
+    aten.isin.Scalar_Tensor,
+    cases=[
+        (7.3, torch.tensor([7.3, 1], dtype=torch.float64)),
+        (2**24 + 1, torch.tensor([2**24, 3])),
+    ],
+)
+def number_is_in(
+    number: Any, x: Tensor, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """PyTorch's decomposition makes the number a float32, whatever the tensor is."""
+    torch._check(x.dtype != torch.bool, lambda: "it does not take bools")
+    is_in = (x.reshape(x.numel()) == number).sum(dtype=torch.int32) > 0
+    return ~is_in if invert else is_in
+
+
 def size_from(count: Tensor) -> int:
     size: int = count.item()  # type: ignore[assignment]
     torch._check(size >= 0)

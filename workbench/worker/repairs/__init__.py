@@ -66,6 +66,7 @@ BEFORE_FOLDING: list[Repair] = [
     comparisons.equal_to_itself,
     division.exact_fmod,
     folding.divide_negative_constant,
+    indices.check_before_it_folds,
 ]
 AFTER_TOSA: list[Repair] = [
     in_tosa.narrow_constant,

@@ -8,7 +8,6 @@ from torch_mlir import ir
 from workbench import primitives
 from workbench.common.build import create, integer
 from workbench.common.signature import ValueType
-from workbench.errors import Finding, Refusal
 from workbench.worker.ir import mlir
 from workbench.worker.repairs import values
 from workbench.worker.repairs.values import constant_of, dtype_of, elementwise, tensor_of, type_of
@@ -82,13 +81,6 @@ def series_near_zero(op: ir.Operation) -> ir.Value | None:
     is_small = elementwise("lt.Tensor", elementwise("abs", x), _NEAR_ZERO)
     result = elementwise("where.self", is_small, series, create(op.name, x.type, x))
     return tensor_of(result, dtype_of(op.result))
-
-
-def average_by_a_divisor(op: ir.Operation) -> None:
-    """On StableHLO the divisor is ignored."""
-    if op.name == "torch.aten.avg_pool3d" and constant_of(op.operands[6]):
-        summary = "torch-mlir ignores divisor_override on stablehlo: scale the result yourself"
-        raise Refusal(summary, [Finding(mlir.op_name(op), mlir.origin(op.location))])
 
 
 def add_int64_in_tosa(op: ir.Operation) -> ir.Value | None:

@@ -43,6 +43,14 @@ def check_range(op: ir.Operation) -> None:
     op.operands[position] = create("torch.aten.where.self", index.type, outside, zero, index)
 
 
+def check_before_it_folds(op: ir.Operation) -> None:
+    """Upstream takes a selection of one from one for the tensor itself, whatever the index is."""
+    if op.name == "torch.aten.index_select" and op.operands[0].type == op.result.type:
+        shape, dim = type_of(op.result).shape, constant_of(op.operands[1])
+        if isinstance(dim, int) and shape and shape[dim] == 1:
+            check_range(op)
+
+
 def _is_constant_within(index: ir.Value, size: int) -> bool:
     producer = producer_of(index)
     held = producer.attributes.get("value") if producer else None

@@ -17,6 +17,8 @@ _PROMOTING = primitives.ELEMENTWISE - primitives.LOGICAL | {"aten.where.self"}
 def common_dtype(op: ir.Operation) -> None:
     if (name := mlir.op_name(op)) == "aten.cat":
         _of_a_list(op)
+    if name in ("aten.any", "aten.all") and _is_real(op.operands[0]):
+        op.operands[0] = tensor_of(op.operands[0], "bool")
     if name not in _PROMOTING:
         return
     operands = dict(list(enumerate(op.operands))[name == "aten.where.self" :])

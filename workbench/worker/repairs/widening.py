@@ -16,7 +16,7 @@ from workbench.worker.repairs.values import constant_of, dtype_of, retyped, tens
 
 _WIDER = {**dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"), "uint32": "int64"}
 _MASKS = {"uint8": 2**8 - 1, "uint16": 2**16 - 1, "uint32": 2**32 - 1}
-_ON_BOOLS = primitives.LOGICAL | primitives.BITWISE | {"aten.any", "aten.all"}
+_ON_BOOLS = primitives.LOGICAL | primitives.BITWISE
 _COMPUTING = primitives.ELEMENTWISE | primitives.REDUCTIONS | primitives.CONTRACTIONS
 _CASTS = ("aten.to.dtype", "prims.convert_element_type")
 # The position of the operand that names the result's dtype.
@@ -36,6 +36,8 @@ _HALVES = ("float16", "bfloat16")
 
 def narrow_integers(op: ir.Operation) -> None:
     name, dtypes = mlir.op_name(op), {*map(dtype_of, [*op.operands, *op.results])}
+    if name in ("aten.any", "aten.all"):  # whose operand is bool by now
+        return _widen(op, "uint8", "bool")
     if name in _CASTS:
         narrow = _of_a_cast(op)
     elif name in primitives.CREATIONS:
@@ -59,7 +61,8 @@ def _of_a_cast(op: ir.Operation) -> set[str]:
         users = [use.owner for use in op.result.uses]
         masks = [constant_of(u.operands[1]) for u in users if u.name.endswith("bitwise_and.Scalar")]
         return set() if masks == [_MASKS[old]] * len(users) else {old}
-    return {new} if "float" in old and new != "bool" else set()
+    is_risky = new != "bool" if "float" in old else old == "bool" and new in _MASKS
+    return {new} if is_risky else set()
 
 
 def totals_in_float32(op: ir.Operation) -> None:
