@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 JOBS ?= 2
+SEED ?= 0
+COUNT ?= 1000
 PYTHON313 ?= python3.13
 
-.PHONY: setup lab test test-slow test-colab notebooks audited support bench mutants false-alarms
+.PHONY: setup lab test test-slow test-colab notebooks audited support bench fuzz mutants false-alarms
 
 setup: .venv/ready
 
@@ -41,6 +43,9 @@ support: setup
 
 bench: setup
 	$(BIN)/python scripts/benchmark.py
+
+fuzz: setup
+	$(BIN)/python scripts/fuzz.py --seed=$(SEED) --count=$(COUNT) --jobs=$(JOBS)
 
 mutants: setup
 	$(BIN)/python scripts/mutate.py

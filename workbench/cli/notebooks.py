@@ -1,5 +1,6 @@
-"""`workbench new`, `share`, `ship` and `test`."""
+"""`workbench new`, `ops`, `share`, `ship` and `test`."""
 
+import json
 from argparse import Namespace
 from pathlib import Path
 
@@ -18,6 +19,15 @@ def new(options: Namespace) -> None:
         raise WorkbenchError("--input and --shape are of a model: give --from MODEL too")
     model = path and Model(path, read(options.input, path), shapes(options.shape))
     print(f"wrote {new(options.op, options.output, model)}: open it, and write the body")
+
+
+def ops(options: Namespace) -> None:
+    """List who lowers each op on each target, and where that is written."""
+    from workbench.authoring import listing
+
+    load_modules(options)
+    rows = listing.rows(options.pattern)
+    print(json.dumps(rows, indent=1) if options.json else listing.as_text(rows))
 
 
 def share(options: Namespace) -> None:

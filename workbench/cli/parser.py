@@ -92,6 +92,10 @@ def parser() -> argparse.ArgumentParser:
     for add in (emit, run, check, audit, triage, bench):
         add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
 
+    ops = command(notebooks.ops)
+    ops("pattern", nargs="?", default="", metavar="PATTERN", help="such as pool, or 'onnx.Re*'")
+    ops("--json", action="store_true", help="print JSON")
+
     new, share = command(notebooks.new), command(notebooks.share)
     new("op", metavar="OP", help="such as aten.median.dim or onnx.Det")
     new("-o", "--output", type=Path, metavar="NOTEBOOK", help="default: [notebooks/]<op>.ipynb")

@@ -7,12 +7,13 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.common.build import create, index, producer_of, terminator_of
-from workbench.worker.ir import mlir
+from workbench.worker.ir import fusion, mlir
 from workbench.worker.repairs.values import dynamic_dims, dynamic_sizes, is_tensor
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
 _VIEW = "!hal.buffer_view"
 _FUSABLE = re.compile(r"tensor\.|linalg\.(generic|transpose|broadcast|copy)")
+_ACCUMULATING = ("arith.addi", "arith.addf", "arith.muli", "arith.mulf")
 _VIEWS = re.compile(r"tensor\.(extract_slice|collapse_shape|expand_shape|cast)")
 
 
@@ -80,6 +81,39 @@ def _copies(op: ir.Operation) -> bool:
         return False
     body = op.regions[0].blocks[0]
     return is_tensor(op.operands[0]) and list(terminator_of(body).operands) == [body.arguments[0]]
+
+
+def fence_constant_terms(module: ir.Module) -> None:
+    """IREE adds a whole vector of terms only once if they fuse to a constant, as `x == x` does."""
+    totals = [op for op in mlir.walk(module, "linalg.generic") if _reduces(op)]
+    names = {f"total {number}": op for number, op in enumerate(totals)}
+    if not totals:
+        return
+    copy = module.operation.clone(ip=False)
+    for name, op in zip(names, filter(_reduces, mlir.walk(copy, "linalg.generic")), strict=True):
+        end = terminator_of(op.regions[0].blocks[0])
+        for step in filter(None, map(producer_of, end.operands)):
+            step.location = ir.Location.name(name)
+    fusion.fuse_elementwise(copy)
+    mlir.run_passes(copy, "cse,canonicalize,cse,canonicalize")
+    for step in mlir.walk(copy, *_ACCUMULATING):
+        if not (
+            found := [names[name] for name in mlir.origin(step.location).names if name in names]
+        ):
+            continue
+        sources = (x for each in list(step.parent.operands)[:-1] for x in _fusable_into(each))
+        if _reads_a_constant(step) or any(map(_fills, filter(None, map(producer_of, sources)))):
+            for op in found:
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[0] = _fenced(op.operands[0])
+
+
+def _reads_a_constant(op: ir.Operation) -> bool:
+    return any(maker.block != op.block for maker in filter(None, map(producer_of, op.operands)))
+
+
+def _fills(op: ir.Operation) -> bool:
+    return op.name == "linalg.generic" and _reads_a_constant(terminator_of(op.regions[0].blocks[0]))
 
 
 def angle_of_zeros(module: ir.Module) -> None:

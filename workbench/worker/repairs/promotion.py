@@ -27,11 +27,14 @@ def common_dtype(op: ir.Operation) -> None:
         return
     dtype = _promoted(*given) if name in primitives.COMPARISONS else dtype_of(op.result)
     for position, x in operands.items():
-        if x in given:
-            is_exponent = name == "aten.pow.Tensor_Scalar" and position == 1
-            is_number = type_of(x).scalar
-            new = x if is_exponent else _number(x, dtype) if is_number else tensor_of(x, dtype)
-            op.operands[position] = new
+        if x in given and not _is_a_count(name, position, x):
+            op.operands[position] = _number(x, dtype) if type_of(x).scalar else tensor_of(x, dtype)
+
+
+def _is_a_count(name: str, position: int, x: ir.Value) -> bool:
+    """An exponent, or an `alpha` of 1, for which upstream has a shorter lowering."""
+    is_alpha = position == 2 and name.startswith(("aten.add", "aten.sub", "aten.rsub"))
+    return (name, position) == ("aten.pow.Tensor_Scalar", 1) or (is_alpha and constant_of(x) == 1)
 
 
 def _is_tensor(x: ir.Value) -> bool:
@@ -57,7 +60,7 @@ def _number(x: ir.Value, dtype: str) -> ir.Value:
     if not isinstance(number := constant_of(x), int):
         return x
     if dtype in FLOATS:
-        return x if number == 1 and type_of(x).dtype == "int64" else real(number)
+        return real(number)
     wrapped = int(number if dtype in ("bool", "uint64") else np.int64(number).astype(dtype))
     return x if wrapped == number and type_of(x).dtype == "int64" else integer(wrapped)
 

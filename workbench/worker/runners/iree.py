@@ -53,6 +53,7 @@ def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
     for_iree.drop_checks_in_kernels(module)
     for_iree.gather_reflections(module)
     for_iree.angle_of_zeros(module)
+    for_iree.fence_constant_terms(module)
     iree_math.reduce_angles(module)
     iree_math.keep_small_results(module)
     executables = small_loops.make_dispatches(module)

@@ -12,10 +12,10 @@ from workbench.common.signature import Signature
 from workbench.errors import WorkbenchError
 from workbench.targets import Target
 from workbench.worker import steps
-from workbench.worker.ir import mlir
+from workbench.worker.ir import fusion, mlir
 from workbench.worker.regions import running
 from workbench.worker.repairs import broadcasting, for_jit
-from workbench.worker.runners import assertions, c_interface, fusion, loop_order, parts
+from workbench.worker.runners import assertions, c_interface, loop_order, parts
 
 _SMALL = 2**14  # elements
 _VERIFY = "generate-runtime-verification{verbose-level=0}"

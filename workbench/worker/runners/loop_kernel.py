@@ -10,7 +10,7 @@ from workbench.errors import Refusal
 from workbench.worker.ir import isolate, mlir
 from workbench.worker.repairs import for_jit
 from workbench.worker.repairs.values import is_tensor
-from workbench.worker.runners import fusion, loop_order
+from workbench.worker.runners import loop_order
 
 _SMALL = 2**14  # elements, past which a dispatch of IREE's own is faster
 _STACK_BYTES, _ALIGNMENT = 30_000, 64  # IREE allows 32 KiB

@@ -1,4 +1,4 @@
-"""Fusing the jit's elementwise ops, in a time that grows as their number does."""
+"""Fusing elementwise ops, in a time that grows as their number does."""
 
 from torch_mlir import ir
 

@@ -1,0 +1,190 @@
+"""Inputs on which upstream's lowering, or IREE, gives another value than eager torch, or stops."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import T, assert_same, compiled, each_runner, each_target
+
+import workbench as wb
+
+NAN, INF = math.nan, math.inf
+BYTES = T([128], dtype=torch.uint8)
+both_shapes = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+
+
+def assert_gives(function, inputs, expected, **options):
+    """The values are spelt out, and eager torch must agree with them."""
+    for results in (function(*inputs), compiled(function, *inputs, **options)(*inputs)):
+        for got, wanted in zip(results, expected, strict=True):
+            torch.testing.assert_close(got, T(wanted, dtype=got.dtype), equal_nan=True)
+
+
+@each_runner
+@both_shapes
+def test_a_roll_past_the_end(runner, dynamic):
+    def function(x):
+        return x.roll(4, 0), x.roll(-4, 0), x.roll(3), x[x > 1].roll(1)
+
+    expected = [3, 1, 2], [2, 3, 1], [1, 2, 3], [3, 2]
+    assert_gives(function, [T([1, 2, 3])], expected, runner=runner, dynamic=dynamic)
+
+
+@each_runner
+@both_shapes
+def test_a_total_of_terms_that_fold_to_a_constant(runner, dynamic):
+    def function(x):
+        return x.median(0)[0], x[:2].median(0)[0], (x == x).sum(), (x - x + 2).prod()
+
+    assert_gives(function, [T([5, 4, 1, 3, 2])], [3, 4, 5, 32], runner=runner, dynamic=dynamic)
+
+
+@each_runner
+def test_constants_made_in_the_function(runner):
+    def function(x, flags):
+        made = torch.full((2,), 200, dtype=torch.uint8)
+        return (
+            torch.full_like(x, 0).sign(),
+            made + 100,
+            made * made // 3,
+            torch.where(flags, flags, T([-3, 4], dtype=torch.int8)),
+            torch.arange(3.1, dtype=torch.int8),
+        )
+
+    expected = [0, 0], [44, 44], [21, 21], [1, 4], [0, 1, 2, 3]
+    assert_gives(function, [T([1.0, 2]), T([True, False])], expected, runner=runner)
+
+
+@pytest.mark.parametrize("route", [{"runner": "iree"}, {"target": "linalg"}, {"target": "tosa"}])
+def test_uint8_joined_with_a_wider_type(route):
+    def function(x, y):
+        return torch.cat([x, y]), torch.stack([x, y]), torch.block_diag(x, y)
+
+    expected = [128, 1], [[128], [1]], [[128, 0], [0, 1]]
+    assert_gives(function, [BYTES, T([1], dtype=torch.int32)], expected, **route)
+
+
+@each_runner
+def test_the_index_of_a_nan_in_a_pool(runner):
+    def function(x):
+        return F.max_pool2d(x, 2, return_indices=True)[1], F.adaptive_max_pool2d(x, 1, True)[1]
+
+    assert_gives(function, [T([[[1, NAN], [2, 3]]])], [[[[1]]]] * 2, runner=runner)
+
+
+@each_target
+def test_a_pool_whose_last_window_hangs_over(target):
+    x, expected = torch.arange(16.0).reshape(1, 4, 4), [[[10, 11], [14, 15]]]
+    assert_gives(lambda x: [F.max_pool2d(x, 3, 2, ceil_mode=True)], [x], [expected], target=target)
+
+
+@each_runner
+def test_large_angles_and_small_results(runner):
+    def function(x):
+        return x.sin(), x.cos(), x.tan(), x.sinh(), x.asinh(), x.atanh()
+
+    sizes = torch.cat([T([1e5, 1e7, math.pi, math.pi / 2]), torch.logspace(-30, 38, 400)])
+    x = torch.cat([sizes, -sizes, torch.linspace(-0.99, 0.99, 99)])
+    got = compiled(function, x, runner=runner)(x)
+    torch.testing.assert_close(got[0][:2], T([0.03574880, 0.42054779]))
+    exact = tuple(y.float() for y in function(x.double()))
+    torch.testing.assert_close(got, exact, rtol=3e-6, atol=0, equal_nan=True)
+
+
+@each_runner
+def test_fractional_powers_of_minus_infinity(runner):
+    def function(x):
+        return x**0.5, x**-0.5, x**1.5, x ** T([0.5])
+
+    assert_gives(function, [T([-INF])], [[NAN], [NAN], [INF], [INF]], runner=runner)
+
+
+@each_runner
+def test_products_of_int8_wrap_around(runner):
+    def function(x):
+        volume = x.reshape(1, 1, 1, 2, 2)
+        return x @ x, F.linear(x, x, x[0]), F.conv3d(volume, volume)
+
+    x = T([[100, -3], [7, 127]], dtype=torch.int8)
+    assert_same(compiled(function, x, runner=runner)(x), function(x))
+
+
+@each_runner
+def test_a_dynamic_size_that_is_zero(runner):
+    diagonal = compiled(torch.diagonal, torch.ones(5, 3), dynamic=True, runner=runner)
+    assert_same(diagonal(torch.ones(0, 1)), torch.ones(0))
+    x = torch.ones(2, 3, 5, 7)
+    pooled = compiled(lambda x: F.adaptive_avg_pool2d(x, 3), x, dynamic=True, runner=runner)
+    assert_same(pooled(x[:0]), torch.ones(0, 3, 3, 3))
+    assert_same(pooled(torch.ones(1, 1, 6, 2)), torch.ones(1, 1, 3, 3))
+
+
+@each_runner
+@pytest.mark.parametrize(
+    ("function", "x", "index"),
+    [
+        (lambda x, i: x.index_select(0, i), T(2.0), 1),
+        (lambda x, i: x.index_select(0, i), T([2.0]), 1),
+        (lambda x, i: x.index_copy(0, i, x[:1]), T([2.0, 3]), -1),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(function, x, index, runner):
+    run = compiled(function, x, T([0]), runner=runner)
+    assert_same(run(x, T([0])), x)
+    with pytest.raises(wb.WorkbenchError, match="out of range"):
+        run(x, T([index]))
+
+
+@each_runner
+@both_shapes
+def test_a_write_by_mask_into_a_size_from_data(runner, dynamic):
+    def function(x):
+        y = x[x > 0].clone()
+        y[y > 1] = 0
+        return [y]
+
+    assert_gives(function, [T([1.0, -1, 2])], [[1, 0]], runner=runner, dynamic=dynamic)
+
+
+@each_runner
+def test_a_pasted_upsample_keeps_its_scale(runner):
+    text = """!in = !torch.vtensor<[1,1,1,5],f32>
+    !out = !torch.vtensor<[1,1,1,8],f32>
+    func.func @f(%x: !in) -> !out {
+      %1 = torch.constant.int 1
+      %8 = torch.constant.int 8
+      %none = torch.constant.none
+      %scale = torch.constant.float 1.7
+      %sizes = torch.prim.ListConstruct %1, %8 : (!torch.int, !torch.int) -> !torch.list<int>
+      %y = torch.aten.upsample_nearest2d %x, %sizes, %none, %scale
+        : !in, !torch.list<int>, !torch.none, !torch.float -> !out
+      return %y : !out
+    }"""
+    got = compiled(text, runner=runner)(torch.arange(5.0).reshape(1, 1, 1, 5))
+    assert got.flatten().tolist() == [0, 0, 1, 1, 2, 2, 3, 4]
+
+
+@each_runner
+@both_shapes
+def test_long_reductions_are_as_accurate_as_eager_torch(runner, dynamic):
+    def function(x, tenths):
+        image = x[: 16 * 256 * 256].reshape(1, 16, 256, 256)
+        totals = x.mean(), x.var(), x.norm(), x.dot(x), x[None] @ x[:, None], x[:1_000_003].sum()
+        scaled = F.group_norm(image, 1), F.layer_norm(x, x.shape), x.softmax(0) * 2e6
+        return *totals, F.mse_loss(x, x * 0), tenths.cumsum(0), *scaled
+
+    inputs = 100 + torch.randn(2_000_000), torch.full((10**6,), 0.1)
+    got = compiled(function, *inputs, runner=runner, dynamic=dynamic)(*inputs)
+    for actual, exact in zip(got, function(*(x.double() for x in inputs)), strict=True):
+        torch.testing.assert_close(actual.double(), exact, rtol=5e-6, atol=2e-5)
+
+
+@pytest.mark.parametrize("route", [{"runner": "iree"}, {}, {"target": "tosa"}, {"dynamic": True}])
+def test_a_sum_counts_past_two_to_the_24(route):
+    x = torch.ones(2**25)
+    assert compiled(torch.sum, x, **route)(x) == 2**25
+
+
+def test_the_rest_of_a_mean_passes_its_check():
+    wb.check(lambda v: (v - v.mean()).sum(), torch.randn(4096) + 100).assert_ok()
