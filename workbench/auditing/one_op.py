@@ -31,6 +31,7 @@ _MOST_FAILURES = 3  # of different kinds, on one target
 _COMMON_FORMS = 3
 _SHRINKING = {"wrong": 24, "crashed": 8}  # attempts
 _LONGEST_TEXT = 4000
+_UNSPECIFIED = "unspecified"  # such a case is counted, and has no part in the op's verdict
 
 
 class Settings(NamedTuple):
@@ -55,7 +56,8 @@ def audited(settings: Settings, name: str, forks: int) -> dict[str, Any]:
             is_few = isinstance(judge.subject, subjects.OnnxOp)  # and each is there for a reason
             own, budget = (samples, settings.budget // 2) if is_few else ([], settings.budget)
             search.screen(own, [] if is_few else samples, budget, user_given=False)
-            return {"targets": {t: _on_target(search, settings, t) for t in settings.targets}}
+            found = {target: _on_target(search, settings, target) for target in settings.targets}
+            return {"targets": found, "left_out": search.left_out}
     except WorkbenchError as error:
         return {"skipped": error.summary}
 
@@ -85,6 +87,8 @@ def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any
     outcomes += _common_forms(search, outcomes)
     outcomes += _unchecked_indices(search, settings, outcomes)
     counts = Counter(map(_verdict, outcomes))
+    if not (outcomes := [outcome for outcome in outcomes if outcome.verdict != _UNSPECIFIED]):
+        raise WorkbenchError("the references disagree with each other on every case")
     failures = [o for o in outcomes if o.status == "failed" or (o.is_left and o.has_values)]
     is_proven = any(o.status == "passed" and o.detail != REJECTED for o in outcomes)
     if not any(o.status == "passed" and o.has_values for o in outcomes):
@@ -93,7 +97,9 @@ def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any
     return {
         "verdict": min(map(_verdict, failures), key=VERDICTS.index, default="")
         or ("right" if is_proven else "missing"),
-        "counts": {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]},
+        "counts": {
+            verdict: counts[verdict] for verdict in [*VERDICTS, _UNSPECIFIED] if counts[verdict]
+        },
         "failures": [_described(search, f, not n) for n, f in enumerate(worst)],
         "cases": {_key(search.cases[o.number], o.route): _verdict(o) for o in outcomes},
     }
@@ -102,7 +108,11 @@ def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any
 def _common_forms(search: Search, outcomes: list[Outcome]) -> list[Outcome]:
     """Varied cases join rare options, so one option that does not lower can hide a wrong value."""
     verdicts = {_verdict(outcome) for outcome in outcomes if outcome.has_values}
-    if "wrong" in verdicts or verdicts <= {"right", "refused"} or verdicts == {"missing"}:
+    if (
+        "wrong" in verdicts
+        or verdicts <= {"right", "refused", _UNSPECIFIED}
+        or verdicts == {"missing"}
+    ):
         return []
     if any(outcome.verdict == "timed out" for outcome in outcomes):
         return []

@@ -112,7 +112,7 @@ def check(
             causes, upstream = find_causes(pool, search.outcomes, search.limit)
     unjudged = [blame(judge, o) for o in search.outcomes[:1] if o.detail.startswith(UNJUDGED)]
     results = search.outcomes, required, causes, upstream, seed, search.notes
-    report = Report(found.name, *results, found.others, unjudged)
+    report = Report(found.name, *results, found.others, unjudged, left_out=search.left_out)
     for observer in observers:
         observer(judge, report)
     return report

@@ -33,6 +33,7 @@ class Report:
     others: Mapping[str, str] = field(default_factory=dict)  # by target, the variant that ran there
     unjudged: Sequence[Cause] = ()  # of MLIR without a reference, which may yet be reported
     is_stopped: bool = False  # by an interrupt
+    left_out: int = 0  # cases for which the op's `assume` is false
 
     @property
     def passed(self) -> list[Outcome]:
@@ -44,7 +45,12 @@ class Report:
 
     @property
     def refusals(self) -> list[Outcome]:
-        return self._with("refused")
+        return [outcome for outcome in self._with("refused") if outcome.verdict != "unspecified"]
+
+    @property
+    def unspecified(self) -> list[Outcome]:
+        """Those on which the references disagree with each other. They neither pass nor fail."""
+        return [outcome for outcome in self.outcomes if outcome.verdict == "unspecified"]
 
     @property
     def borrowed(self) -> tuple[str, ...]:
@@ -93,6 +99,7 @@ class Report:
             "causes": list(map(export.cause_data, self.causes)),
             "upstream_faults": list(map(export.cause_data, self.upstream_faults)),
             "notes": list(self.notes),
+            "left_out": self.left_out,
             "borrowed": list(self.borrowed),
             "outcomes": list(map(export.outcome_data, self.outcomes)),
             "versions": versions(),
@@ -115,7 +122,7 @@ class Report:
 
     def _unproven(self) -> list[str]:
         proven = {outcome.target for outcome in self.passed if outcome.has_values}
-        refusing = {outcome.target for outcome in self.refusals}
+        refusing = {outcome.target for outcome in self._with("refused")}
         tried = {outcome.target for outcome in self.outcomes}
         return [t for t in self.required if t in refusing - proven or t not in tried]
 
@@ -141,6 +148,11 @@ class Report:
             )
         if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
             lines.append(f"in {len(rejected)} case(s) the right result was an error")
+        if self.left_out:
+            lines.append(f"the op's `assume` left out {self.left_out} case(s)")
+        disputed = {(o.number, o.detail.splitlines()[0]) for o in self.unspecified}
+        for why, count in sorted(Counter(why for _, why in disputed).items()):
+            lines.append(f"in {count} case(s) the result is unspecified: {why}")
         others = (outcome for outcome in self.refusals if not outcome.is_left)
         reasons = Counter((o.target, o.detail.splitlines()[0]) for o in others)
         lines += [f"{count} refused on {target}: {why}" for (target, why), count in reasons.items()]

@@ -6,7 +6,7 @@ from html import escape
 
 from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome, Verdict
 from workbench.drawing import html
-from workbench.drawing.html import GREEN, ORANGE, RED, coloured
+from workbench.drawing.html import GREEN, GREY, ORANGE, RED, coloured
 from workbench.tensors import tensors_in
 
 SIGNS: dict[Verdict, tuple[str, str]] = {
@@ -15,6 +15,7 @@ SIGNS: dict[Verdict, tuple[str, str]] = {
     "crashed": ("!", RED),
     "timed out": ("T", RED),
     "not expressible": ("–", ORANGE),
+    "unspecified": ("?", GREY),
 }
 _FIRST_ROWS, _MOST_ROWS, _LONGEST_CASE = 6, 48, 48
 _CELL = "padding:1px 5px;text-align:center;white-space:nowrap"

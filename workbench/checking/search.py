@@ -17,7 +17,10 @@ from workbench.tensors import tensors_in
 
 EAGER_SECONDS = 10.0
 _BATCH, _ENOUGH_FAILURES = 12, 6
+_ASSUMED_AWAY = "assumed away"  # in the place of a screened case
 _FURTHER_OWN = 4  # for each unit of the budget, how many more of an op's own cases are screened
+
+Screened = tuple | str | None
 
 _samples: dict[str, list[tuple]] = {}
 
@@ -42,6 +45,7 @@ class Search:
         self.exactness = "close"
         self.cases: list[tuple] = []  # those to compile come first
         self.own = self.compiled = 0  # how many of them were given, and are to be compiled
+        self.left_out = 0  # by the op's `assume`
         self.outcomes: list[Outcome] = []
         self.notes = list(self.subject.notes)
         self.show: Callable[[str], None] | None = None  # until it has been given a failure
@@ -168,6 +172,7 @@ class Search:
         results = self.pool.map(function, tasks, "reference", self.eager_limit)
         if lost := sum(isinstance(result, Crash) for result in results):
             self.notes.append(f"the reference itself crashed or hung on {lost} case(s), left out")
+        self.left_out += results.count(_ASSUMED_AWAY)
         return [result for result in results if isinstance(result, tuple)]
 
 
@@ -189,11 +194,11 @@ def _further_own(judge: Judge, skipped: int, count: int, seed: int) -> list[tupl
     return [case for case in cases if all(x.numel() <= LARGEST for x in tensors_in(case))]
 
 
-def _screened(judge: Judge, case: tuple, may_be_rejected: bool, user_given: bool) -> tuple | None:
+def _screened(judge: Judge, case: tuple, may_be_rejected: bool, user_given: bool) -> Screened:
     """The case with its features, or None if it would test nothing."""
     jobs.start()
     if not user_given and not judge.is_fair(case):
-        return None
+        return _ASSUMED_AWAY if judge.is_assumed_away(case) else None
     expectation = judge.expect(case)
     if expectation.rejection and user_given:
         raise WorkbenchError(
@@ -203,10 +208,13 @@ def _screened(judge: Judge, case: tuple, may_be_rejected: bool, user_given: bool
     return _described(case, expectation, may_be_rejected)
 
 
-def _screened_variation(judge: Judge, case: tuple, seed: int) -> tuple | None:
+def _screened_variation(judge: Judge, case: tuple, seed: int) -> Screened:
     case, probing = vary.variation(case, Draw(seed), judge.subject.arguments)
     expectation = judge.expect_of_made_up(case)
-    if not expectation or sum(x.numel() for x in expectation.results) > 16 * LARGEST:
+    if not expectation:
+        with references.limited():
+            return _ASSUMED_AWAY if judge.is_assumed_away(case) else None
+    if sum(x.numel() for x in expectation.results) > 16 * LARGEST:
         return None
     return _described(case, expectation, probing and judge.subject.tests_rejection)
 

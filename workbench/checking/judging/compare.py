@@ -46,19 +46,33 @@ def of_one(got: Tensor, wanted: Tensor, tolerance: Tolerance, position: int, nam
     name = name or f"result {position}"
     if words := _of_types(got, wanted, name):
         return words
-    right = _same(got, wanted)
+    right, allowed = _compared(got, wanted, tolerance, position)
+    fault = f"{name} are not {'equal' if allowed is None else 'close'}"
+    return _first_wrong(got, wanted, right, fault, torch.zeros(()) if allowed is None else allowed)
+
+
+def agreeing(got: Tensor, wanted: Tensor, tolerance: Tolerance, position: int) -> Tensor:
+    """For each element of two results of one type, whether they agree."""
+    return _compared(got, wanted, tolerance, position)[0]
+
+
+def _compared(
+    got: Tensor, wanted: Tensor, tolerance: Tolerance, position: int
+) -> tuple[Tensor, Tensor | None]:
+    """Which elements agree, and the last allowance that was tried, if any."""
+    right, allowed = _same(got, wanted), None
     is_float = wanted.is_floating_point() or wanted.is_complex()
     is_given = (tolerance.rtol, tolerance.atol) != (None, None)
     if not is_float or (tolerance.exactness != "close" and not is_given):
         if tolerance.exactness == "bits" and wanted.is_floating_point():
             right &= (got.signbit() == wanted.signbit()) | wanted.isnan()
-        return _first_wrong(got, wanted, right, f"{name} are not equal", torch.zeros(()))
+        return right, None
     for allowed, centre in [] if right.all() else _allowances(wanted, tolerance, position):
         is_near = rounding.distance(got, centre) <= allowed
         right |= (is_near & got.isfinite() & centre.isfinite()) | (got == centre)
         if right.all():
-            return ""
-    return "" if right.all() else _first_wrong(got, wanted, right, f"{name} are not close", allowed)
+            break
+    return right, allowed
 
 
 def _allowances(wanted: Tensor, tolerance: Tolerance, position: int) -> Iterator[tuple]:

@@ -12,7 +12,7 @@ import torch
 from workbench import errors, frames, tensors
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
-from workbench.checking.judging import references
+from workbench.checking.judging import disputes, references
 from workbench.checking.judging.compare import Tolerance, brief, difference, of_one
 from workbench.checking.judging.outcome import (
     OURS,
@@ -50,6 +50,7 @@ class Expectation(NamedTuple):
     rejection: str = ""
     reference: str = ""  # of a model: which of the two gave the results
     lengths: tuple = ()  # see `_lengths`
+    second: disputes.SecondOpinion | None = None  # of a model
 
     @property
     def has_values(self) -> bool:
@@ -58,6 +59,24 @@ class Expectation(NamedTuple):
     def difference(self, actual: list[torch.Tensor], exactness: str = "close") -> str:
         tolerance = self.tolerance._replace(exactness=exactness)
         return difference(actual, self.results, self.rules, tolerance)
+
+    def dispute(self, actual: list[torch.Tensor], exactness: str) -> str:
+        """Why results that differ from these are unspecified; empty if they are wrong."""
+        tolerance = self.tolerance._replace(exactness=exactness)
+
+        def is_settled(others: list, is_wider: bool) -> bool:
+            merged = disputes.settled(actual, self.results, others, tolerance, is_wider)
+            return not difference(actual, merged, self.rules, tolerance)
+
+        has_overflowed = not all(result.isfinite().all() for result in self.results)
+        if has_overflowed and tolerance.measured and is_settled(tolerance.measured.exact, True):
+            return disputes.WITH_FLOAT64
+        if not (others := self.second and self.second.results):
+            return ""
+        has_other_shapes = [x.shape for x in others] != [x.shape for x in self.results]
+        if has_other_shapes and not difference(actual, others, (), Tolerance()):
+            return disputes.BETWEEN_REFERENCES
+        return disputes.BETWEEN_REFERENCES if is_settled(others, False) else ""
 
 
 class Judge:
@@ -83,17 +102,21 @@ class Judge:
             rules = [Rule(self.subject.compare, range(len(results)), inputs, {})]
         measured = Rounding(self.subject.reference, self.subject.in_float64, inputs, results)
         tolerance = self.tolerance._replace(measured=measured)
-        return Expectation(results, rules, tolerance, "", name, _lengths(returned) if name else ())
+        if not name:
+            return Expectation(results, rules, tolerance)
+        second = disputes.SecondOpinion(self.subject.reference, inputs, name)
+        return Expectation(results, rules, tolerance, "", name, _lengths(returned), second)
 
     def is_fair(self, inputs: tuple) -> bool:
         """Whether the source takes them, and its result is specified."""
-        if not fits(inputs, self.programs.declared):
-            return False
-        with contextlib.suppress(RuntimeError, IndexError):
-            return all(
-                holds(*inputs) for holds in (self.subject.only, self.subject.assume) if holds
-            )
-        return True
+        return self._is_taken(inputs) and _holds(self.subject.assume, inputs)
+
+    def is_assumed_away(self, inputs: tuple) -> bool:
+        """Whether the op's `assume` alone leaves the case out."""
+        return self._is_taken(inputs) and not _holds(self.subject.assume, inputs)
+
+    def _is_taken(self, inputs: tuple) -> bool:
+        return fits(inputs, self.programs.declared) and _holds(self.subject.only, inputs)
 
     def has_values(self, inputs: tuple) -> bool:
         return self.is_fair(inputs) and self.expect(inputs).has_values
@@ -135,7 +158,12 @@ class Judge:
         except Exception as error:
             if route.target != PROTOTYPE:
                 outcome = replace(outcome, applied=self.programs.applied)
-            return self._of_error(outcome, error, bool(expectation.rejection))
+            found = self._of_error(outcome, error, bool(expectation.rejection))
+            is_rejection = _is_rejection(route, error) and found.verdict == "crashed"
+            if is_rejection and expectation.second and expectation.second.rejects:
+                outcome = replace(outcome, raised=found.detail)
+                return _unspecified(outcome, disputes.BETWEEN_REFERENCES, found.detail)
+            return found
         if self.subject.reference is unknown:
             return _changed(outcome, "refused", "not expressible", f"{UNJUDGED}: {brief(actual)}")
         if expectation.rejection:
@@ -150,6 +178,8 @@ class Judge:
         flushing = [str(w.message) for w in warned if w.category is errors.SubnormalWarning]
         if flushing and self._is_right_but_for_subnormals(inputs, actual, expectation):
             return _changed(outcome, "refused", "not expressible", f"{flushing[0]}\n{detail}")
+        if lengths == expectation.lengths and (why := expectation.dispute(actual, route.exactness)):
+            return _unspecified(outcome, why, detail)
         results = actual, expectation.results
         got, wanted = ([*map(tensors.type_of, side)] for side in results)
         symptom = "values" if got == wanted else _without_specifics(detail)
@@ -221,7 +251,10 @@ class Judge:
     def attempt_and_rerun(self, route: Route, inputs: tuple, seed: int, varied: bool) -> Outcome:
         """A program that is right is run again on other values and, if it has `?`, other sizes."""
         outcome = self.attempt(route, inputs)
-        if route.target == PROTOTYPE or outcome.status != "passed" or outcome.detail:
+        has_run = outcome.verdict == "unspecified" or (
+            outcome.status == "passed" and not outcome.detail
+        )
+        if route.target == PROTOTYPE or not has_run or outcome.raised:
             return outcome
         draw = Draw(seed)
         others = [vary.revalued(inputs, draw) for _ in range(_OTHER_VALUES if varied else 0)]
@@ -259,6 +292,23 @@ class Judge:
             shared = {n: draw.choice([0, 1, n, n, n + 1, n + 3]) for n in sizes}
             other = resized(shared.__getitem__ if attempt % 2 else lambda n: n + draw.integer(0, 2))
             yield vary.revalued(other, draw)
+
+
+def _holds(condition: Callable | None, inputs: tuple) -> bool:
+    """A case on which it raises is for the reference to reject."""
+    with contextlib.suppress(RuntimeError, IndexError):
+        return not condition or bool(condition(*inputs))
+    return True
+
+
+def _is_rejection(route: Route, error: Exception) -> bool:
+    """Whether it finds fault with the case. At the stage `load`, ONNX's own inference does."""
+    is_invalid = getattr(error, "stage", "") == "load" and not isinstance(error, errors.Crash)
+    return route.target == PROTOTYPE or isinstance(error, InvalidArgument) or is_invalid
+
+
+def _unspecified(outcome: Outcome, why: str, detail: str) -> Outcome:
+    return replace(outcome, status="refused", verdict="unspecified", detail=f"{why}\n{detail}")
 
 
 def _lengths(results: Sequence) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ REJECTED = "raised an error, as the reference does"
 UNJUDGED = "it compiles, but there is no reference to judge its results by"
 
 Status = Literal["passed", "failed", "refused"]
-Verdict = Literal["right", "wrong", "crashed", "timed out", "not expressible"]
+Verdict = Literal["right", "wrong", "crashed", "timed out", "not expressible", "unspecified"]
 
 
 class Route(NamedTuple):

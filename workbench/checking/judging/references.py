@@ -17,17 +17,21 @@ import torch
 from workbench import frames, registry, tensors
 from workbench.checking.cases import onnx_models
 from workbench.checking.judging import conventions, nudging
+from workbench.common.records import EVALUATOR
 from workbench.common.regions import reads
 from workbench.compiler import weights
-from workbench.errors import Finding, Origin, Refusal, WorkbenchError
+from workbench.errors import Finding, NoReference, Origin, Refusal, WorkbenchError
 from workbench.process import jobs
 from workbench.tensors import as_tensors, map_tensors, tensors_in
 from workbench.torch_private.eager import Intercept
 from workbench.tracing.control.primitives import deadline, redirected
 
 _HURRIED_SECONDS, _LOOP_SECONDS = 0.3, 3.0
+# onnx.reference loops in Python, so it gets only a small case, and little time.
+_OTHERS_BYTES, _OTHERS_SECONDS = 2**20, 10.0
 latest = ContextVar("latest", default="")  # the name of the reference that last ran a model
 _hurried = ContextVar("hurried", default=False)
+_passed_over = ContextVar("passed_over", default="")
 
 
 class Rule(NamedTuple):
@@ -115,6 +119,16 @@ def limited() -> Iterator[None]:
         deadline.reset(until)
 
 
+@contextlib.contextmanager
+def asking_the_other(usual: str) -> Iterator[None]:
+    """A model is run by whichever of ONNX's two references does not have that name."""
+    token = _passed_over.set(usual)
+    try:
+        yield
+    finally:
+        _passed_over.reset(token)
+
+
 def eager(function: Callable, inputs: Sequence) -> tuple[Any, list[Rule]]:
     """What it returns, and the rules of the ops whose results are returned as they are."""
     comparisons = {entry.op: entry.compare for entry in registry.entries() if entry.compare}
@@ -159,11 +173,27 @@ def onnx_runtime(model: Any, timeout: float | None) -> Callable:
     serialized = bare.SerializeToString()
 
     def run(*inputs: Any) -> list:
+        if _passed_over.get():
+            return _by_the_other(bare, inputs, [*held.values()])
         results, name = _run_model("reference", serialized, inputs, [*held.values()], timeout)
         latest.set(name)
         return results
 
     return run
+
+
+def _by_the_other(model: Any, inputs: Sequence, held: list) -> list:
+    """Where ONNX Runtime lacks a kernel for a type of float, it may have one for float32."""
+    given = [*tensors.leaves(inputs), *held]
+    if model.ByteSize() + sum(getattr(x, "nbytes", 0) for x in given) > _OTHERS_BYTES:
+        raise NoReference("the case is too large for a second reference")
+    job = "evaluated_if_valid"
+    if _passed_over.get() == EVALUATOR:
+        model = onnx_models.retyped(
+            model, [torch.float16, torch.bfloat16, torch.float64], torch.float32
+        )
+        job, inputs = "run_if_possible", _map_floats(torch.Tensor.float, inputs)
+    return _run_model(job, model.SerializeToString(), inputs, held, _OTHERS_SECONDS)
 
 
 def onnx_in_float64(model: Any, timeout: float | None) -> Callable:

@@ -53,10 +53,27 @@ def reference(model: bytes, arrays: list, limit: float) -> tuple[list, str]:
         return run(model, arrays, limit)[0], RUNTIME
     except NoReference:
         with contextlib.suppress(onnx.checker.ValidationError, InferenceError, NotImplementedError):
-            parsed = onnx.load_from_string(model)
-            onnx.shape_inference.infer_shapes(parsed, check_type=True, strict_mode=True)
-            return _evaluated(parsed, arrays), EVALUATOR
+            return _evaluated(_if_valid(model), arrays), EVALUATOR
         raise
+
+
+def _if_valid(model: bytes) -> onnx.ModelProto:
+    parsed = onnx.load_from_string(model)
+    onnx.shape_inference.infer_shapes(parsed, check_type=True, strict_mode=True)
+    return parsed
+
+
+def evaluated_if_valid(model: bytes, arrays: list, limit: float) -> list:
+    """By onnx.reference, as a second opinion."""
+    try:
+        return _evaluated(_if_valid(model), arrays)
+    except NotImplementedError as error:
+        raise NoReference(first_line(error)) from None
+
+
+def run_if_possible(model: bytes, arrays: list, limit: float) -> list:
+    """By ONNX Runtime, as a second opinion."""
+    return run(model, arrays, limit)[0]
 
 
 def _ends(loaded: Any) -> list:

@@ -1,0 +1,58 @@
+"""Where the references disagree, a case is unspecified. Where they agree, it still counts."""
+
+import json
+import math
+
+import torch
+from helpers import T, aten, onnx_model
+
+import workbench as wb
+
+QUICK = {"targets": ["linalg"], "dynamic": False, "jobs": 0}
+# ONNX Runtime passes over a NaN that follows a number, and onnx.reference gives NaN.
+MAXIMUM = onnx_model("g (float[2, 2] x) => (y) { y = ReduceMax<axes = [1], keepdims = 0>(x) }")
+WITH_A_NAN = T([[1.0, math.nan], [2, 3]])
+
+
+def maximum_checked(function):
+    wb.decomposition("onnx.ReduceMax")(function)
+    return wb.check(function, MAXIMUM, WITH_A_NAN, **QUICK)
+
+
+def test_the_other_references_result_is_unspecified_and_no_pass():
+    report = maximum_checked(lambda x, **_: x.amax(1))
+    assert {outcome.verdict for outcome in report.outcomes} == {"unspecified"}
+    assert not (report.ok or report.passed or report.failures or report.refusals)
+    assert "in 1 case(s) the result is unspecified: ONNX Runtime and onnx.reference" in repr(report)
+
+
+def test_an_element_on_which_they_agree_is_still_judged():
+    report = maximum_checked(lambda x, **_: x.amax(1) + 1)
+    assert {outcome.verdict for outcome in report.outcomes} == {"wrong"}
+
+
+def test_a_number_that_neither_gives_is_wrong():
+    report = maximum_checked(lambda x, **_: x.amax(1).nan_to_num(7))
+    assert {outcome.verdict for outcome in report.outcomes} == {"wrong"}
+
+
+def test_a_nan_that_is_an_infinity_in_float64_is_unspecified():
+    def verdicts(function, x):
+        report = wb.check(function, T([x]), reference=lambda x: x * x * x - x * x, **QUICK)
+        return {outcome.verdict for outcome in report.outcomes}
+
+    assert verdicts(lambda x: x * x * (x - 1), 1e30) == {"unspecified"}
+    assert verdicts(lambda x: x, 1e30) == {"wrong"}
+    assert verdicts(lambda x: x * x * (x - 1), math.inf) == {"wrong"}  # NaN in float64 too
+
+
+def test_the_report_counts_what_an_assumption_left_out():
+    cases = [(T([1.0]),), (T([-1.0]),), (T([-2.0]),)]
+
+    @wb.decomposition(aten.abs.default, cases=cases, assume=lambda x: bool((x > 0).all()))
+    def unchanged(x):
+        return torch.clone(x)
+
+    report = wb.check(unchanged, cases=3, **QUICK)
+    assert report.left_out == json.loads(report.to_json())["left_out"] == 2
+    assert "the op's `assume` left out 2 case(s)" in repr(report)

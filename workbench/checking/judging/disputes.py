@@ -1,0 +1,63 @@
+"""Results that are unspecified, since the references disagree with each other about them."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from workbench import tensors
+from workbench.checking.judging import references
+from workbench.checking.judging.compare import Tolerance, agreeing
+from workbench.common.records import EVALUATOR, RUNTIME
+from workbench.errors import Crash, NoReference
+
+BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
+WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
+
+
+class SecondOpinion:
+    """What the other of ONNX's two references makes of a case. It runs when it is first asked."""
+
+    def __init__(self, reference: Callable, inputs: tuple, usual: str) -> None:
+        self._reference, self._inputs, self._usual = reference, inputs, usual
+
+    @functools.cached_property
+    def _answer(self) -> list[Tensor] | Exception:
+        try:
+            with references.asking_the_other(self._usual):
+                return tensors.as_tensors(references.call(self._reference, self._inputs))
+        except Exception as error:
+            return error
+
+    @property
+    def results(self) -> list[Tensor]:
+        return self._answer if isinstance(self._answer, list) else []
+
+    @property
+    def rejects(self) -> bool:
+        """Whether it found fault with the case, which is more than being unable to run it."""
+        return not isinstance(self._answer, list | NoReference | Crash)
+
+
+def settled(
+    actual: list[Tensor], expected: list[Tensor], others: list, tolerance: Tolerance, is_wider: bool
+) -> list[Tensor]:
+    """`expected`, with the actual value at each element that `others` leave open.
+
+    Where the two references disagree, either value will do, and any that is not finite if one of
+    them is not. A run that `is_wider` counts only where the expected value is not finite.
+    """
+    merged = list(expected)
+    with contextlib.suppress(ValueError):  # the numbers of results differ
+        for n, (got, wanted, other) in enumerate([*zip(actual, expected, others, strict=True)]):
+            if other is None or tensors.type_of(got) != tensors.type_of(wanted):
+                continue
+            if (other := other.to(wanted.dtype)).shape != wanted.shape:
+                continue
+            is_finite = wanted.isfinite() & other.isfinite()
+            will_do = agreeing(got, other, tolerance, n) | ~(is_finite | got.isfinite())
+            is_open = will_do & ~agreeing(other, wanted, tolerance, n)
+            merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
+    return merged
