@@ -17,13 +17,14 @@ from onnx import TensorProto
 import workbench as wb
 from workbench import tensors
 from workbench.checking import check, pool
-from workbench.checking.cases.samples import onnx_data, onnx_node_tests
+from workbench.checking.cases.samples import onnx_data, onnx_node_tests, with_constants
+from workbench.checking.cases.onnx_models import settings
 from workbench.common.regions import onnx_nodes
 from workbench.compiler.executable import UNCHECKED
 from workbench.errors import Crash
 
 VERDICTS = ["wrong", "crashed", "refused", "right"]
-LEFT_OUT = re.compile(r"Random|Bernoulli|Multinomial|String|Regex|ImageDecoder|TfIdf")
+LEFT_OUT = re.compile(r"Random|Bernoulli|Multinomial|String|Regex|ImageDecoder")
 EVERYDAY = re.compile(r"B?FLOAT(16)?|DOUBLE|BOOL|U?INT(8|16|32|64)")
 
 
@@ -42,16 +43,14 @@ def is_everyday(test: Any) -> bool:
     )
 
 
-def with_free_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A `?` for each size over 1 of the first input, and of those that have its rank."""
-    model = onnx.ModelProto.FromString(model.SerializeToString())
-    ranks = [len(value.type.tensor_type.shape.dim) for value in model.graph.input]
-    alike = [v for v, rank in zip(model.graph.input, ranks, strict=True) if rank == ranks[0]]
-    for value in [*(alike if ranks and ranks[0] > 1 else alike[:1]), *model.graph.output]:
+def with_dynamic_sizes(model: onnx.ModelProto, inputs: list) -> tuple[onnx.ModelProto, list]:
+    """Each size over 1 becomes a `?`. Axes, pads, shapes and the like become constants."""
+    model, *inputs = with_constants(model, inputs, settings(model))
+    for value in [*model.graph.input, *model.graph.output]:
         for dimension in value.type.tensor_type.shape.dim:
             if dimension.dim_value > 1:
                 dimension.Clear()
-    return model
+    return model, inputs
 
 
 def assert_right(actual: Any, expected: Any, test: Any) -> None:
@@ -72,7 +71,9 @@ def assert_right(actual: Any, expected: Any, test: Any) -> None:
 def verdict_on(options: argparse.Namespace, number: int) -> tuple[str, str]:
     test = onnx_node_tests()[number]
     inputs, outputs = onnx_data(test)
-    model = with_free_sizes(test.model) if options.dynamic else test.model
+    model, inputs = (
+        with_dynamic_sizes(test.model, inputs) if options.dynamic else (test.model, inputs)
+    )
     try:
         program = wb.emit(model, target=options.target, decompose=not options.no_decompose)
         returned = program.compile(options.runner)(*inputs)
@@ -91,7 +92,8 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"], help="of ops, or of tests' names")
     parser.add_argument("--target", default="linalg")
     parser.add_argument("--runner", default="jit")
-    parser.add_argument("--dynamic", action="store_true")
+    parser.add_argument("--dynamic", action="store_true", help="`?` sizes, constant settings")
+    parser.add_argument("--jobs", type=int, default=check.default_jobs())
     parser.add_argument("--no-decompose", action="store_true")
     parser.add_argument("--json", type=Path, help="a file for each verdict and its reason")
     options = parser.parse_args()
@@ -102,7 +104,7 @@ def main() -> None:
         if is_everyday(test) and any(fnmatch.filter(labels, p) for p in options.patterns):
             names[number] = labels[0]
     check.warm_up()
-    with contextlib.closing(pool.Pool(options, check.default_jobs())) as forks:
+    with contextlib.closing(pool.Pool(options, options.jobs)) as forks:
         results = forks.map(verdict_on, [(number,) for number in names], "tests", 600)
     found = {
         name: result if isinstance(result, tuple) else ("crashed", str(result))

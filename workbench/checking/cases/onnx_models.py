@@ -25,7 +25,12 @@ from workbench.common.regions import (
 from workbench.common.signature import numpy_dtype
 from workbench.compiler.load import onnx_model, parse_onnx
 
-_BY_AXIS = re.compile(r"axes|pads|starts|ends|steps|roi|scales|sizes|repeats|\w*shape")
+_BY_AXIS = re.compile(r"axes|pads|starts|ends|steps|roi|scales|sizes?|repeats|split|\w*shape")
+# The attribute that names the type in which an op computes.
+_IN_FLOAT32_BY_DEFAULT = {
+    **{f"{name}Window": "output_datatype" for name in ("Blackman", "Hamming", "Hann")},
+    "GroupNormalization": "stash_type",
+}
 
 
 def model_holding(source: Any, name: str) -> Any:
@@ -48,6 +53,13 @@ def element_type(dtype: torch.dtype) -> int:
 def retyped(model: Any, old: Sequence[torch.dtype], new: torch.dtype) -> Any:
     """A copy that has `new` wherever it declares, holds or casts to one of `old`."""
     model, element, elements = copy.deepcopy(model), element_type(new), [*map(element_type, old)]
+    for node in onnx_nodes(model.graph):
+        name = _IN_FLOAT32_BY_DEFAULT.get(node.op_type)
+        given = [attribute for attribute in node.attribute if attribute.name == name]
+        if name and not given and torch.float32 in old:
+            node.attribute.append(onnx.helper.make_attribute(name, element))
+        for attribute in given:
+            attribute.i = element if attribute.i in elements else attribute.i
     for attribute in onnx_attributes(model):
         if attribute.name in ("value_float", "value_floats"):
             value = np.array(onnx.helper.get_attribute_value(attribute), np.float32)
@@ -72,12 +84,12 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
     if has_subgraphs(model):
         return model
     model = copy.deepcopy(model)
-    is_retyped, settings = False, _settings(model)
+    is_retyped, fixed = False, settings(model)
     for value, x in zip(onnx_inputs(model.graph), inputs, strict=True):
         element = element_type(x.dtype)
         declared = value.type.tensor_type
         is_retyped |= (element, x.dim()) != (declared.elem_type, len(declared.shape.dim))
-        is_free = dynamic and value.name not in settings
+        is_free = dynamic and value.name not in fixed
         shape = [None if is_free and size >= 2 else size for size in x.shape]
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
     del model.graph.value_info[:]
@@ -89,11 +101,12 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
     return model
 
 
-def _settings(model: Any) -> set[str]:
-    """The operands that have a value for each axis, and so a length that no model leaves open."""
+def settings(model: Any) -> set[str]:
+    """The operands that have a value for each axis or result, and so a length that no model leaves open."""
     found = set()
     for node in (n for n in model.graph.node if not n.domain and onnx.defs.has(n.op_type)):
         formals = zip(node.input, onnx.defs.get_schema(node.op_type).inputs, strict=False)
+        found |= {*node.input} if node.op_type == "ConstantOfShape" else set()
         found |= {name for name, formal in formals if _BY_AXIS.fullmatch(formal.name)}
     return found
 

@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -199,21 +199,22 @@ def onnx_cases(op_type: str) -> list[tuple]:
     cases = []
     for test in onnx_node_tests(op_type):
         (node, *others), (arrays, _) = test.model.graph.node, onnx_data(test)
-        if others or node.domain or not all(map(_is_plain, arrays)):
+        if others or node.domain or node.op_type != op_type or not all(map(_is_plain, arrays)):
             continue
         formal = dict(zip(node.input, onnx.defs.get_schema(op_type).inputs, strict=False))
         for names in dict.fromkeys(
             tuple(name for name, operand in formal.items() if operand.types <= kinds)
             for kinds in ({"tensor(int64)"}, {"tensor(int64)", "tensor(int32)"})
         ):
-            model, *inputs = _with_constants(test.model, arrays, names)
+            model, *inputs = with_constants(test.model, arrays, names)
             job, data = "onnx.runtime.with_a_known_opset", model.SerializeToString()
             model = onnx.load_from_string(jobs.call_cached(job, data, stage="onnxruntime"))
-            cases.append((model, *inputs))
+            cases.append((model, *map(tensors.to_torch, inputs)))
     return cases
 
 
-def _with_constants(model: Any, arrays: list, names: tuple[str, ...]) -> tuple:
+def with_constants(model: Any, arrays: list, names: Collection[str]) -> tuple:
+    """A copy that holds the inputs of those names, and then the others. The first always stays."""
     from onnx import numpy_helper
 
     model, inputs = copy.deepcopy(model), []  # type: ignore[var-annotated]
@@ -222,7 +223,7 @@ def _with_constants(model: Any, arrays: list, names: tuple[str, ...]) -> tuple:
             model.graph.initializer.append(numpy_helper.from_array(array, value.name))
             model.graph.input.remove(value)
         else:
-            inputs.append(tensors.to_torch(array))
+            inputs.append(array)
     return model, *inputs
 
 

@@ -116,6 +116,11 @@ class Inference:
             return self.control.node(node, inputs, attributes, new, scope, place, old)
         if held := [value for value in inputs if isinstance(value, Container)]:
             raise InvalidNode(f"it takes tensors, and not {held[0]}")
+        if name == "onnx.Squeeze" and any(axes and axes.shape == (0,) for axes in inputs[1:]):
+            del inputs[1:]  # as in ONNX Runtime, an empty list of axes stands for all
+        if name == "onnx.GatherND" and inputs[1].shape[-1:] == (None,):
+            result = declared.get(node.output[0])
+            inputs[1] = _with_depth(new, inputs, result, attributes.get("batch_dims", 0))
         if name == "onnx.Squeeze" and not (any(inputs[1:]) or attributes):
             x, rank = inputs[0], declared.get(node.output[0], inputs[0]).shape
             if rank is not None and None in x.shape and len(rank) < len(x.shape) - x.shape.count(1):
@@ -145,6 +150,16 @@ class Inference:
             pairs = zip(inferred.shape, shape if agree and shape else inferred.shape, strict=True)
             shape = tuple(b if a is None else a for a, b in pairs)
         return inferred._replace(dtype=inferred.dtype or declared.dtype, shape=shape)
+
+
+def _with_depth(new: Builder, operands: list, result: Value | None, batch_dims: int) -> Value:
+    """The indices of a GatherND, with the last size that the rank of its result implies."""
+    x, indices = operands
+    if result is None or result.shape is None:
+        return indices
+    outer = len(indices.shape) - 1
+    depth = outer + len(x.shape) - batch_dims - len(result.shape)
+    return new.op("Reshape", indices, new.array([0] * outer + [depth]))
 
 
 def _lookup(scope: Scope, name: str) -> Held:

@@ -4,7 +4,8 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
-from workbench.common.regions import onnx_name
+from workbench.common.regions import at_node, onnx_name
+from workbench.errors import Refusal
 from workbench.worker.onnx.rewrites import Nodes, untyped
 
 
@@ -32,6 +33,29 @@ def _prelu(nodes: Nodes, rank: int, x: str, slope: str, **_: Any) -> None:
     """It had a slope for each channel."""
     shape = nodes.add("Constant", value_ints=[-1, *[1] * (rank - 2)])
     nodes.add("PRelu", x, nodes.add("Reshape", slope, shape) if rank > 2 else slope)
+
+
+def _broadcasting(
+    nodes: Nodes, rank: int, a: str, b: str, axis: int | None = None, **_: Any
+) -> None:
+    """The sizes of `b` met those of `a` from `axis` on, and not at the end."""
+    if axis is not None and rank:
+        ones, start, end = (
+            nodes.add("Constant", value_ints=n) for n in ([1] * rank, [0], [rank - axis % rank])
+        )
+        sizes = nodes.add("Concat", nodes.add("Shape", b), ones, axis=0)
+        b = nodes.add("Reshape", b, nodes.add("Slice", sizes, start, end), allowzero=1)
+    elif axis:
+        raise Refusal(
+            "an old `axis` needs the rank of the first operand: declare it", [at_node(nodes.node)]
+        )
+    nodes.add(nodes.node.op_type, a, b)
+
+
+def _pad(nodes: Nodes, _: int, x: str, *, pads: list[int], value: float = 0, **mode: Any) -> None:
+    """The converter makes its value a float32, whatever it pads."""
+    constant = nodes.add("CastLike", nodes.add("Constant", value_float=float(value)), x)
+    nodes.add("Pad", x, nodes.add("Constant", value_ints=pads), constant, **mode)
 
 
 def _upsample(
@@ -73,8 +97,11 @@ def _scan(nodes: Nodes, _: int, lengths: str, *operands: str, **attributes: Any)
     nodes.made[-1].domain = ""  # so that the converter reaches the nodes of its body
 
 
+_BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less")
 _REWRITES: dict[str, tuple[Any, Any]] = {
     **{f"onnx.{op}": (range(13), _over_rows) for op in ("Hardmax", "Softmax", "LogSoftmax")},
+    **{f"onnx.{op}": (range(7), _broadcasting) for op in _BINARY},
+    "onnx.Pad": (range(2, 11), _pad),
     "onnx.PRelu": (range(7), _prelu),
     "onnx.Upsample": (range(7, 11), _upsample),
     "onnx.Resize": (range(11), _resize),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from typing import Any
@@ -89,9 +90,16 @@ def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
 
 def _evaluated(model: onnx.ModelProto, arrays: list) -> list:
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class Erf(OpRun):
+        """The evaluator's own rounds a float64 to float32."""
+
+        def _run(self, x: np.ndarray) -> tuple:  # type: ignore[override]
+            return (np.vectorize(math.erf, "d")(x.astype(np.float64)).astype(x.dtype),)
 
     try:
-        evaluator = ReferenceEvaluator(model)
+        evaluator = ReferenceEvaluator(model, new_ops=[Erf])
     except Exception as error:
         raise NotImplementedError(first_line(error)) from None
     names = [value.name for value in onnx_inputs(model.graph)]
