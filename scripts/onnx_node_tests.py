@@ -17,8 +17,8 @@ from onnx import TensorProto
 import workbench as wb
 from workbench import tensors
 from workbench.checking import check, pool
-from workbench.checking.cases.samples import onnx_data, onnx_node_tests, with_constants
 from workbench.checking.cases.onnx_models import settings
+from workbench.checking.cases.samples import onnx_data, onnx_node_tests, with_constants
 from workbench.common.regions import onnx_nodes
 from workbench.compiler.executable import UNCHECKED
 from workbench.errors import Crash

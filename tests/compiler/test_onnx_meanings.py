@@ -6,7 +6,7 @@ from helpers import T, assert_same, compiled, onnx_model
 
 import workbench as wb
 from workbench.errors import NoLowering
-from workbench.ops.onnx.onnx_computed import case
+from workbench.ops.onnx.common import case
 
 X = T([[1.0, -2], [3, 4]])
 

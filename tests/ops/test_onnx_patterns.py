@@ -5,8 +5,7 @@ import torch
 from helpers import T, assert_same, compiled, onnx_model
 
 import workbench as wb
-from workbench.ops.onnx.onnx_computed import case
-from workbench.ops.onnx.onnx_unsigned import unsigned
+from workbench.ops.onnx.common import case, unsigned
 
 ROW, ONES = T([[[1.0, 2, 3, 4]]]), torch.ones(1, 1, 1)
 

@@ -71,6 +71,8 @@ def _subject(settings: Settings, name: str) -> subjects.Subject:
     elif settings.decompose:
         subject.by, subject.tables = OURS, {t: registry.functions_for(t) for t in settings.targets}
         subject.takes_any_candidate = True
+        if isinstance(subject, subjects.OnnxOp):  # it leaves out only what ONNX leaves undefined
+            subject.assume = subject.entry.assume
     return subject
 
 

@@ -102,7 +102,7 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
 
 
 def settings(model: Any) -> set[str]:
-    """The operands that have a value for each axis or result, and so a length that no model leaves open."""
+    """The operands with a value for each axis or result, whose length no model leaves open."""
     found = set()
     for node in (n for n in model.graph.node if not n.domain and onnx.defs.has(n.op_type)):
         formals = zip(node.input, onnx.defs.get_schema(node.op_type).inputs, strict=False)

@@ -12,22 +12,9 @@ from torch import Tensor
 
 import workbench as wb
 from workbench.common.containers import MAX_RANK
+from workbench.ops.onnx.common import number, require_all, size_from, sizes_of
 
 Packed = tuple[Tensor, Tensor]
-
-
-def number(value: Any) -> Tensor:
-    return torch.scalar_tensor(value, dtype=torch.int64)
-
-
-def size_from(count: Tensor) -> int:
-    size: int = count.item()  # type: ignore[assignment]
-    torch._check(size >= 0)
-    return size
-
-
-def require_all(holds: Tensor, fault: str) -> None:
-    torch._assert_async((~holds).int().sum(dtype=torch.int32) == 0, fault)
 
 
 def table_of(starts: Tensor, sizes: Sequence[Any]) -> Tensor:
@@ -58,7 +45,7 @@ def place_of(position: Tensor, count: int, spare: int = 0) -> Tensor:
     return place
 
 
-def sizes_in(table: Tensor, rank: int) -> Tensor:
+def sizes_in_rows(table: Tensor, rank: int) -> Tensor:
     require_all((table[:, 1:] >= 0).long().sum(1) == rank, f"an element must have rank {rank}")
     return table[:, 1 : 1 + rank]
 
@@ -66,7 +53,7 @@ def sizes_in(table: Tensor, rank: int) -> Tensor:
 @wb.decomposition("workbench.At")
 def at(line: Tensor, table: Tensor, position: Tensor, *, rank: int) -> Tensor:
     row = table.index_select(0, place_of(position, table.shape[0])[None])
-    shape = [*map(size_from, sizes_in(row, rank)[0])]
+    shape = [*map(size_from, sizes_in_rows(row, rank)[0])]
     return line.index_select(0, row[0, 0] + torch.arange(math.prod(shape))).reshape(shape)
 
 
@@ -92,18 +79,18 @@ def erase(table: Tensor, position: Tensor) -> Tensor:
 
 def places_in_line(starts: Tensor, lengths: Tensor, shape: Sequence[int], axis: int) -> Tensor:
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    ends, along = lengths.cumsum(0), torch.arange(shape[axis])
+    ends, places = lengths.cumsum(0), torch.arange(shape[axis])
     marks = ends.new_zeros(shape[axis] + 1).index_add(0, ends, torch.ones_like(ends))
-    owners = marks.cumsum(0).index_select(0, along)
+    owners = marks.cumsum(0).index_select(0, places)
     start, length, end = (x.index_select(0, owners) for x in (starts, lengths, ends))
-    rows = torch.arange(outer)[:, None] * length + (along - end + length)
+    rows = torch.arange(outer)[:, None] * length + (places - end + length)
     return ((start + rows * inner)[:, :, None] + torch.arange(inner)).reshape(math.prod(shape))
 
 
 @wb.decomposition("workbench.Concat")
 def concat(line: Tensor, table: Tensor, *, rank: int, axis: int, new_axis: int) -> Tensor:
     torch._check(table.shape[0] > 0, lambda: "the sequence is empty")
-    columns = list(sizes_in(table, rank - new_axis).unbind(1))
+    columns = list(sizes_in_rows(table, rank - new_axis).unbind(1))
     lengths = torch.ones_like(table[:, 0]) if new_axis else columns.pop(axis)
     for column in columns:
         require_all(column == column[0], "the elements differ in shape")
@@ -139,7 +126,7 @@ def require(condition: Tensor, *, message: str) -> None:
 
 @wb.decomposition("workbench.Squeeze")
 def squeeze(x: Tensor, *, rank: int) -> Tensor:
-    sizes = torch.stack([*map(number, x.shape)])
+    sizes = sizes_of(x)
     require_all((sizes != 1).sum() == rank, f"the model declares that {rank} size(s) are not 1")
     kept = torch.nonzero_static(sizes != 1, size=rank, fill_value=0)[:, 0]
     return x.reshape([*map(size_from, sizes[kept])])

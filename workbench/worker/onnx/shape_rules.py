@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 UNKNOWN = -(2**62) - 12345  # stands for a `?` in a shape that is held as a tensor
-_KEEPS_ITS_RANK = re.compile(r"Pad|Slice|Resize|Tile|DFT|Conv\w*|\w*Pool|MaxUnpool")
+_KEEPS_ITS_RANK = re.compile(r"Pad|Slice|Resize|Tile|DFT|\w*Conv\w*|CenterCropPad|\w*Pool|MaxUnpool")
 
 Shape = tuple[int | None, ...]
 
@@ -82,8 +82,8 @@ _RULES: dict[str, Callable] = {
 def _rank(node: NodeProto, inputs: list) -> int | None:
     """Where ONNX gives up because it cannot tell the sizes."""
     kind, x, axes = node.op_type, inputs[0], inputs[-1]
-    if kind.endswith("Window"):
-        return 1
+    if kind.endswith("Window") or kind == "MelWeightMatrix":
+        return 1 if kind.endswith("Window") else 2
     rank = len(x.shape or ())
     options = {attribute.name: attribute.i for attribute in node.attribute}
     count = math.prod(axes.shape) if len(inputs) == 2 and axes.is_small else None
