@@ -56,3 +56,12 @@ def test_the_report_counts_what_an_assumption_left_out():
     report = wb.check(unchanged, cases=3, **QUICK)
     assert report.left_out == json.loads(report.to_json())["left_out"] == 2
     assert "the op's `assume` left out 2 case(s)" in repr(report)
+
+
+def test_an_infinity_for_a_nan_is_unspecified_only_where_the_formula_decides():
+    def verdicts(op, function):
+        report = wb.check(wb.decomposition(op)(function), T([math.inf, -math.inf]), **QUICK)
+        return {outcome.verdict for outcome in report.outcomes}
+
+    assert verdicts(aten.var.correction, lambda x, *_, **__: x.abs().sum()) == {"unspecified"}
+    assert verdicts(aten.sum.default, lambda x, **_: x.abs().amax()) == {"wrong"}

@@ -61,7 +61,7 @@ def retyped(model: Any, old: Sequence[torch.dtype], new: torch.dtype) -> Any:
         for attribute in given:
             attribute.i = element if attribute.i in elements else attribute.i
     for attribute in onnx_attributes(model):
-        if attribute.name in ("value_float", "value_floats"):
+        if attribute.name in ("value_float", "value_floats") and torch.float32 in old:
             value = np.array(onnx.helper.get_attribute_value(attribute), np.float32)
             attribute.CopyFrom(onnx.helper.make_attribute("value", numpy_helper.from_array(value)))
         elif attribute.name in ("to", "dtype") and attribute.i in elements:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable
 
 import torch
@@ -15,6 +16,16 @@ from workbench.errors import Crash, NoReference
 
 BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
+BY_THE_FORMULA = (
+    "an input is not finite, and equal formulas for this op then give an infinity or a NaN"
+)
+# Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
+# by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
+_MANY_FORMULAS = re.compile(
+    r"aten\.\w*(var|std|cov|corrcoef|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
+    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN"
+    r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
+)
 
 
 class SecondOpinion:
@@ -39,6 +50,20 @@ class SecondOpinion:
     def rejects(self) -> bool:
         """Whether it found fault with the case, which is more than being unable to run it."""
         return not isinstance(self._answer, list | NoReference | Crash)
+
+
+def depends_on_the_formula(op: str, inputs: tuple) -> bool:
+    """Whether that op's results may be an infinity or a NaN alike."""
+    is_odd = (not x.isfinite().all() for x in tensors.tensors_in(inputs))
+    return bool(_MANY_FORMULAS.match(op)) and any(is_odd)
+
+
+def alike_if_not_finite(actual: list[Tensor], expected: list[Tensor]) -> list[Tensor]:
+    """`expected`, with the actual value at each element where neither is finite."""
+    if [*map(tensors.type_of, actual)] != [*map(tensors.type_of, expected)]:
+        return expected
+    pairs = zip(actual, expected, strict=True)
+    return [torch.where(got.isfinite() | wanted.isfinite(), wanted, got) for got, wanted in pairs]
 
 
 def settled(

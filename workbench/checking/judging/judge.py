@@ -60,12 +60,16 @@ class Expectation(NamedTuple):
         tolerance = self.tolerance._replace(exactness=exactness)
         return difference(actual, self.results, self.rules, tolerance)
 
-    def dispute(self, actual: list[torch.Tensor], exactness: str) -> str:
+    def dispute(self, actual: list[torch.Tensor], exactness: str, by_formula: bool) -> str:
         """Why results that differ from these are unspecified; empty if they are wrong."""
-        tolerance = self.tolerance._replace(exactness=exactness)
+        tolerance, expected = self.tolerance._replace(exactness=exactness), self.results
+        if by_formula and exactness == "close":
+            expected = disputes.alike_if_not_finite(actual, expected)
+            if not difference(actual, expected, self.rules, tolerance):
+                return disputes.BY_THE_FORMULA
 
         def is_settled(others: list, is_wider: bool) -> bool:
-            merged = disputes.settled(actual, self.results, others, tolerance, is_wider)
+            merged = disputes.settled(actual, expected, others, tolerance, is_wider)
             return not difference(actual, merged, self.rules, tolerance)
 
         has_overflowed = not all(result.isfinite().all() for result in self.results)
@@ -178,8 +182,10 @@ class Judge:
         flushing = [str(w.message) for w in warned if w.category is errors.SubnormalWarning]
         if flushing and self._is_right_but_for_subnormals(inputs, actual, expectation):
             return _changed(outcome, "refused", "not expressible", f"{flushing[0]}\n{detail}")
-        if lengths == expectation.lengths and (why := expectation.dispute(actual, route.exactness)):
-            return _unspecified(outcome, why, detail)
+        if lengths == expectation.lengths and not expectation.rejection:
+            by_formula = disputes.depends_on_the_formula(self.subject.name, inputs)
+            if why := expectation.dispute(actual, route.exactness, by_formula):
+                return _unspecified(outcome, why, detail)
         results = actual, expectation.results
         got, wanted = ([*map(tensors.type_of, side)] for side in results)
         symptom = "values" if got == wanted else _without_specifics(detail)

@@ -29,6 +29,10 @@ from workbench.tracing.control.primitives import deadline, redirected
 _HURRIED_SECONDS, _LOOP_SECONDS = 0.3, 3.0
 # onnx.reference loops in Python, so it gets only a small case, and little time.
 _OTHERS_BYTES, _OTHERS_SECONDS = 2**20, 10.0
+_USUAL = {
+    torch.float32: [torch.float16, torch.bfloat16, torch.float64],
+    torch.int32: [torch.int8, torch.int16],
+}
 latest = ContextVar("latest", default="")  # the name of the reference that last ran a model
 _hurried = ContextVar("hurried", default=False)
 _passed_over = ContextVar("passed_over", default="")
@@ -187,16 +191,16 @@ def onnx_runtime(model: Any, timeout: float | None) -> Callable:
 
 
 def _by_the_other(model: Any, inputs: Sequence, held: list) -> list:
-    """Where ONNX Runtime lacks a kernel for a type of float, it may have one for float32."""
+    """Where ONNX Runtime lacks a kernel for a type, it may have one for a more usual type."""
     given = [*tensors.leaves(inputs), *held]
     if model.ByteSize() + sum(getattr(x, "nbytes", 0) for x in given) > _OTHERS_BYTES:
         raise NoReference("the case is too large for a second reference")
     job = "evaluated_if_valid"
     if _passed_over.get() == EVALUATOR:
-        model = onnx_models.retyped(
-            model, [torch.float16, torch.bfloat16, torch.float64], torch.float32
-        )
-        job, inputs = "run_if_possible", _map_floats(torch.Tensor.float, inputs)
+        job, usual = "run_if_possible", {old: new for new, olds in _USUAL.items() for old in olds}
+        inputs = map_tensors(inputs, lambda _, x: x.to(usual.get(x.dtype, x.dtype)))
+        for new, olds in _USUAL.items():
+            model = onnx_models.retyped(model, olds, new)
     return _run_model(job, model.SerializeToString(), inputs, held, _OTHERS_SECONDS)
 
 

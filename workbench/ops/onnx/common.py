@@ -6,6 +6,7 @@
 import functools
 import itertools
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -198,6 +199,11 @@ def dtype_of(element_type: int) -> torch.dtype:
             "strings, and floats of 8 bits or integers of 4 or fewer, are not supported"
         )
     return DTYPES[element_type]
+
+
+def single(value: Any) -> Any:
+    """Rounded to float32."""
+    return value if torch.is_tensor(value) else struct.unpack("f", struct.pack("f", value))[0]
 
 
 def ends_of(dtype: torch.dtype) -> tuple[float, float]:

@@ -169,12 +169,12 @@ def onnx_pow(x: Tensor, n: Tensor) -> Any:
     return torch.where((whole % 2 == 1) & ((base < 0) | (1 / base < 0)), -size, size).to(x.dtype)
 
 
-@wb.decomposition("onnx.Log1p")
+@wb.decomposition("onnx.Log1p", cases=[case("y = Log1p(x)", 29, x=T([-0.5, 1e-9, 3]))])
 def onnx_log1p(x: Tensor) -> Tensor:
     return torch.log1p(x)
 
 
-@wb.decomposition("onnx.Expm1")
+@wb.decomposition("onnx.Expm1", cases=[case("y = Expm1(x)", 29, x=T([-0.5, 1e-9, 3]))])
 def onnx_expm1(x: Tensor) -> Tensor:
     return torch.expm1(x)
 

@@ -94,7 +94,9 @@ def only_with(x: Tensor, labels: list[str], wanted: Sequence[str]) -> Labelled:
     """A label that occurs twice takes a diagonal, and one that is not wanted is summed over."""
     for label in labels:
         while len(dims := [d for d, other in enumerate(labels) if other == label][:2]) == 2:
-            x = x.diagonal(0, *dims)
+            *rest, n, m = (x := x.movedim(dims, [-2, -1])).shape
+            torch._check(n == m, lambda: "the sizes of one label differ")
+            x = taken(x.reshape(*rest, n * m), len(rest), torch.arange(n) * (n + 1))
             labels = [*(other for d, other in enumerate(labels) if d not in dims), label]
     dropped = [dim for dim, label in enumerate(labels) if label not in wanted]
     return x.sum(dropped, dtype=x.dtype) if dropped else x, [n for n in labels if n in wanted]

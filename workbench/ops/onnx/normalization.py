@@ -74,10 +74,10 @@ def onnx_instance_normalization(
     return (y * along(scale, 1, x.dim()) + along(bias, 1, x.dim())).to(x.dtype)
 
 
-FAR_FROM_ZERO = case("y = MeanVarianceNormalization<axes = [0]>(x)", x=T([1.0, 2, 4]) + 30)
+OFF_CENTRE = case("y = MeanVarianceNormalization(x)", x=torch.arange(12.0).reshape(2, 2, 1, 3) + 3)
 
 
-@wb.decomposition("onnx.MeanVarianceNormalization", cases=[FAR_FROM_ZERO])
+@wb.decomposition("onnx.MeanVarianceNormalization", cases=[OFF_CENTRE])
 def onnx_mean_variance_normalization(
     x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:

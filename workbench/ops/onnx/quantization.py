@@ -23,6 +23,7 @@ from workbench.ops.onnx.common import (
     dim_of,
     dtype_of,
     ends_of,
+    require_all,
     stretched,
     unsigned,
 )
@@ -171,7 +172,7 @@ def onnx_quantized_product(a: Tensor, *operands: Tensor) -> Tensor:
 
 
 def integer_convolution_cases(draw: wb.Draw) -> Iterator[tuple]:
-    shapes = {"x": [1, 2, 3, 4], "w": [3, 2, 2, 2], "u": [], "v": [3]}
+    shapes = {"x": [1, 2, 3, 4], "w": [3, 2, 2, 2], "u": [], "v": []}
     node = "y = ConvInteger<pads = [1, 0, 0, 2]>(x, w, u, v)"
     yield case(node, **{n: bytes_of(draw, *s) for n, s in shapes.items()})
 
@@ -269,3 +270,24 @@ def onnx_dequantize_packed(
     )
     y = decoded(x.int().reshape(count, BLOCKS[kind]), kind) if count else x
     return y.reshape(shape).to(dtype_of(output_dtype))
+
+
+CODES = case("y = Pack<bits = 3>(x)", 29, x=unsigned(1, 7, 2, 5, bits=8))
+
+
+@wb.decomposition("onnx.Pack", cases=[CODES])
+def onnx_pack(x: Tensor, *, axis: int = -1, output_type: int = 2, **layout: int) -> Any:
+    if statically_known_true(x.size(axis) == 0):
+        return converted(torch.zeros_like(x), dtype_of(output_type))
+    return wb.FUNCTION_BODY
+
+
+WORDS = case("y = Unpack<bits = 3>(x, count)", 29, x=unsigned(185, 10, bits=8), count=4)
+
+
+@wb.decomposition("onnx.Unpack", cases=[WORDS])
+def onnx_unpack(x: Tensor, count: Tensor, *, axis: int = -1, **layout: int) -> Any:
+    if statically_known_true(x.size(axis) == 0):
+        require_all(count == 0, "there are fewer codes than the count")
+        return torch.zeros(x.shape, dtype=torch.uint8)
+    return wb.FUNCTION_BODY

@@ -6,7 +6,6 @@
 import functools
 import itertools
 import math
-import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from workbench.ops.onnx.common import (
     number,
     numbers,
     require_all,
+    single,
     size_from,
     taken,
 )
@@ -36,7 +36,7 @@ def kernel(distance: Tensor, is_cubic: bool, a: float = -0.75) -> Tensor:
     d = distance.abs()
     if not is_cubic:
         return (1 - d).clamp(min=0)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+    near, far = (d - 1) * (((a + 2) * d - 1) * d - 1), a * (d - 1) * (d - 2) * (d - 2)
     return torch.where(d <= 1, near, torch.where(d < 2, far, 0))
 
 
@@ -90,11 +90,6 @@ def interpolated(x: Tensor, dim: int, at: Tensor, scale: Any, options: dict) -> 
         weights = weights / weights.sum(1, keepdim=True)
     values = windows(x, dim, folded(taps, n, "edge"))
     return weighted(values, along(weights, dim, values.dim()).to(x.dtype)).sum(dim + 1)
-
-
-def single(value: Any) -> Any:
-    """Rounded to float32."""
-    return value if torch.is_tensor(value) else struct.unpack("f", struct.pack("f", value))[0]
 
 
 def as_float(size: Any) -> Any:

@@ -3,6 +3,7 @@
 
 """ONNX ops that slice, pad, stretch or rearrange a tensor."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -131,8 +132,11 @@ def onnx_pad(
         cut, total = torch.sym_max(-before, 0), x.shape[dim] + before + after
         kept = x.shape[dim] - cut - torch.sym_max(-after, 0)
         torch._check(total >= 0, lambda: "the pads cut off more than there is")
-        require_all((number(kept) > 0) | (number(total) == 0), "there is nothing to pad with")
-        x = taken(x, dim, cut + folded(torch.arange(total) - before - cut, kept, mode))
+        shape = [*x.shape[:dim], total, *x.shape[dim + 1 :]]
+        is_empty = number(math.prod(shape)) == 0
+        require_all((number(kept) > 0) | is_empty, "there is nothing to pad with")
+        places = cut + folded(torch.arange(total) - before - cut, kept, mode)
+        x = x.new_zeros(shape) if statically_known_true(x.numel() == 0) else taken(x, dim, places)
     return x
 
 

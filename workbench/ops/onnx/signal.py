@@ -24,6 +24,7 @@ from workbench.ops.onnx.common import (
     number,
     numbers,
     require_all,
+    single,
     size_from,
     taken,
 )
@@ -154,6 +155,7 @@ def cosine_window(
 ) -> Tensor:
     n, dtype = size_in(size), dtype_of(output_datatype)
     torch._check(n >= 0, lambda: "the size is negative")
+    factors = [*map(single, factors)]  # as in ONNX's functions
     if isinstance(n, int) and n > 1:
         turn = 2 * math.pi / (n - 1 + periodic)
         return T(

@@ -9,7 +9,9 @@ import numpy as np
 from onnx import NodeProto
 
 UNKNOWN = -(2**62) - 12345  # stands for a `?` in a shape that is held as a tensor
-_KEEPS_ITS_RANK = re.compile(r"Pad|Slice|Resize|Tile|DFT|\w*Conv\w*|CenterCropPad|\w*Pool|MaxUnpool")
+_KEEPS_ITS_RANK = re.compile(
+    r"Pad|Slice|Resize|Tile|DFT|\w*Conv\w*|CenterCropPad|\w*Pool|MaxUnpool"
+)
 
 Shape = tuple[int | None, ...]
 
