@@ -85,7 +85,7 @@ def is_static(*given: Tensor) -> bool:
 
 
 def require_all(holds: Tensor, fault: str) -> None:
-    torch._assert_async((~holds).int().sum(dtype=torch.int32) == 0, fault)
+    torch._assert_async((~holds).int().sum(dtype=torch.int32) == 0 if holds.dim() else holds, fault)
 
 
 def dim_of(axis: int, rank: int) -> int:

@@ -49,14 +49,14 @@ def source_positions(mode: str, n: Any, m: Any, scale: Tensor, roi: Any) -> Tens
         return y * (n - 1) / (m - 1).clamp(min=1)
     if mode == "tf_crop_and_resize":
         spaced = roi[0] * (n - 1) + y * (roi[1] - roi[0]) * (n - 1) / (m - 1).clamp(min=1)
-        return torch.where(m > 1, spaced, (roi[0] + roi[1]) * (n - 1) / 2)
+        return torch.where(m > 1.0, spaced, (roi[0] + roi[1]) * (n - 1) / 2)
     if mode == "tf_half_pixel_for_nn":
         return (y + 0.5) / scale
     centred = (y + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
         return n / 2 * (1 - m / (scale * n)) + centred
     torch._check(mode.endswith("half_pixel"), lambda: f"there is no transformation {mode!r}")
-    return torch.where(m > 1, centred, 0) if mode == "pytorch_half_pixel" else centred
+    return torch.where(m > 1.0, centred, 0) if mode == "pytorch_half_pixel" else centred
 
 
 ROUNDINGS = {
