@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from typing import Any
@@ -53,10 +54,27 @@ def reference(model: bytes, arrays: list, limit: float) -> tuple[list, str]:
         return run(model, arrays, limit)[0], RUNTIME
     except NoReference:
         with contextlib.suppress(onnx.checker.ValidationError, InferenceError, NotImplementedError):
-            parsed = onnx.load_from_string(model)
-            onnx.shape_inference.infer_shapes(parsed, check_type=True, strict_mode=True)
-            return _evaluated(parsed, arrays), EVALUATOR
+            return _evaluated(_if_valid(model), arrays), EVALUATOR
         raise
+
+
+def _if_valid(model: bytes) -> onnx.ModelProto:
+    parsed = onnx.load_from_string(model)
+    onnx.shape_inference.infer_shapes(parsed, check_type=True, strict_mode=True)
+    return parsed
+
+
+def evaluated_if_valid(model: bytes, arrays: list, limit: float) -> list:
+    """By onnx.reference, as a second opinion."""
+    try:
+        return _evaluated(_if_valid(model), arrays)
+    except NotImplementedError as error:
+        raise NoReference(first_line(error)) from None
+
+
+def run_if_possible(model: bytes, arrays: list, limit: float) -> list:
+    """By ONNX Runtime, as a second opinion."""
+    return run(model, arrays, limit)[0]
 
 
 def _ends(loaded: Any) -> list:
@@ -72,9 +90,16 @@ def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
 
 def _evaluated(model: onnx.ModelProto, arrays: list) -> list:
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class Erf(OpRun):
+        """The evaluator's own rounds a float64 to float32."""
+
+        def _run(self, x: np.ndarray) -> tuple:  # type: ignore[override]
+            return (np.vectorize(math.erf, "d")(x.astype(np.float64)).astype(x.dtype),)
 
     try:
-        evaluator = ReferenceEvaluator(model)
+        evaluator = ReferenceEvaluator(model, new_ops=[Erf])
     except Exception as error:
         raise NotImplementedError(first_line(error)) from None
     names = [value.name for value in onnx_inputs(model.graph)]
