@@ -5,17 +5,18 @@
 VERSIONS = "torch 2.13.0, torch-mlir 20261001, onnx 1.24.0"
 
 _PASSED = """
-aten._to_copy aten.aminmax aten.atleast_1d aten.atleast_2d aten.baddbmm aten.clamp_max
-aten.clamp_min aten.clamp_min.Tensor aten.column_stack aten.deg2rad aten.exp2 aten.expand_as
-aten.eye aten.eye.m aten.fliplr aten.flipud aten.float_power.Tensor_Tensor aten.floor_divide
-aten.frac aten.hardsigmoid aten.hardswish aten.hardtanh aten.heaviside aten.isinf aten.isnan
-aten.isneginf aten.isposinf aten.item aten.ldexp.Tensor aten.leaky_relu aten.linalg_vector_norm
-aten.logaddexp aten.masked_fill.Tensor aten.max.other aten.mean aten.min.other aten.mish aten.mv
-aten.narrow aten.new_full aten.new_ones aten.new_zeros aten.ones_like aten.outer aten.relu6
-aten.repeat aten.repeat_interleave.self_int aten.reshape_as aten.rot90 aten.round.decimals aten.sgn
-aten.silu aten.softplus aten.split_with_sizes aten.square aten.stack aten.std.correction aten.t
-aten.tile aten.to.device aten.trace aten.tril aten.triu aten.unfold aten.upsample_nearest1d.vec
-aten.upsample_nearest2d.vec aten.var.correction aten.zeros_like
+aten._softmax aten._to_copy aten.amax aten.amin aten.aminmax aten.argmax aten.argmin aten.atleast_1d
+aten.atleast_2d aten.baddbmm aten.clamp_max aten.clamp_min aten.clamp_min.Tensor aten.column_stack
+aten.deg2rad aten.exp2 aten.expand aten.expand_as aten.eye aten.eye.m aten.fliplr aten.flipud
+aten.float_power.Tensor_Tensor aten.floor_divide aten.frac aten.hardsigmoid aten.hardswish
+aten.hardtanh aten.heaviside aten.isinf aten.isnan aten.isneginf aten.isposinf aten.item
+aten.ldexp.Tensor aten.leaky_relu aten.linalg_vector_norm aten.logaddexp aten.masked_fill.Tensor
+aten.max.other aten.mean aten.min.other aten.mish aten.mv aten.narrow aten.new_full aten.new_ones
+aten.new_zeros aten.ones_like aten.outer aten.relu6 aten.repeat aten.repeat_interleave.self_int
+aten.reshape_as aten.rot90 aten.round.decimals aten.sgn aten.silu aten.softplus
+aten.split_with_sizes aten.square aten.stack aten.std.correction aten.t aten.tile aten.to.device
+aten.trace aten.tril aten.triu aten.unfold aten.upsample_nearest1d.vec aten.upsample_nearest2d.vec
+aten.var.correction aten.zeros_like
 """
 _WRONG = """
 aten._softmax_backward_data aten.adaptive_avg_pool3d aten.adaptive_max_pool1d aten.batch_norm

@@ -103,14 +103,17 @@ def functionalized(function: Callable) -> Callable:
     return lambda *args: dispatch_functionalize(function, FunctionalTensorMode())(*args)
 
 
-def recorded_whole(op: Any, args: tuple, kwargs: dict) -> Any:
-    """NotImplemented, and no node, if torch cannot tell the types of the results."""
+def recorded_whole(op: Any, args: tuple, kwargs: dict, is_lenient: bool) -> Any:
+    """NotImplemented, and no node, if torch cannot tell the types of the results.
+
+    If it `is_lenient`, also if torch rejects the arguments.
+    """
     try:
         with undecomposed():
             return op(*args, **kwargs)
     except RuntimeError as error:
         is_unknown = isinstance(error, (UnknownValue, *NO_SHAPE_RULE))
-        if not is_unknown and "with symbolic sizes" not in str(error):
+        if not (is_unknown or is_lenient or "with symbolic sizes" in str(error)):
             raise
     graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
     for node in graph.find_nodes(op="call_function", target=op)[-1:]:

@@ -8,8 +8,10 @@ import torch
 
 def rank_zero_indexing(func: Callable, args: tuple, kwargs: dict) -> Any:
     """Sends such an index to `aten.index.Tensor`, which has range checks and every target."""
-    if func is torch.Tensor.__setitem__ and _is_rank_zero(args[1]) and not _is_mask(args[1]):
+    if func is torch.Tensor.__setitem__ and _is_rank_zero(args[1]):
         x, index, value = args
+        if _is_mask(index):
+            return func(x.unsqueeze(0), index.reshape(1), value)
         in_range = (index >= -x.shape[0]) & (index < x.shape[0])
         torch._assert_async(in_range, "an index is out of range")
         return func(x, torch.where(index < 0, index + x.shape[0], index).reshape(1), value)

@@ -67,8 +67,12 @@ def _unless(candidates: Candidates, rule: Callable, *args: Any, **kwargs: Any) -
 
 
 def _unless_whole(op: Any, candidates: Candidates, *args: Any, **kwargs: Any) -> Any:
-    """Where torch's shape rule cannot do without a value, the op's decomposition is traced here."""
-    if (results := tracer.recorded_whole(op, args, kwargs)) is not NotImplemented:
+    """Where torch's shape rule cannot do without a value, the op's decomposition is traced here.
+
+    So it is where that rule rejects what the library takes, as it does a shift of bools.
+    """
+    is_lenient = candidates[0].is_library and not candidates[0].only
+    if (results := tracer.recorded_whole(op, args, kwargs, is_lenient)) is not NotImplemented:
         return results
     for candidate in (d for d in candidates if not d.only or d.only(*args, **kwargs)):
         if (results := candidate.function(*args, **kwargs)) is not NotImplemented:

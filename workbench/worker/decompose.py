@@ -12,7 +12,7 @@ from workbench.common.build import bytecode
 from workbench.common.records import IN_A_BODY, Draft, Plan, Site, Step, cycle_in
 from workbench.errors import Finding, Refusal
 from workbench.worker import steps
-from workbench.worker.ir import mlir, sites
+from workbench.worker.ir import edits, mlir, sites
 from workbench.worker.repairs import broadcasting
 
 STAGE = "decompose"
@@ -89,7 +89,7 @@ def untraced(
         if site.key not in traces:
             wanted.setdefault(site.key, chain)
         elif code := traces[site.key]:
-            trace = mlir.parse(code)
+            edits.in_the_dialects_form(trace := mlir.parse(code))
             inner = untraced(trace, plan, traces, parsed, chain)
             wanted |= {found[-1].key: found for found in inner}
             parsed[site.key] = trace

@@ -5,13 +5,13 @@ from collections.abc import Collection
 
 from torch_mlir import ir
 
-from workbench.common.build import bytecode, recreate
+from workbench.common.build import bytecode
 from workbench.common.records import Draft, Plan
 from workbench.common.regions import MAX_NESTING, too_deep
 from workbench.common.signature import ValueType
 from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
 from workbench.worker import decompose
-from workbench.worker.ir import mlir, weights
+from workbench.worker.ir import edits, mlir, weights
 from workbench.worker.repairs import broadcasting
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
@@ -68,21 +68,8 @@ def _not_empty(drafts: list[Draft], name: str) -> list[Draft]:
 
 
 def read_traced(code: bytes, plan: Plan) -> list[Draft]:
-    """Each opaque op takes the dialect's own form, if the dialect has one that accepts it."""
     with mlir.opened(code) as module:
-        for opaque in mlir.walk(module, "torch.operator"):
-            name = opaque.attributes["name"].value
-            if not module.context.is_registered_operation(name):
-                continue
-            op = recreate(opaque, name)
-            try:
-                op.verify()
-            except ir.MLIRError:
-                op.erase()
-                continue
-            for old, new in zip(opaque.results, op.results, strict=True):
-                old.replace_all_uses_with(new)
-            opaque.erase()
+        edits.in_the_dialects_form(module)
         # The trace has seen to the sizes that may broadcast.
         return [draft._replace(broadcasting=frozenset()) for draft in _drafts(module, plan)]
 

@@ -51,6 +51,11 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     return x.clone()
 
 
+@wb.decomposition(aten.flip.default, only=lambda x, dims: x.dim() == 0, cases=[(T(2), [-1])])
+def flip_of_rank_zero(x: Tensor, dims: Sequence[int]) -> Tensor:
+    return x.reshape(1).flip(dims).reshape(())
+
+
 def may_cut(x: Tensor, pads: Sequence[int], value: float = 0) -> bool:
     return not all(statically_known_true(pad >= 0) for pad in pads)
 

@@ -2,9 +2,26 @@
 
 from torch_mlir import ir
 
-from workbench.common.build import cast
+from workbench.common.build import cast, recreate
 from workbench.common.signature import ValueType
 from workbench.worker.ir import mlir
+
+
+def in_the_dialects_form(module: ir.Module) -> None:
+    """A trace has our ops as opaque ones. Each takes the dialect's form, if that accepts it."""
+    for opaque in mlir.walk(module, "torch.operator"):
+        name = opaque.attributes["name"].value
+        if not module.context.is_registered_operation(name):
+            continue
+        op = recreate(opaque, name)
+        try:
+            op.verify()
+        except ir.MLIRError:
+            op.erase()
+            continue
+        for old, new in zip(opaque.results, op.results, strict=True):
+            old.replace_all_uses_with(new)
+        opaque.erase()
 
 
 def restore_results(module: ir.Module, declared: dict[str, list[str]]) -> None:

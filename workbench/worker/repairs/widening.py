@@ -55,14 +55,20 @@ def _is_test_for_zero(op: ir.Operation) -> bool:
 
 
 def _of_a_cast(op: ir.Operation) -> set[str]:
-    """From unsigned it extends the sign, and from a float it stops at the signed range."""
+    """From unsigned it extends the sign. To it, it stops at the signed range, or folds wrongly."""
     old, new = dtype_of(op.operands[0]), dtype_of(op.result)
-    if old in _MASKS and new not in (old, "unknown"):
-        users = [use.owner for use in op.result.uses]
-        masks = [constant_of(u.operands[1]) for u in users if u.name.endswith("bitwise_and.Scalar")]
-        return set() if masks == [_MASKS[old]] * len(users) else {old}
-    is_risky = new != "bool" if "float" in old else old == "bool" and new in _MASKS
-    return {new} if is_risky else set()
+    if old == new or "unknown" in (old, new):
+        return set()
+    if old in _MASKS and not all(_is_mask(use.owner.operation, old) for use in op.result.uses):
+        return {old, new} & _MASKS.keys()
+    if new in _MASKS and not _is_mask(producer_of(op.operands[0]), new):
+        return {new}
+    return {new} if "float" in old and new != "bool" else set()
+
+
+def _is_mask(op: ir.Operation | None, dtype: str) -> bool:
+    is_and = op is not None and op.name == "torch.aten.bitwise_and.Scalar"
+    return is_and and constant_of(op.operands[1]) == _MASKS[dtype]  # type: ignore[union-attr]
 
 
 def totals_in_float32(op: ir.Operation) -> None:
@@ -128,6 +134,9 @@ def _widen(op: ir.Operation, narrow: str, wide: str) -> None:
         if name in _DTYPE_OPERAND:
             op.operands[_DTYPE_OPERAND[name]] = values.dtype_number(wide)
         result.set_type(retyped(result, wide))
+        users = [(use.owner, use.operand_number) for use in result.uses]
         with ir.InsertionPoint.after(op):
-            back = values.converted(result, narrow)
-        result.replace_all_uses_except(back, producer_of(back))
+            back = values.masked(result, _MASKS[narrow]) if narrow in _MASKS else result
+            back = values.converted(back, narrow)
+        for user, position in users:
+            user.operands[position] = back
