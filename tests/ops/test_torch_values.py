@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from helpers import T, assert_same, compiled, each_runner, each_target
 
 import workbench as wb
+from workbench import tensors
 
 NAN, INF = math.nan, math.inf
 BYTES = T([128], dtype=torch.uint8)
@@ -17,7 +18,7 @@ both_shapes = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "
 def assert_gives(function, inputs, expected, **options):
     """The values are spelt out, and eager torch must agree with them."""
     for results in (function(*inputs), compiled(function, *inputs, **options)(*inputs)):
-        for got, wanted in zip(results, expected, strict=True):
+        for got, wanted in zip(tensors.leaves(results), expected, strict=True):
             torch.testing.assert_close(got, T(wanted, dtype=got.dtype), equal_nan=True)
 
 

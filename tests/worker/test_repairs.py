@@ -107,7 +107,7 @@ CASES = {
     "shapes.sum_of_nothing tosa": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
     "shapes.sum_of_nothing stablehlo": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
     "comparisons.equal_to_itself linalg": (lambda x: x == x, T([1, math.nan]), {}),
-    "comparisons.compare_like_with_like linalg": (
+    "promotion.common_dtype linalg constant": (
         lambda x: [x + (x.new_full((), n) > 2) for n in (1, 3, -1)],
         T([1.0]),
         {},
@@ -117,14 +117,12 @@ CASES = {
         T([0, 0]),
         {},
     ),
-    "folding.sign_of_constant linalg": (
-        lambda x: [
-            x + function(T([1.5, -2.5]))
-            for function in (torch.sign, torch.trunc, torch.frac, torch.nn.functional.softshrink)
-        ],
-        T([0.0, 0]),
-        {},
-    ),
+    "powers.power_as_root linalg": (lambda x: (x**0.5).isnan(), T([-math.inf]), {}),
+    "arithmetic.shift_past_the_width linalg": (lambda x: (x << x, x >> x), T([70, -1]), {}),
+    "long_sums.sum_in_blocks linalg": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
+    "for_iree.fence_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
+    "iree_math.reduce_angles linalg": (lambda x: (x.sin() * 100).round(), T([1e7]), IREE),
+    "iree_math.keep_small_results linalg": (torch.sinh, T([1e-20]), IREE),
     **{
         f"powers.power_of_any_base {target}": (lambda x: (x**4, x**x), T([-1.0, 0]), IREE)
         for target in ("linalg", "tosa", "stablehlo")
@@ -137,49 +135,49 @@ CASES = {
     "extremes.keep_infinity tosa": (torch.relu, T([math.inf, -1]), {}),
     "powers.inverse_hyperbolic linalg": (lambda x: x.asinh().isinf(), T([-1e5, 1e20]), IREE),
     "in_linalg.high_power linalg": (lambda x: x ** (2**32 + 2), T([-1, 0.5]), {}),
-    "promotion.negative_number linalg": (
+    "promotion.common_dtype linalg negative": (
         lambda x: [x + y for c in [T([3.0, -2])] for y in (c * -2, c + -1, c.sub(c, alpha=-2))],
         T([0.0, 0]),
         {},
     ),
-    "promotion.negative_number linalg uint8": (lambda x: (x // -2, x % -2, x.fmod(-2)), U8, {}),
-    "promotion.narrow_with_wide linalg": (lambda x: x < T([-2, 3]), FLAGS, {}),
+    "promotion.common_dtype linalg wrapped": (lambda x: (x // -2, x % -2, x.fmod(-2)), U8, {}),
+    "promotion.common_dtype linalg": (lambda x: x < T([-2, 3]), FLAGS, {}),
     **{
-        f"promotion.narrow_with_wide {target} uint8": (
+        f"promotion.common_dtype {target} uint8": (
             lambda x: (x < T(-2), x // T(-2), x.maximum(T(-2))),
             U8,
             {},
         )
         for target in ("linalg", "tosa", "stablehlo")
     },
-    "comparisons.compare_with_a_number linalg": (
+    "widening.narrow_integers linalg number": (
         lambda x: (x < -2, x > 0, x.int() < 2**33),
         FLAGS,
         {},
     ),
-    "comparisons.compare_with_a_number stablehlo": (lambda x: (x == 3, x < 3), FLAGS, {}),
-    "promotion.divide_by_a_fraction tosa": (lambda x: (x / 0.5, x // 2.5), T([-7, 2]), {}),
+    "widening.narrow_integers stablehlo number": (lambda x: (x == 3, x < 3), FLAGS, {}),
+    "promotion.common_dtype tosa fraction": (lambda x: (x / 0.5, x // 2.5), T([-7, 2]), {}),
     "widening.narrow_integers linalg": (lambda x: (x - 100, x.max()), I8, {}),
     "widening.narrow_integers tosa": (
         lambda x: (x - 100, x * x, x < T(2), x.short().abs()),
         I8,
         {},
     ),
-    "widening.extreme_of_bools tosa": (lambda x: (x.max(), x & FLAGS.max()), FLAGS, {}),
-    "widening.uint8_in_stablehlo stablehlo constant": (
+    "widening.narrow_integers tosa bools": (lambda x: (x.max(), x & FLAGS.max()), FLAGS, {}),
+    "widening.narrow_integers stablehlo constant": (
         lambda x: x + (U8.flip(0) > U8) + (T(3) < U8),
         U8,
         {},
     ),
-    "promotion.narrow_with_wide stablehlo bools": (
+    "promotion.common_dtype stablehlo bools": (
         lambda x: x | (T([True, True]) > FLAGS),
         FLAGS,
         {},
     ),
-    "widening.sum_of_bools linalg": (lambda x: x + True, FLAGS, {}),
-    "widening.sum_of_bools stablehlo": (lambda x: x + x, FLAGS, {}),
-    "widening.uint8_in_stablehlo stablehlo any": (lambda x: (x.any(), x.all()), U8, {}),
-    "arithmetic.arithmetic_on_bools tosa": (lambda x: (x * ~x, x + ~x), FLAGS, {}),
+    "widening.narrow_integers linalg trues": (lambda x: x + True, FLAGS, {}),
+    "widening.narrow_integers stablehlo trues": (lambda x: x + x, FLAGS, {}),
+    "promotion.common_dtype stablehlo any": (lambda x: (x.any(), x.all()), U8, {}),
+    "widening.narrow_integers tosa trues": (lambda x: (x * ~x, x + ~x), FLAGS, {}),
     "arithmetic.product_with_zero tosa": (
         lambda x: [y.isnan() for y in (x * 0, torch.zeros(2, 3) * x, x.half() * torch.zeros(3))],
         T([math.inf, math.nan, -1]),
@@ -218,20 +216,21 @@ CASES = {
     "widening.quotient_in_float32 tosa": (lambda x: x / x, HALF / 1e4, {}),
     "comparisons.zero_by_bits linalg": (lambda x: x != 0, SUBNORMAL, IREE),
     "comparisons.zero_by_bits stablehlo": (lambda x: x != 0, SUBNORMAL, IREE),
-    "widening.widen_uint8 linalg": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
-    "widening.widen_uint8 tosa": (lambda x: (x.int(), x.float().byte()), U8, {}),
+    "widening.narrow_integers linalg uint8": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
+    "widening.narrow_integers tosa uint8": (lambda x: (x.int(), x.float().byte()), U8, {}),
     "comparisons.compare_narrow linalg": (lambda x: x == 0.1, HALF, {}),
-    "comparisons.compare_narrow tosa": (lambda x: x == 200, I8, {}),
+    "promotion.common_dtype tosa wrapped": (lambda x: x == 200, I8, {}),
+    "comparisons.compare_narrow tosa": (lambda x: x == 0.1, HALF, {}),
     "comparisons.compare_narrow stablehlo": (lambda x: x == 1 + 2**-11 + 2**-30, HALF * 10, {}),
     "arithmetic.add_int64_in_tosa tosa": (lambda x: (x + 1, 5 - x, x.sub(x[:1], alpha=3)), I64, {}),
-    "widening.uint8_in_stablehlo stablehlo": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
-    "widening.extreme_of_bools stablehlo": (
+    "widening.narrow_integers stablehlo uint8": (lambda x: (x[1:2].amax(), x[:1].amin()), U8, {}),
+    "widening.narrow_integers stablehlo bools": (
         lambda x: (x.amax(1), x.amin(1), x.max(1)[0], x[0].max(), x[1].min()),
         T([[False, False], [True, True], [False, True]]),
         {},
     ),
     **{
-        f"widening.sum_in_float32 {target}": (lambda x: (x.sum(), (x * 99).mean()), ONES, {})
+        f"widening.totals_in_float32 {target}": (lambda x: (x.sum(), (x * 99).mean()), ONES, {})
         for target in ("linalg", "tosa", "stablehlo")
     },
     "widening.products_in_float32 stablehlo": (lambda x: x @ x.T, ONES, {}),
@@ -282,7 +281,7 @@ def without(repair):
 
     forget()
     in_worker("named('lower._first_round').cache_clear()")
-    in_worker(f"setattr(named('repairs.{repair}'), '__code__', (lambda _: None).__code__)")
+    in_worker(f"setattr(named('repairs.{repair}'), '__code__', (lambda *_, **__: None).__code__)")
     try:
         yield
     finally:
@@ -333,7 +332,7 @@ def test_long_sums_of_16_bit_floats(target, dtype):
         )
 
     program = wb.emit(function, x := ONES.to(dtype), target=target)
-    assert "sum_in_float32" in program.repairs
+    assert "totals_in_float32" in program.repairs
     assert_same(program.compile()(x), function(x))
 
 
@@ -468,11 +467,16 @@ def test_a_scatter_into_another_tensor_has_no_warning(recwarn):
 
 
 @pytest.mark.parametrize(
-    "case", ["promotion.negative_number linalg", "comparisons.compare_with_a_number linalg"]
+    "case", ["promotion.common_dtype linalg negative", "widening.narrow_integers linalg number"]
 )
 def test_a_program_names_a_repair_that_was_made_before_folding(case):
     function, x, _ = CASES[case]
     assert case.split()[0].split(".")[1] in wb.emit(function, x).repairs
+
+
+def test_functions_of_a_constants_sign():
+    functions = torch.sign, torch.trunc, torch.frac, torch.nn.functional.softshrink
+    assert_matches_eager(lambda x: [x + f(T([1.5, -2.5])) for f in functions], T([0.0, 0]))
 
 
 def test_every_repair_has_a_case():
@@ -498,14 +502,13 @@ def test_iree_compiles_a_chain_of_gathers_of_one_number():
     assert_same(run(T(1.5), torch.arange(5.0)), T(2))
 
 
-def test_a_divisor_that_stablehlo_would_ignore_is_refused():
+def test_a_divisor_that_stablehlo_would_ignore():
     def pooled(x):
         return torch.nn.functional.avg_pool3d(x, 2, divisor_override=3)
 
     x = torch.ones(1, 1, 2, 2, 2)
-    with pytest.raises(wb.WorkbenchError, match="ignores divisor_override"):
-        wb.emit(pooled, x, target="stablehlo")
-    assert compiled(pooled, x, target="stablehlo", repairs=False)(x) != pooled(x)
+    assert_matches_eager(pooled, x, target="stablehlo")
+    assert compiled(pooled, x, target="stablehlo", decompose=False)(x) != pooled(x)
 
 
 def test_a_broadcast_that_may_be_idle_is_under_a_branch():

@@ -1,5 +1,6 @@
 """What PyTorch leaves unspecified for some ops, so that a right decomposition is not failed."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -45,18 +46,44 @@ def tie_rule(op: Any, only_indices: bool = False) -> Callable | None:
 
 
 def precondition(op: Any) -> Callable | None:
+    """What must hold of the arguments for eager torch to be a reference."""
+    name = op.overloadpacket.__name__
+    holds = next((f for pattern, f in _PRECONDITIONS.items() if re.fullmatch(pattern, name)), None)
+    return holds and (lambda *args, **kwargs: holds(op, _by_name(op, args, kwargs)))
+
+
+def _is_sorted(op: Any, given: dict[str, Any]) -> bool:
     """A search of a sequence that is not in order, or holds NaN, may give anything."""
-    if op.overloadpacket.__name__ not in ("searchsorted", "bucketize"):
-        return None
+    x = torch.atleast_1d(given.get("sorted_sequence", given.get("boundaries")))
+    if given.get("sorter") is not None:
+        x = x.gather(-1, given["sorter"])
+    return bool((x[..., :-1] <= x[..., 1:]).all() and not x.isnan().any())
 
-    def is_sorted(*args: Any, **kwargs: Any) -> bool:
-        given = _by_name(op, args, kwargs)
-        x = torch.atleast_1d(given.get("sorted_sequence", given.get("boundaries")))
-        if given.get("sorter") is not None:
-            x = x.gather(-1, given["sorter"])
-        return bool((x[..., :-1] <= x[..., 1:]).all() and not x.isnan().any())
 
-    return is_sorted
+def _has_finite_weights(op: Any, given: dict[str, Any]) -> bool:
+    """Some of torch's kernels multiply the padding's zeros by the weights, and others skip them."""
+    has_zeros = given.get("transposed") or "transpose" in str(op) or given["padding"] == "same"
+    pads = [] if isinstance(given["padding"], str) else given["padding"]
+    return not (has_zeros or torch.tensor(pads).any()) or bool(given["weight"].isfinite().all())
+
+
+def _has_a_value_for_each_channel(op: Any, given: dict[str, Any]) -> bool:
+    """The kernel reads past the end of a shorter tensor."""
+    vectors = (given[name] for name in ("weight", "bias", "running_mean", "running_var"))
+    return all(x is None or x.shape == given["input"].shape[1:2] for x in vectors)
+
+
+def _is_wider_than_one(op: Any, given: dict[str, Any]) -> bool:
+    """For a width of 1, eager torch repeats the first row of the result."""
+    return op(*given.values()).shape[-1] > 1
+
+
+_PRECONDITIONS: dict[str, Callable] = {
+    "searchsorted|bucketize": _is_sorted,
+    r"conv(olution|(_transpose)?\dd)": _has_finite_weights,
+    "native_batch_norm": _has_a_value_for_each_channel,
+    r"_upsample_\w+_aa": _is_wider_than_one,
+}
 
 
 def _by_name(op: Any, args: tuple, kwargs: dict) -> dict[str, Any]:

@@ -22,7 +22,8 @@ BY_THE_FORMULA = (
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
 _MANY_FORMULAS = re.compile(
-    r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
+    r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|softmax_backward"
+    r"|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
     r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN"
     r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
 )

@@ -69,7 +69,8 @@ class Rounding:
             slope = torch.maximum(slope, moved / self._step)
             own_error = torch.maximum(own_error, distance(up, exactly_up))
             # Any further from float64 is no rounding: the op is random, or depends on the dtype.
-            credible = own_error.clamp(max=math.sqrt(torch.finfo(result.dtype).eps) * scale)
+            eps = torch.finfo(result.dtype).eps
+            credible = own_error.clamp(max=max(math.sqrt(eps) * scale, eps * self._total))
             # Nothing is wider than float64. Having lost digits, it moves in steps or not at all.
             rise, fall = distance(exactly_up, exact), distance(exactly_down, exact)
             noise, has_moved = (
@@ -79,6 +80,12 @@ class Rounding:
             of_float64 = noise.where(has_moved, math.inf).clamp(max=_FLOAT64_EPSILON * scale)
             of_inputs = relative(result.dtype, self.elements) * slope
             yield of_inputs + OWN_ERRORS * (credible + of_float64)
+
+    @functools.cached_property
+    def _total(self) -> float:
+        """Of the inputs' sizes. A sum whose terms cancel may be off by a rounding of that."""
+        floats = (x for x in tensors_in(self._inputs) if x.is_floating_point())
+        return sum(float(distance(x, torch.zeros_like(x)).sum()) for x in floats)
 
     @functools.cached_property
     def _step(self) -> float:

@@ -5,7 +5,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -135,6 +135,19 @@ def one_hot(x: Tensor, classes: int = -1) -> Tensor:
 def take(x: Tensor, index: Tensor) -> Tensor:
     torch._check(index.dtype == torch.int64, lambda: f"the index must be int64, not {index.dtype}")
     return aten.index(x.reshape(x.numel()), [index])
+
+
+@wb.decomposition(
+    aten._unsafe_masked_index.default, cases=[(T([1.0, 2, 3]), T([True, False]), [T([-1, 9])], 7)]
+)
+def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Any], fill: Any) -> Tensor:
+    torch._check(mask.dtype == torch.bool, lambda: f"the mask must be bool, not {mask.dtype}")
+    if statically_known_true(x.numel() == 0):
+        x = x.new_full([max(size, 1) if isinstance(size, int) else size for size in x.shape], fill)
+    inside = [
+        i if i is None else i.clamp(-n, n - 1) for i, n in zip(indices, x.shape, strict=False)
+    ]
+    return aten.index(x, inside).masked_fill(~mask, fill)
 
 
 @wb.decomposition(

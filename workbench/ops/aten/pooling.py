@@ -239,7 +239,9 @@ for op, rank in [(aten.adaptive_max_pool2d.default, 2), (aten.adaptive_max_pool3
 
 def adaptive_avg_pool(plain: Callable, rank: int) -> Callable:
     def pooled(x: Tensor, outputs: Sequence[int]) -> Tensor:
-        torch._check(x.is_floating_point(), lambda: f"it takes floats, not {x.dtype}")
+        torch._check(
+            x.is_floating_point() or 0 in outputs, lambda: f"it takes floats, not {x.dtype}"
+        )
         every, pairs = (
             adaptive_taps(x, outputs, rank),
             [*zip(x.shape[-rank:], outputs, strict=True)],

@@ -32,6 +32,7 @@ def nearest(rank: int, offset: float) -> Callable:
             len(sizes) == rank == x.dim() - 2, lambda: f"it takes {rank} sizes, and a batch"
         )
         require_image(x, rank)
+        torch._check(x.shape[1] > 0, lambda: "there are no channels")
         for dim, (count, scale) in enumerate(itertools.zip_longest(sizes, scales), 2):
             steps, length = torch.arange(count), x.shape[dim]
             places = ((steps + offset).float() * spacing(length, count, scale)).floor().long()

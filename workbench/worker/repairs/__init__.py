@@ -44,6 +44,7 @@ MEND_WRONG_VALUES = {
     extremes.keep_nan,
     extremes.keep_infinity,
     powers.power_of_any_base,
+    powers.power_as_root,
     powers.inverse_hyperbolic,
     promotion.common_dtype,
     arithmetic.shift_past_the_width,
@@ -65,6 +66,7 @@ BEFORE_FOLDING: list[Repair] = [
     *ONE_WIDE_DTYPE,
     comparisons.equal_to_itself,
     division.exact_fmod,
+    powers.power_as_root,
     folding.divide_negative_constant,
     indices.check_before_it_folds,
 ]

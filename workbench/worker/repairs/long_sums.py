@@ -4,14 +4,15 @@ Every mean, variance, norm and softmax is written with these sums.
 """
 
 import math
+from collections.abc import Iterable
 
 from torch_mlir import ir
 
 from workbench.common.build import boolean, create, integer, none, producer_of, real
 from workbench.worker.repairs.values import constant_of, dtype_of, tensor_of, type_of
 
-SHORT = 256  # terms that may be added one by one
-_PARTS = range(64, 3, -1)  # into how many a longer dimension is cut
+SHORT = 128  # terms that may be added one by one
+_PARTS = range(32, 3, -1)  # into how many a longer dimension is cut
 
 
 def sum_in_blocks(op: ir.Operation, has_float64: bool = True) -> ir.Value | None:
@@ -72,9 +73,15 @@ def _along(x: ir.Value, dim: int, keep: bool) -> ir.Value:
             length += pads[-1]
             x = create("torch.aten.constant_pad_nd", _with(x, dim, length), x, _list(pads), real(0))
         sizes = count, length // count
-        x = create("torch.aten.unflatten.int", _with(x, dim, *sizes), x, integer(dim), _list(sizes))
-        x = _sum(x, [dim], keep=False)
+        x = _sum(_unflattened(x, dim, sizes), [dim], keep=False)
     return _sum(x, [dim], keep)
+
+
+def _unflattened(x: ir.Value, dim: int, sizes: tuple[int, int]) -> ir.Value:
+    result = _with(x, dim, *sizes)
+    if None in (shape := type_of(x).shape):
+        return create("torch.aten.unflatten.int", result, x, integer(dim), _list(sizes))
+    return create("torch.aten.view", result, x, _list([*shape[:dim], *sizes, *shape[dim + 1 :]]))
 
 
 def _sum(x: ir.Value, dims: list[int], keep: bool) -> ir.Value:
@@ -90,5 +97,5 @@ def _with(x: ir.Value, dim: int, *sizes: int) -> str:
     return type_of(x)._replace(shape=(*shape[:dim], *sizes, *shape[dim + 1 :])).mlir
 
 
-def _list(numbers: list[int] | tuple[int, ...]) -> ir.Value:
+def _list(numbers: Iterable) -> ir.Value:
     return create("torch.prim.ListConstruct", "!torch.list<int>", *map(integer, numbers))

@@ -17,10 +17,22 @@ from workbench.worker.repairs.values import (
 )
 
 _POWERS = ("torch.aten.pow.Tensor_Tensor", "torch.aten.pow.Tensor_Scalar", "torch.aten.pow.Scalar")
-_ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}  # which torch takes for these numbers, so -∞ gives NaN
+_ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}
 _MULTIPLIED_OUT = range(-2, 4)  # the exponents for which IREE takes no logarithm
 _EXACT_IN_EVERY_FLOAT = range(-256, 257)
 _SQUARE_SWALLOWS_ONE = 2.0**27  # from here on, x * x + 1 is x * x even in float64
+
+
+def power_as_root(op: ir.Operation) -> ir.Value | None:
+    """Torch takes a square root for these two numbers, so -∞ gives NaN, unlike in C."""
+    if op.name != "torch.aten.pow.Tensor_Scalar" or dtype_of(op.result) == "float16":
+        return None
+    root = _ROOTS.get(same_everywhere(op.operands[1]))
+    return (
+        narrowed(op, elementwise(root, wide_operands(op)[0]))
+        if root and _gives_floats(op)
+        else None
+    )
 
 
 def power_of_any_base(op: ir.Operation) -> ir.Value | None:
@@ -28,9 +40,6 @@ def power_of_any_base(op: ir.Operation) -> ir.Value | None:
     if op.name not in _POWERS or not _gives_floats(op):
         return None
     base, exponent = map(same_everywhere, op.operands)
-    is_root = op.name.endswith("Tensor_Scalar") and exponent in _ROOTS
-    if is_root and dtype_of(op.result) != "float16":
-        return narrowed(op, elementwise(_ROOTS[exponent], wide_operands(op)[0]))
     if base is not None and 0 < base < math.inf and base != 1:
         return None
     if exponent in _MULTIPLIED_OUT:
