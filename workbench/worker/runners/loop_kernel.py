@@ -7,7 +7,7 @@ from torch_mlir.dialects import arith, func, linalg, memref, scf
 
 from workbench.common.build import create, index, producer_of, terminator_of
 from workbench.errors import Refusal
-from workbench.worker.ir import isolate, mlir
+from workbench.worker.ir import fusion, isolate, mlir
 from workbench.worker.repairs import for_jit
 from workbench.worker.repairs.values import is_tensor
 from workbench.worker.runners import loop_order
