@@ -3,9 +3,11 @@
 from typing import Any
 
 from workbench import registry
-from workbench.checking.check import check
+from workbench.checking.check import check, routes_of
+from workbench.checking.judging import subjects
+from workbench.checking.judging.judge import Judge
 from workbench.errors import WorkbenchError
-from workbench.targets import LINALG
+from workbench.targets import JIT, LINALG
 
 
 def check_beside_upstream(*ops: Any, jobs: int = 0, **options: Any) -> None:
@@ -17,12 +19,19 @@ def check_beside_upstream(*ops: Any, jobs: int = 0, **options: Any) -> None:
 
 
 def _upstream(op: Any, case: tuple) -> str:
-    found = registry.registration(op)
+    """One attempt with static shapes and one with dynamic ones. Shrinking would take seconds."""
+    found, targets = registry.registration(op), [LINALG.name]
     try:
-        report = check(found[0].op if found else op, *case, targets=[LINALG.name], decompose=False)
+        subject = subjects.find(found[0].op if found else op, None, targets, None, decompose=False)
     except WorkbenchError as error:
         return error.summary
-    for outcome in [*report.failures, *report.refusals]:
+    judge, routes = (
+        Judge(subject, targets, None),
+        routes_of(subject, [case], [JIT.name], None, False),
+    )
+    for outcome in (judge.attempt(route, case) for route in routes):
+        if outcome.status == "passed":
+            continue
         first, *findings = outcome.detail.splitlines()
         reason = first if outcome.results or not findings else findings[0].strip()
         return f"{outcome.verdict}: {reason}"

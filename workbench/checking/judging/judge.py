@@ -77,8 +77,8 @@ class Expectation(NamedTuple):
             return disputes.WITH_FLOAT64
         if not (others := self.second and self.second.results):
             return ""
-        has_other_shapes = [x.shape for x in others] != [x.shape for x in self.results]
-        if has_other_shapes and not difference(actual, others, (), Tolerance()):
+        got, usual, other = ([x.shape for x in side] for side in (actual, self.results, others))
+        if got == other != usual:  # then they agree on no element
             return disputes.BETWEEN_REFERENCES
         return disputes.BETWEEN_REFERENCES if is_settled(others, False) else ""
 

@@ -26,7 +26,9 @@ from workbench.ops.onnx.common import (
     halved,
     known,
     numbers,
+    ordered,
     require_all,
+    restored,
     stretched,
     unsigned,
 )
@@ -196,6 +198,23 @@ def onnx_celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @wb.decomposition("onnx.HardSwish", cases=[case("y = HardSwish(x)", x=T([1.0, -2]).double())])
 def onnx_hard_swish(x: Tensor) -> Any:
     return wb.FUNCTION_BODY if x.dtype == torch.float64 else NotImplemented
+
+
+@wb.decomposition(
+    "onnx.Clip", cases=[case("y = Clip(x, low, high)", x=T([1.0, 5]), low=T(math.nan), high=T(3.0))]
+)
+def onnx_clip(x: Tensor, low: Any = None, high: Any = None, **old: float) -> Any:
+    constants = [(known(bound) or [math.nan])[0] for bound in (low, high) if bound is not None]
+    if old or not (
+        x.dtype in SIGNED or (x.is_floating_point() and any(map(math.isnan, constants)))
+    ):
+        return NotImplemented
+    y = ordered(x)
+    for bound, is_past in [(low, torch.lt), (high, torch.gt)]:
+        if bound is not None:
+            limit = ordered(bound).reshape(())
+            y = torch.where(is_past(y, limit), limit, y)
+    return restored(y, x.dtype).clone()
 
 
 @wb.decomposition(

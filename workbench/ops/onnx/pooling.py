@@ -3,6 +3,7 @@
 
 """ONNX's pools, and the windows that they share with the convolutions."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -111,13 +112,21 @@ def is_dilated(options: dict) -> bool:
     return bool(max(options.get("dilations", [1])) > 1)
 
 
-def is_plain(x: Tensor, options: dict) -> bool:
-    """Whether upstream takes the node."""
-    is_rounded = options.get("ceil_mode") or options.get("auto_pad", "").startswith("SAME")
-    if is_rounded or is_dilated(options) or x.dim() > 5 or not x.is_floating_point():
-        return False
-    pairs = zip(x.shape[2:], options["kernel_shape"], strict=True)
-    return all(isinstance(n, int) and n >= size for n, size in pairs)
+def pooled(
+    pools: Sequence[Callable], x: Tensor, axes: Sequence[Axis], padding: float, **options: Any
+) -> Tensor:
+    """By the one of torch's `pools` for that number of axes."""
+    _, sizes, steps, *_ = zip(*axes, strict=True)
+    pool = functools.partial(pools[len(axes) - 1], kernel_size=sizes, stride=steps, **options)
+    if isinstance(x.shape[1], int):
+        return slid(pool, x, axes, padding)
+    # Torch takes an empty batch, but no empty channels.
+    y = slid(pool, x.reshape(x.shape[0] * x.shape[1], 1, *x.shape[2:]), axes, padding)
+    return y.reshape(*x.shape[:2], *y.shape[2:])
+
+
+def suits_torch(x: Tensor) -> bool:
+    return 2 < x.dim() < 6 and not statically_known_true(x.numel() == 0)
 
 
 def pool_cases(node: str, draw: wb.Draw) -> Iterator[tuple]:
@@ -134,14 +143,10 @@ def max_pool_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 @wb.decomposition("onnx.MaxPool", cases=max_pool_cases)
 def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options: Any) -> Any:
-    if outputs < 2 and is_plain(x, options):
-        return NotImplemented
     axes, values = [*axes_of(x.shape[2:], options)], x if x.is_floating_point() else x.float()
-    if outputs < 2 and len(axes) <= 3 and not statically_known_true(x.numel() == 0):
-        _, sizes, steps, gaps, *_ = zip(*axes, strict=True)
-        op = [F.max_pool1d, F.max_pool2d, F.max_pool3d][len(axes) - 1]
-        values = slid(lambda x: op(x, sizes, steps, 0, gaps), values, axes, ends_of(x.dtype)[0])
-        return [values.to(x.dtype)]
+    if outputs < 2 and suits_torch(x):
+        pools, gaps = [F.max_pool1d, F.max_pool2d, F.max_pool3d], [a.gap for a in axes]
+        return [pooled(pools, values, axes, ends_of(x.dtype)[0], dilation=gaps).to(x.dtype)]
     order = [0, 1, *range(2, x.dim())[:: -1 if storage_order else 1]]
     index = torch.arange(x.numel()).reshape([x.shape[dim] for dim in order]).permute(order)
     for dim, a in reversed([*enumerate(axes, 2)]):
@@ -155,16 +160,17 @@ def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options:
 
 @wb.decomposition("onnx.AveragePool", cases=lambda draw: pool_cases("y = AveragePool<{}>(x)", draw))
 def onnx_average_pool(x: Tensor, *, count_include_pad: int = 0, **options: Any) -> Any:
-    if is_plain(x, options):
-        return NotImplemented
     axes = [*axes_of(x.shape[2:], options)]
-    _, sizes, steps, *_ = zip(*axes, strict=True)
-    if is_dilated(options) or len(axes) > 3 or statically_known_true(x.numel() == 0):
-        y = window_sums(at_least_32(x), axes) / math.prod(sizes)
+    if suits_torch(x) and not is_dilated(options):
+        y = pooled([F.avg_pool1d, F.avg_pool2d, F.avg_pool3d], at_least_32(x), axes, 0)
     else:
-        op = [F.avg_pool1d, F.avg_pool2d, F.avg_pool3d][len(axes) - 1]
-        y = slid(lambda x: op(x, sizes, steps), at_least_32(x), axes)
-    for dim, a in enumerate([] if count_include_pad and is_dilated(options) else axes, 2):
+        y = window_sums(at_least_32(x), axes) / math.prod(a.size for a in axes)
+    for dim, a in enumerate(axes, 2):
+        is_whole = count_include_pad or statically_known_true(a.before + a.after == 0)
+        if (count_include_pad and is_dilated(options)) or (
+            is_whole and not options.get("ceil_mode")
+        ):
+            continue
         is_counted = taps_of(a) < a.n + a.after if count_include_pad else is_inside(a)
         y = y * along(a.size / is_counted.to(y.dtype).sum(1).clamp(min=1), dim, x.dim())
     return y.to(x.dtype)

@@ -147,7 +147,9 @@ CENTRED = case(
 
 @wb.decomposition("onnx.CenterCropPad", cases=[CENTRED])
 def onnx_center_crop_pad(x: Tensor, shape: Tensor, *, axes: Any = None) -> Tensor:
-    for axis, wanted in zip(axes or range(x.dim()), sizes_in(shape), strict=True):
+    axes = axes or range(x.dim())
+    torch._check(shape.numel() == len(axes), lambda: "there must be a size for each axis")
+    for axis, wanted in zip(axes, sizes_in(shape), strict=True):
         dim = dim_of(axis, x.dim())
         more = wanted - x.shape[dim]
         before = torch.sym_max(more, 0) // 2 - torch.sym_max(-more, 0) // 2

@@ -185,7 +185,7 @@ def onnx_hamming_window(
 
 @wb.decomposition("onnx.BlackmanWindow", cases=window_cases("BlackmanWindow"))
 def onnx_blackman_window(size: Tensor, **options: int) -> Tensor:
-    return cosine_window(size, [0.42, -0.5, 0.08], **options)
+    return cosine_window(size, [(1 - single(0.16)) / 2, -0.5, 0.08], **options)
 
 
 MELS = case(
