@@ -78,7 +78,15 @@ def _is_wider_than_one(op: Any, given: dict[str, Any]) -> bool:
     return op(*given.values()).shape[-1] > 1
 
 
+def _stays_inside(op: Any, given: dict[str, Any]) -> bool:
+    """Strides address memory, of which a program gets only the tensor's own elements, in order."""
+    x, steps = given["self"], zip(given["size"], given["stride"], strict=False)
+    last = (given["storage_offset"] or 0) + sum((size - 1) * stride for size, stride in steps)
+    return x.is_contiguous() and not x.storage_offset() and last < x.numel()
+
+
 _PRECONDITIONS: dict[str, Callable] = {
+    "as_strided.*": _stays_inside,
     "searchsorted|bucketize": _is_sorted,
     r"conv(olution|(_transpose)?\dd)": _has_finite_weights,
     "native_batch_norm": _has_a_value_for_each_channel,

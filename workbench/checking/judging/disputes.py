@@ -12,10 +12,11 @@ from workbench import tensors
 from workbench.checking.judging import references
 from workbench.checking.judging.compare import Tolerance, agreeing
 from workbench.common.records import EVALUATOR, RUNTIME
-from workbench.errors import Crash, NoReference
+from workbench.errors import Crash, NoReference, first_line
 
 BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
+WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
 BY_THE_FORMULA = (
     "an input is not finite, and equal formulas for this op then give an infinity or a NaN"
 )
@@ -57,6 +58,15 @@ def depends_on_the_formula(op: str, inputs: tuple) -> bool:
     """Whether that op's results may be an infinity or a NaN alike."""
     is_odd = (not x.isfinite().all() for x in tensors.tensors_in(inputs))
     return bool(_MANY_FORMULAS.match(op)) and any(is_odd)
+
+
+def follows_the_shape_rule(op: Callable, inputs: tuple, got: list[Tensor] | str) -> bool:
+    """Whether results of a wrong type, or the words of an error, are what that rule gives."""
+    try:
+        ruled = tensors.leaves(op(*tensors.map_tensors(inputs, lambda _, x: x.to("meta"))))
+    except Exception as error:
+        return isinstance(got, str) and first_line(error) in got
+    return isinstance(got, list) and [*map(tensors.type_of, ruled)] == [*map(tensors.type_of, got)]
 
 
 def alike_if_not_finite(actual: list[Tensor], expected: list[Tensor]) -> list[Tensor]:

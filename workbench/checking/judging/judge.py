@@ -167,6 +167,8 @@ class Judge:
             if is_rejection and expectation.second and expectation.second.rejects:
                 outcome = replace(outcome, raised=found.detail)
                 return _unspecified(outcome, disputes.BETWEEN_REFERENCES, found.detail)
+            if is_rejection and found.stage == "load" and self._is_by_rule(inputs, found.detail):
+                return _unspecified(outcome, disputes.WITH_THE_SHAPE_RULE, found.detail)
             return found
         if self.subject.reference is unknown:
             return _changed(outcome, "refused", "not expressible", f"{UNJUDGED}: {brief(actual)}")
@@ -188,10 +190,17 @@ class Judge:
                 return _unspecified(outcome, why, detail)
         results = actual, expectation.results
         got, wanted = ([*map(tensors.type_of, side)] for side in results)
+        is_traced = route.target != PROTOTYPE and not expectation.rejection
+        if is_traced and got != wanted and self._is_by_rule(inputs, actual):
+            return _unspecified(outcome, disputes.WITH_THE_SHAPE_RULE, detail)
         symptom = "values" if got == wanted else _without_specifics(detail)
         layer = port.STAGE if route.by == PORT else outcome.layer  # which is what is under test
         outcome = replace(outcome, symptom=symptom, results=results, layer=layer)
         return _changed(outcome, "failed", "wrong", detail)
+
+    def _is_by_rule(self, inputs: tuple, got: list | str) -> bool:
+        is_aten = self.subject.tests_rejection
+        return is_aten and disputes.follows_the_shape_rule(self.subject.reference, inputs, got)
 
     def _is_right_but_for_subnormals(self, inputs: tuple, actual: list, exact: Expectation) -> bool:
         """Each result must be the reference's, or the reference's with zero for each subnormal."""
