@@ -14,7 +14,7 @@ FLOAT_FUNCTIONS = _aten(
     "sinh cosh tanh asinh acosh atanh erf sigmoid gelu"
 )
 ARITHMETIC = (
-    _aten("abs neg relu floor ceil round maximum minimum clamp clamp.Tensor rsub.Scalar")
+    _aten("abs neg relu floor ceil round maximum minimum clamp rsub.Scalar")
     | _aten("add sub mul div remainder fmod", "Tensor", "Scalar")
     | _aten("div", "Tensor_mode", "Scalar_mode")
     | _aten("pow", "Tensor_Tensor", "Tensor_Scalar", "Scalar")

@@ -16,7 +16,7 @@ from workbench.common.build import BOOL, cast, create
 from workbench.common.records import LEFT_TO_UPSTREAM
 from workbench.errors import Finding, NoLowering, Origin, Refusal, WorkbenchError, first_line
 from workbench.schemas import op_name
-from workbench.torch_private.eager import ASSERT_NUMBER, ASSERT_TENSOR, ITEM, schema
+from workbench.torch_private.eager import ASSERT_NUMBER, ASSERT_TENSOR, ITEM, schema, static_size
 from workbench.torch_private.sizes import formula, symbols_of
 from workbench.tracing import broadcasting, markers, scalars
 from workbench.tracing.region_import import RegionBuilder
@@ -152,6 +152,7 @@ class _Importer(fx_importer.GraphNodeImporter):
             location = ir.Location.name(LEFT_TO_UPSTREAM, location)
         try:
             with ir.InsertionPoint(self._b), location:
+                self._require_an_element(node)
                 if not self._import_own(node):
                     super().import_nodes([node])
                 self._check_result_sizes(node)
@@ -164,6 +165,19 @@ class _Importer(fx_importer.GraphNodeImporter):
         except Exception as error:
             finding = Finding(f"{node.target}: {first_line(error)}", Origin(lines))
             raise NoLowering("torch-mlir cannot import this op", [finding]) from error
+
+    def _require_an_element(self, node: Node) -> None:
+        """torch takes `x[0]` and `x[:1]` to exist, and records nothing, though a `?` may be 0."""
+        if node.target not in (aten.select.int, aten.slice.Tensor):
+            return
+        x, dim = (*node.args, 0)[:2]  # type: Any, Any
+        result = node.meta["val"]
+        taken = static_size(result.shape[dim]) if node.target is aten.slice.Tensor else 1
+        if taken and static_size(_example(x).shape[dim]) is None:
+            has_one = scalars.OPERATIONS["gt"](scalars.size(self._value(x), dim), build.integer(0))
+            scalars.require(
+                has_one, self._message(f"{op_name(str(node.target))}: the dimension is empty")
+            )
 
     def _check_result_sizes(self, node: Node) -> None:
         """torch takes the count of a mask to equal the size of an index, though either may be 1."""

@@ -84,9 +84,9 @@ def _unless_whole(op: Any, candidates: Candidates, *args: Any, **kwargs: Any) ->
 
 def on_call(func: Callable, args: tuple, kwargs: dict) -> Any:
     """For what cannot be mended op by op. An op that returns a bool could not return a symbol."""
-    if func in (torch.allclose, Tensor.allclose):
+    if func in (torch.allclose, Tensor.allclose, aten.allclose, aten.allclose.default):
         return torch.isclose(*args, **kwargs).all().item()
-    if func in (torch.equal, Tensor.equal):
+    if func in (torch.equal, Tensor.equal, aten.equal, aten.equal.default):
         a, b = *args, *kwargs.values()
         return a.shape == b.shape and (a == b).all().item()
     return rank_zero_indexing(func, args, kwargs)

@@ -175,6 +175,19 @@ def remainder_of_a_number(number: Any, x: Tensor) -> Tensor:
     return as_tensor(number, torch.result_type(number, x)) % x
 
 
+def promoted(a: Tensor, b: Tensor) -> Tensor:
+    return a.to(torch.result_type(a, b))
+
+
+@wb.decomposition(aten.clamp.Tensor, cases=[(T([0.0, 1, 5]), T([math.nan, 2, 0]), T(3.0))])
+def clamp(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    bounds = [bound for bound in (low, high) if bound is not None]
+    torch._check(bool(bounds), lambda: "it needs a bound")
+    dtype = functools.reduce(promoted, sorted([x, *bounds], key=lambda y: not y.dim())).dtype
+    x = x.to(dtype) if low is None else x.to(dtype).maximum(low.to(dtype))
+    return x if high is None else x.minimum(high.to(dtype))
+
+
 def ignoring_nan(beats: Callable) -> Callable:
     def choose(a: Tensor, b: Tensor) -> Tensor:
         dtype = torch.result_type(a, b)

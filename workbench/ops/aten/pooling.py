@@ -272,6 +272,7 @@ def window_starts(offsets: Tensor, length: int, size: int, count: int) -> Tensor
 
 def fractional_max_pool(x: Tensor, size: Any, outputs: Any, offsets: Tensor) -> tuple:
     require_image(x, rank := len(size))
+    torch._check(x.shape[-rank - 1] > 0, lambda: "there are no channels")
     planes, lengths = math.prod(x.shape[:-rank]), x.shape[-rank:]
     offsets = offsets.reshape(planes, rank).flip(1) if rank == 2 else offsets.reshape(planes, rank)
     places = torch.zeros(planes, 1, 1, dtype=torch.int64)  # planes, outputs, window

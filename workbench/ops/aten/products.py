@@ -3,7 +3,7 @@
 
 """Matrix products, convolutions and the matrix exponential."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -70,9 +70,17 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
     return torch.addmm(x, rows, columns, beta=beta, alpha=alpha)
 
 
-def is_transposed_in_groups(x: Tensor, weight: Tensor, *options: Any) -> bool:
-    *_, transposed, _, groups = options
-    return transposed and groups > 1 and statically_known_true(weight.shape[1] == 1)
+HALVES = torch.ones(2, 3).half(), torch.ones(4, 3, 3).half(), torch.ones(2, 3).half()
+
+
+@wb.decomposition(
+    aten._trilinear.default,
+    only=lambda x, *_: x.is_floating_point() and x.itemsize == 2,
+    cases=[(*HALVES, [1, 3], [0], [1, 2], [2, 3])],
+)
+def trilinear(a: Tensor, b: Tensor, c: Tensor, *options: Any) -> Tensor:
+    torch._check(a.dtype == b.dtype == c.dtype, lambda: "the dtypes differ")
+    return aten._trilinear(a.float(), b.float(), c.float(), *options).to(a.dtype)
 
 
 def spread(x: Tensor, dim: int, stride: int) -> Tensor:
@@ -81,6 +89,34 @@ def spread(x: Tensor, dim: int, stride: int) -> Tensor:
         x.unsqueeze(dim + 1), [0, 0] * (x.dim() - 1 - dim) + [0, stride - 1]
     )
     return padded.reshape(*x.shape[:dim], x.shape[dim] * stride, *x.shape[dim + 1 :])
+
+
+def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int) -> Tensor:
+    channels, _, *kernel = weight.shape
+    pads: list[int] = []
+    for dim, (size, step, pad, gap, more) in enumerate(zip(kernel, *each, strict=True), 2):
+        torch._check(more < max(step, gap), lambda: "the output padding is too large")
+        x, reach = spread(x, dim, step), gap * (size - 1) - pad
+        pads = [reach, reach + more - (step - 1), *pads]
+    flipped = weight.reshape(groups, channels // groups, *kernel).flip([*range(2, weight.dim())])
+    zeros, ones = [0] * len(kernel), [1] * len(kernel)
+    padded = aten.constant_pad_nd(x, pads)
+    return aten.convolution(padded, flipped, None, ones, zeros, each[2], False, zeros, groups)
+
+
+def has_one_output_a_group(weight: Tensor, is_transposed: bool, groups: int) -> bool:
+    return is_transposed and groups > 1 and statically_known_true(weight.shape[1] == 1)
+
+
+def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> bool:
+    stride, padding, dilation, is_transposed, extra, groups = options
+    lists = [stride, padding, dilation, *[extra] * is_transposed]
+    return weight.dim() > 2 and (
+        any(len(numbers) == 1 < x.dim() - 2 for numbers in lists)
+        or (bias is not None and bias.dtype != x.dtype)
+        or (groups > 1 and x.dim() == 5 and not x.is_floating_point())
+        or has_one_output_a_group(weight, is_transposed, groups)
+    )
 
 
 def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
@@ -92,36 +128,23 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield x, weight, torch.ones(2), stride, padding, dilation, True, [stride[0] - 1] * rank, 2
 
 
-def meets_no_zeros(x: Tensor, weight: Tensor, *options: Any) -> bool:
-    """Else it matters whether zeros are multiplied: ours, or those of StableHLO's dilation."""
-    return bool(weight.isfinite().all() and (x.isfinite().all() or {*options[3]} <= {1}))
-
-
-@wb.decomposition(
-    aten.convolution.default,
-    only=is_transposed_in_groups,
-    cases=transposed_cases,
-    assume=meets_no_zeros,
-)
-def transposed_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    stride, padding, dilation, _, extra, groups = options
-    channels, _, *kernel = weight.shape
-    each = [
-        [*given] * (len(kernel) if len(given) == 1 else 1)
-        for given in (stride, padding, dilation, extra)
-    ]
-    pads: list[int] = []
-    for dim, (size, step, pad, gap, more) in enumerate(zip(kernel, *each, strict=True), 2):
-        torch._check(pad >= 0 and 0 <= more < max(step, gap), lambda: "a padding is out of range")
-        torch._check(min(step, gap) > 0, lambda: "strides and dilations must be positive")
-        x, reach = spread(x, dim, step), gap * (size - 1) - pad
-        pads = [reach, reach + more - (step - 1), *pads]
-    flipped = weight.reshape(groups, channels // groups, *kernel).flip([*range(2, weight.dim())])
-    zeros, ones = [0] * len(kernel), [1] * len(kernel)
-    result = aten.convolution(
-        aten.constant_pad_nd(x, pads), flipped, None, ones, zeros, each[2], False, zeros, groups
-    )
-    return result if bias is None else result + bias.reshape(groups, *ones)
+@wb.decomposition(aten.convolution.default, only=is_unusual, cases=transposed_cases)
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    stride, padding, dilation, is_transposed, extra, groups = options
+    rank = x.dim() - 2
+    each = [[*n] * (rank if len(n) == 1 else 1) for n in (stride, padding, dilation, extra)]
+    torch._check(min([*each[0], *each[2]]) > 0, lambda: "strides and dilations must be positive")
+    torch._check(min([*each[1], *each[3]]) >= 0, lambda: "a padding is negative")
+    torch._check(x.shape[1] % groups == 0, lambda: "the groups must divide the channels")
+    in_full = *each[:3], is_transposed, each[3]
+    if has_one_output_a_group(weight, is_transposed, groups):
+        y = transposed(x, weight, each, groups)
+    elif groups > 1 and rank == 3 and not x.is_floating_point():
+        pairs = zip(x.chunk(groups, 1), weight.chunk(groups), strict=True)
+        y = torch.cat([aten.convolution(*pair, None, *in_full, 1) for pair in pairs], 1)
+    else:
+        y = aten.convolution(x, weight, None, *in_full, groups)
+    return y if bias is None else y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 
 
 @wb.decomposition(

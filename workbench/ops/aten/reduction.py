@@ -32,7 +32,7 @@ def total(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
 
 def moments(x: Tensor, dim: Any, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
     torch._check(x.is_floating_point(), lambda: f"it takes floats, not {x.dtype}")
-    dims, wide = dims_of(x, dim), x.double() if x.itemsize > 2 else x.float()
+    dims, wide = dims_of(x, dim), x.float() if x.dtype == torch.float16 else x.double()
     count = math.prod(x.shape[d] for d in dims)
     if statically_known_true(count == 0):  # TOSA takes 0 / 0 for 0
         return (nothing := torch.full_like(total(wide, dims, keepdim), math.nan)), nothing
@@ -137,11 +137,7 @@ def are_points(*arguments: Any) -> bool:
     """These two ops rely on the checks of `torch.cdist` and `torch.pdist`, which call them."""
     given = [x for x in arguments if isinstance(x, Tensor)]
     is_matrix = all(x.dim() == 2 or (x.dim() > 2 and len(given) == 2) for x in given)
-    return (
-        is_matrix
-        and all(x.is_floating_point() and x.dtype == given[0].dtype for x in given)
-        and are_finite(*given)
-    )
+    return is_matrix and all(x.is_floating_point() and x.dtype == given[0].dtype for x in given)
 
 
 @wb.decomposition(
@@ -152,7 +148,10 @@ def are_points(*arguments: Any) -> bool:
 def cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
     torch._check(mode in (None, 0, 1, 2), lambda: f"there is no mode {mode}")
     torch._check(a.size(-1) == b.size(-1), lambda: "the points must have as many coordinates")
-    return distances(a.unsqueeze(-2) - b.unsqueeze(-3), p)
+    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    if p == math.inf:  # here eager torch's maximum passes over a NaN
+        differences = torch.where(differences.isnan(), 0, differences)
+    return distances(differences, p)
 
 
 @wb.decomposition(

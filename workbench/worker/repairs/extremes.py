@@ -5,10 +5,9 @@ import math
 from torch_mlir import ir
 
 from workbench.common.build import create, real
-from workbench.worker.repairs.values import FLOATS, dtype_of, elementwise, literal, tensor_of
+from workbench.worker.repairs.values import FLOATS, dtype_of, elementwise, tensor_of
 
-_CLAMPS = ("torch.aten.clamp", "torch.aten.clamp.Tensor")
-_EXTREMES = ("torch.aten.maximum", "torch.aten.minimum", *_CLAMPS)
+_EXTREMES = ("torch.aten.maximum", "torch.aten.minimum", "torch.aten.clamp")
 
 
 def keep_nan(op: ir.Operation) -> ir.Value | None:
@@ -23,12 +22,11 @@ def keep_nan(op: ir.Operation) -> ir.Value | None:
 
 def keep_infinity(op: ir.Operation) -> ir.Value | None:
     """On TOSA a bound that is not given is the largest float, so `relu` makes infinity finite."""
-    if op.name not in (*_CLAMPS, "torch.aten.relu") or dtype_of(op.result) not in FLOATS:
+    if op.name not in ("torch.aten.clamp", "torch.aten.relu") or dtype_of(op.result) not in FLOATS:
         return None
     if op.name == "torch.aten.relu":
         return create("torch.aten.clamp", op.result.type, op.operands[0], real(0.0), real(math.inf))
-    takes_tensors, dtype = op.name.endswith(".Tensor"), dtype_of(op.result)
     for position, bound in ((1, -math.inf), (2, math.inf)):
         if str(op.operands[position].type) == "!torch.none":
-            op.operands[position] = literal(bound, dtype) if takes_tensors else real(bound)
+            op.operands[position] = real(bound)
     return None
