@@ -61,6 +61,7 @@ def _traced(
 ) -> bytes:
     function = candidate.function
     is_torchs = candidate.is_fallback or getattr(function, "__module__", "").startswith("torch.")
+    may_branch = is_torchs or (candidate.is_library and candidate.only)  # which calls its own op
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
 
@@ -74,7 +75,7 @@ def _traced(
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     try:
-        traced = (_trace_of_torchs if is_torchs else trace)(call, parameters, table)
+        traced = (_trace_branching if may_branch else trace)(call, parameters, table)
     except _WantsBody:
         return BY_ITS_BODY
     except _Declined:
@@ -87,8 +88,8 @@ def _traced(
     return import_trace(traced, "replacement", f"{site.name}: ")
 
 
-def _trace_of_torchs(call: Callable, parameters: list[Parameter], table: Table) -> Trace:
-    """PyTorch's own may branch on sizes. Given an example, each branch taken becomes a check."""
+def _trace_branching(call: Callable, parameters: list[Parameter], table: Table) -> Trace:
+    """PyTorch's code may branch on sizes. Given an example, each branch taken becomes a check."""
     try:
         return trace(call, parameters, table)
     except (_Declined, _WantsBody):
