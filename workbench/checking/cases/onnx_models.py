@@ -85,12 +85,15 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
         return model
     model = copy.deepcopy(model)
     is_retyped, fixed = False, settings(model)
+    coordinates = {n.input[1] for n in model.graph.node if n.op_type in ("GatherND", "ScatterND")}
     for value, x in zip(onnx_inputs(model.graph), inputs, strict=True):
         element = element_type(x.dtype)
         declared = value.type.tensor_type
         is_retyped |= (element, x.dim()) != (declared.elem_type, len(declared.shape.dim))
         is_free = dynamic and value.name not in fixed
         shape = [None if is_free and size >= 2 else size for size in x.shape]
+        if value.name in coordinates:  # their number decides a rank
+            shape[-1:] = x.shape[-1:]
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
     del model.graph.value_info[:]
     for value in model.graph.output:

@@ -16,15 +16,18 @@ from workbench.errors import Crash, NoReference
 
 BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
-BY_THE_FORMULA = (
-    "an input is not finite, and equal formulas for this op then give an infinity or a NaN"
-)
+BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then differ"
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
 _MANY_FORMULAS = re.compile(
     r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
     r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN"
     r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
+)
+
+# Whether an interpolation reads a tap without weight is open too, and 0 times an infinity is NaN.
+_INTERPOLATIONS = re.compile(
+    r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
 )
 
 
@@ -52,18 +55,20 @@ class SecondOpinion:
         return not isinstance(self._answer, list | NoReference | Crash)
 
 
-def depends_on_the_formula(op: str, inputs: tuple) -> bool:
-    """Whether that op's results may be an infinity or a NaN alike."""
-    is_odd = (not x.isfinite().all() for x in tensors.tensors_in(inputs))
-    return bool(_MANY_FORMULAS.match(op)) and any(is_odd)
-
-
-def alike_if_not_finite(actual: list[Tensor], expected: list[Tensor]) -> list[Tensor]:
-    """`expected`, with the actual value at each element where neither is finite."""
-    if [*map(tensors.type_of, actual)] != [*map(tensors.type_of, expected)]:
+def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[Tensor]) -> list:
+    """`expected`, with the actual value at each element that depends on the formula for that op."""
+    is_odd = not all(x.isfinite().all() for x in tensors.tensors_in(inputs))
+    are_alike = [*map(tensors.type_of, actual)] == [*map(tensors.type_of, expected)]
+    if not (is_odd and are_alike and _MANY_FORMULAS.match(op)):
         return expected
-    pairs = zip(actual, expected, strict=True)
-    return [torch.where(got.isfinite() | wanted.isfinite(), wanted, got) for got, wanted in pairs]
+
+    def merged(got: Tensor, wanted: Tensor) -> Tensor:
+        is_open = ~(got.isfinite() | wanted.isfinite())
+        return torch.where(
+            is_open | (wanted.isnan() & bool(_INTERPOLATIONS.match(op))), got, wanted
+        )
+
+    return [*map(merged, actual, expected)]
 
 
 def settled(

@@ -60,11 +60,11 @@ class Expectation(NamedTuple):
         tolerance = self.tolerance._replace(exactness=exactness)
         return difference(actual, self.results, self.rules, tolerance)
 
-    def dispute(self, actual: list[torch.Tensor], exactness: str, by_formula: bool) -> str:
+    def dispute(self, actual: list[torch.Tensor], exactness: str, op: str, inputs: tuple) -> str:
         """Why results that differ from these are unspecified; empty if they are wrong."""
         tolerance, expected = self.tolerance._replace(exactness=exactness), self.results
-        if by_formula and exactness == "close":
-            expected = disputes.alike_if_not_finite(actual, expected)
+        if exactness == "close":
+            expected = disputes.by_any_formula(op, inputs, actual, expected)
             if not difference(actual, expected, self.rules, tolerance):
                 return disputes.BY_THE_FORMULA
 
@@ -182,10 +182,11 @@ class Judge:
         flushing = [str(w.message) for w in warned if w.category is errors.SubnormalWarning]
         if flushing and self._is_right_but_for_subnormals(inputs, actual, expectation):
             return _changed(outcome, "refused", "not expressible", f"{flushing[0]}\n{detail}")
-        if lengths == expectation.lengths and not expectation.rejection:
-            by_formula = disputes.depends_on_the_formula(self.subject.name, inputs)
-            if why := expectation.dispute(actual, route.exactness, by_formula):
-                return _unspecified(outcome, why, detail)
+        is_comparable = lengths == expectation.lengths and not expectation.rejection
+        if is_comparable and (
+            why := expectation.dispute(actual, route.exactness, self.subject.name, inputs)
+        ):
+            return _unspecified(outcome, why, detail)
         results = actual, expectation.results
         got, wanted = ([*map(tensors.type_of, side)] for side in results)
         symptom = "values" if got == wanted else _without_specifics(detail)

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.index import common_size
-from workbench.tensors import SIGNED
+from workbench.tensors import SIGNED, to_torch
 from workbench.tracing.broadcasting import STRETCH
 
 T = torch.tensor
@@ -131,7 +131,7 @@ def taken(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def along(values: Tensor, dim: int, rank: int) -> Tensor:
     """Shaped so that it broadcasts from that dimension on."""
-    return values.reshape(*values.shape, *[1] * (rank - dim - values.dim()))
+    return values.reshape([*values.shape, *[1] * (rank - dim - values.dim())])
 
 
 def stretched(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -245,6 +245,15 @@ def ordered(x: Tensor) -> Tensor:
 
 def restored(x: Tensor, dtype: torch.dtype) -> Tensor:
     return converted(x ^ TOP_BIT if dtype == torch.uint64 else x, dtype)
+
+
+def operands_of(model: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Those of a case's first node, whether they are inputs or constants, for an `assume`."""
+    from onnx.numpy_helper import to_array
+
+    values = {value.name: x for value, x in zip(model.graph.input, inputs, strict=False)}
+    values |= {held.name: to_torch(to_array(held)) for held in model.graph.initializer}
+    return [values[name] for name in model.graph.node[0].input if name in values]
 
 
 def attributes_of(model: Any) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from workbench.ops.onnx.resampling import linear_taps, sampled
 
 def convolved(x: Tensor, weight: Tensor, options: dict) -> Tensor:
     axes = [*axes_of(x.shape[2:], options | {"kernel_shape": weight.shape[2:]})]
+    if statically_known_true(weight.numel() == 0):  # torch wants a channel
+        return x.new_zeros(x.shape[0], weight.shape[0], *(a.windows for a in axes))
     _, _, steps, gaps, *_ = zip(*axes, strict=True)
     zeros, groups = [0] * len(axes), options.get("group", 1)
     return slid(

@@ -45,7 +45,7 @@ def cast_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 def is_in_range(model: Any, x: Tensor, *like: Tensor) -> bool:
     """ONNX leaves undefined what becomes of a float that the integer type cannot hold."""
-    dtype = like[0].dtype if like else DTYPES.get(attributes_of(model).get("to", 0))
+    dtype = DTYPES.get(to) if (to := attributes_of(model).get("to")) else like[0].dtype
     if dtype is None or dtype.is_floating_point or dtype == torch.bool or not x.is_floating_point():
         return True
     (low, high), whole = ends_of(dtype), x.double().trunc()

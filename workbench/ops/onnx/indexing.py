@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.onnx.common import (
@@ -25,6 +26,7 @@ from workbench.ops.onnx.common import (
     folded,
     known,
     numbers,
+    operands_of,
     ordered,
     require_all,
     restored,
@@ -32,7 +34,18 @@ from workbench.ops.onnx.common import (
     sizes_in,
     taken,
 )
+from workbench.ops.onnx.reduction import never_empty
 from workbench.tensors import SIGNED
+
+NO_INDICES = case("y = Gather(x, i)", x=torch.ones(3, 2), i=torch.zeros(1, 0, dtype=torch.int64))
+
+
+@wb.decomposition("onnx.Gather", cases=[NO_INDICES])
+def onnx_gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Any:
+    if not statically_known_true(indices.numel() == 0):
+        return NotImplemented
+    dim = dim_of(axis, x.dim())
+    return x.new_zeros(*x.shape[:dim], *indices.shape, *x.shape[dim + 1 :])
 
 
 def rows_and_places(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
@@ -105,8 +118,19 @@ def onnx_scatter_elements(
     return scattered(put, x, updates, reduction)
 
 
+def has_a_slice_for_each_index(model: Any, *inputs: Tensor) -> bool:
+    """Other shapes are invalid, though `onnx.reference` takes any that numpy does."""
+    if len(model.graph.node) > 1:
+        return True
+    x, indices, updates = operands_of(model, inputs)
+    depth = indices.size(-1)
+    return depth <= x.dim() and updates.shape == (*indices.shape[:-1], *x.shape[depth:])
+
+
 @wb.decomposition(
-    "onnx.ScatterND", cases=scatter_cases("ScatterND", torch.arange(6.0).reshape(2, 3))
+    "onnx.ScatterND",
+    cases=scatter_cases("ScatterND", torch.arange(6.0).reshape(2, 3)),
+    assume=has_a_slice_for_each_index,
 )
 def onnx_scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
@@ -224,9 +248,12 @@ AS_THEY_COME = case("y, first, inverse, counts = Unique<sorted = 0>(x)", x=T([3.
 @wb.decomposition("onnx.Unique", cases=[AS_THEY_COME], assume=has_one_order)
 def onnx_unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple:
     x, dim = (x.reshape(x.numel()), 0) if axis is None else (x, dim_of(axis, x.dim()))
-    along_dim = None if x.dim() == 1 else dim
-    _, inverse, counts = ordered(x).unique(return_inverse=True, return_counts=True, dim=along_dim)
-    n = x.shape[dim]
+    n, *rest = (rows := ordered(x).movedim(dim, 0)).shape
+    if rest:  # torch takes no empty rows
+        rows = never_empty(rows.reshape(n, math.prod(rest)), 1, 0)
+    _, inverse, counts = rows.unique(
+        return_inverse=True, return_counts=True, dim=0 if rest else None
+    )
     first = torch.full_like(counts, n).scatter_reduce(0, inverse, torch.arange(n), "amin")
     if not sorted:
         first, order = first.sort()

@@ -18,6 +18,7 @@ from workbench.ops.onnx.common import (
     along,
     as_long,
     at_least_32,
+    attributes_of,
     case,
     common_shape,
     converted,
@@ -28,7 +29,7 @@ from workbench.ops.onnx.common import (
     stretched,
     taken,
 )
-from workbench.ops.onnx.reduction import extreme
+from workbench.ops.onnx.reduction import extreme, never_empty
 from workbench.tensors import SIGNED
 
 
@@ -166,7 +167,8 @@ def onnx_det(x: Tensor) -> Tensor:
     rows = torch.arange(x.shape[-1])[:, None]
 
     def eliminate(k: Tensor, a: Tensor, det: Tensor) -> tuple:
-        best = torch.where(rows >= k, taken(a, 2, k[None]).abs(), -1).argmax(1, keepdim=True)
+        sizes = torch.where(rows >= k, taken(a, 2, k[None]).abs(), -1)
+        best = never_empty(sizes, 1, -1).argmax(1, keepdim=True)
         top = torch.where(rows == best, a, 0).sum(1, keepdim=True)
         a, pivot = torch.where(rows == best, taken(a, 1, k[None]), a), taken(top, 2, k[None])
         factors = taken(a, 2, k[None]) / torch.where(pivot == 0, 1, pivot)
@@ -191,7 +193,7 @@ def grouped_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 def are_groups(model: Any, x: Tensor, weights: Tensor, *rest: Tensor) -> bool:
     """ONNX leaves a group that is out of range undefined."""
-    return all(((n >= 0) & (n < len(weights))).all() for n in rest if not n.is_floating_point())
+    return all(((n >= 0) & (n < weights.size(0))).all() for n in rest if not n.is_floating_point())
 
 
 @wb.decomposition("onnx.GroupedMatMul", cases=grouped_cases, assume=are_groups)
@@ -244,7 +246,12 @@ def attention_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case(node, 23, **{name: numbers(draw, *shape) for name, shape in shapes.items()})
 
 
-@wb.decomposition("onnx.Attention", cases=attention_cases)
+def has_a_stage(model: Any, *inputs: Tensor) -> bool:
+    """Another mode is invalid, though `onnx.reference` lets it pass."""
+    return attributes_of(model).get("qk_matmul_output_mode", 0) in range(4)
+
+
+@wb.decomposition("onnx.Attention", cases=attention_cases, assume=has_a_stage)
 def onnx_attention(q: Tensor, k: Tensor, v: Tensor, *operands: Any, **options: Any) -> list:
     (mask, past_keys, past_values, valid, *_), is_flat = [*operands, *[None] * 4], q.dim() == 3
     q = by_head(q, options.get("q_num_heads"))
@@ -277,7 +284,8 @@ def onnx_attention(q: Tensor, k: Tensor, v: Tensor, *operands: Any, **options: A
     powers = (scores - torch.where(top == -math.inf, 0, top)).exp()
     is_blind = (top == -math.inf) | (extreme(bias, [bias.dim() - 1]) == -math.inf)
     stages.append(torch.where(is_blind, 0, powers / powers.sum(3, keepdim=True)).to(q.dtype))
-    y = (stages[3].to(v.dtype) @ values).to(q.dtype)
+    both = torch.promote_types(q.dtype, v.dtype)
+    y = (stages[3].to(both) @ values.to(both)).to(q.dtype)
     y = y.transpose(1, 2).reshape(batch, queries, heads * v.shape[3]) if is_flat else y
     return [y, k.clone(), v.clone(), stages[options.get("qk_matmul_output_mode", 0)]]
 

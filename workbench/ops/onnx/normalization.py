@@ -12,7 +12,18 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.onnx.common import T, along, at_least_32, case, dim_of, numbers
+from workbench.ops.onnx.common import (
+    T,
+    along,
+    at_least_32,
+    attributes_of,
+    case,
+    dim_of,
+    dtype_of,
+    numbers,
+    operands_of,
+    single,
+)
 from workbench.ops.onnx.pooling import axes_of, window_sums
 from workbench.ops.onnx.reduction import extreme
 
@@ -24,7 +35,7 @@ def onnx_log_softmax(x: Tensor, *, opset: int, axis: int = -1) -> Any:
     shifted = at_least_32(x) - extreme(at_least_32(x), [dim_of(axis, x.dim())])
     others = torch.where(shifted == 0, 0, shifted.exp()).sum(axis, keepdim=True)
     ties = (shifted == 0).to(shifted.dtype).sum(axis, keepdim=True) - 1
-    return (shifted - (others + ties).log1p()).to(x.dtype)
+    return torch.where(shifted == -math.inf, shifted, shifted - (others + ties).log1p()).to(x.dtype)
 
 
 @wb.decomposition("onnx.Hardmax", cases=[case("y = Hardmax(x)", x=T([[1.0, -1], [3, 3]]))])
@@ -70,8 +81,41 @@ def onnx_instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
     centred, variance = deviations(x, [*range(2, x.dim())])
-    y = centred / (variance + epsilon).sqrt()
+    y = centred / (variance + single(epsilon)).sqrt()
     return (y * along(scale, 1, x.dim()) + along(bias, 1, x.dim())).to(x.dtype)
+
+
+GROUPS = case(
+    "y = GroupNormalization<num_groups = 2>(x, scale, bias)",
+    21,
+    x=T([[[1e30], [0], [1], [2]]]),
+    scale=torch.ones(4),
+    bias=torch.arange(4.0),
+)
+
+
+@wb.decomposition("onnx.GroupNormalization", cases=[GROUPS])
+def onnx_group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    opset: int,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    if opset < 21:  # it had a scale for each group
+        return wb.FUNCTION_BODY
+    torch._check(x.shape[1] % num_groups == 0, lambda: "the groups do not divide the channels")
+    groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:]))
+    centred, _ = deviations(groups.to(dtype_of(stash_type)), [2])
+    scaled = centred / (largest := extreme(centred.abs(), [2]).clamp(min=1))
+    y = (
+        scaled
+        / ((scaled * scaled).mean(2, keepdim=True) + single(epsilon) / largest / largest).sqrt()
+    )
+    return y.reshape(x.shape).to(x.dtype) * along(scale, 1, x.dim()) + along(bias, 1, x.dim())
 
 
 OFF_CENTRE = case("y = MeanVarianceNormalization(x)", x=torch.arange(12.0).reshape(2, 2, 1, 3) + 3)
@@ -82,7 +126,7 @@ def onnx_mean_variance_normalization(
     x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
     centred, variance = deviations(x, [dim_of(axis, x.dim()) for axis in axes or range(x.dim())])
-    return (centred / (variance.sqrt() + epsilon)).to(x.dtype)
+    return (centred / (variance.sqrt() + single(epsilon))).to(x.dtype)
 
 
 @wb.decomposition(
@@ -93,15 +137,33 @@ def onnx_lrn(
 ) -> Tensor:
     wide, window = at_least_32(x), {"kernel_shape": [size], "pads": [(size - 1) // 2, size // 2]}
     sums = window_sums((wide * wide)[:, None], [*axes_of([x.shape[1]], window)]).reshape(x.shape)
-    return (wide / (bias + alpha / size * sums) ** beta).to(x.dtype)
+    return (wide / (bias + single(alpha) / size * sums) ** beta).to(x.dtype)
 
 
 SCORES = {"x": torch.arange(12.0).reshape(2, 3, 2) / 4, "target": T([[0, 2], [1, 1]])}
 
 
+def has_a_loss(model: Any, *inputs: Tensor) -> bool:
+    """Each place needs a class, unless it is ignored. Each class needs a weight, and a mean a term."""
+    if len(model.graph.node) > 1:
+        return True
+    options, (x, target, *weights) = attributes_of(model), operands_of(model, inputs)
+    is_class = (target >= 0) & (target < x.size(1))
+    is_valid = (
+        is_class | (target == options["ignore_index"]) if "ignore_index" in options else is_class
+    )
+    fits = target.shape == (len(x), *x.shape[2:]) and all(w.shape == x.shape[1:2] for w in weights)
+    return (
+        fits
+        and bool(is_valid.all())
+        and bool(x.numel() or options.get("reduction", "mean") != "mean")
+    )
+
+
 @wb.decomposition(
     "onnx.NegativeLogLikelihoodLoss",
     cases=[case("y = NegativeLogLikelihoodLoss(x, target)", **SCORES)],
+    assume=has_a_loss,
 )
 def onnx_negative_log_likelihood_loss(
     x: Tensor,
@@ -116,7 +178,7 @@ def onnx_negative_log_likelihood_loss(
         if ignore_index is None
         else target.long() != ignore_index
     )
-    classes = torch.where(is_used, torch.where(target < 0, target + x.shape[1], target), 0).long()
+    classes = torch.where(is_used, target, 0).long()
     weights = is_used.to(at_least_32(x).dtype)
     if weight is not None:
         picked = weight.index_select(0, classes.reshape(classes.numel())).reshape(classes.shape)
@@ -130,7 +192,7 @@ def onnx_negative_log_likelihood_loss(
 WEIGHTED = case("y = SoftmaxCrossEntropyLoss(x, target, w)", **SCORES, w=T([1.0, 2, 3]))
 
 
-@wb.decomposition("onnx.SoftmaxCrossEntropyLoss", cases=[WEIGHTED])
+@wb.decomposition("onnx.SoftmaxCrossEntropyLoss", cases=[WEIGHTED], assume=has_a_loss)
 def onnx_softmax_cross_entropy_loss(x: Tensor, *operands: Any, **options: Any) -> tuple:
     logs = onnx_log_softmax(at_least_32(x), opset=13, axis=1)
     return onnx_negative_log_likelihood_loss(logs, *operands, **options).to(x.dtype), logs.to(

@@ -59,11 +59,11 @@ def axes_of(lengths: Sequence[int], options: dict) -> Iterator[Axis]:
             before = (extra + (auto == "SAME_LOWER")) // 2
             after = extra - before
         else:
-            windows = (
-                n + before + after - reach + (step - 1) * options.get("ceil_mode", 0)
-            ) // step + 1
+            room = n + before + after - reach
             if options.get("ceil_mode"):  # no window starts in the padding at the end
-                windows = torch.sym_min(windows, (n + before - 1) // step + 1)
+                windows = torch.sym_min((room + step - 1) // step, (n + before - 1) // step) + 1
+            else:  # ONNX's inference and ONNX Runtime both round a negative number up
+                windows = torch.sym_max(room, 0) // step - torch.sym_max(-room, 0) // step + 1
         torch._check(windows >= 0, lambda: "the window is larger than the input")
         yield Axis(n, size, step, gap, before, after, plain(windows))
 
@@ -141,12 +141,32 @@ def max_pool_cases(draw: wb.Draw) -> Iterator[tuple]:
     return itertools.chain(*pairs)
 
 
-@wb.decomposition("onnx.MaxPool", cases=max_pool_cases)
+def has_a_maximum(model: Any, x: Tensor) -> bool:
+    """ONNX gives a NaN no place in an order. Here it wins, as in torch."""
+    return not x.isnan().any()
+
+
+def least_if_outside(y: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor:
+    """A window that has only padding gives the least finite number, as in ONNX Runtime."""
+    least = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype).min
+    for dim, a in enumerate(axes, 2):
+        if a.gap > 1 or not statically_known_true(
+            (a.before < a.size) & (a.after < a.size) & (a.n > 0)
+        ):
+            y = torch.where(along(is_inside(a).any(1), dim, y.dim()), y, least)
+    return y.to(dtype)
+
+
+@wb.decomposition("onnx.MaxPool", cases=max_pool_cases, assume=has_a_maximum)
 def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options: Any) -> Any:
     axes, values = [*axes_of(x.shape[2:], options)], x if x.is_floating_point() else x.float()
     if outputs < 2 and suits_torch(x):
         pools, gaps = [F.max_pool1d, F.max_pool2d, F.max_pool3d], [a.gap for a in axes]
-        return [pooled(pools, values, axes, ends_of(x.dtype)[0], dilation=gaps).to(x.dtype)]
+        return [
+            least_if_outside(
+                pooled(pools, values, axes, ends_of(x.dtype)[0], dilation=gaps), axes, x.dtype
+            )
+        ]
     order = [0, 1, *range(2, x.dim())[:: -1 if storage_order else 1]]
     index = torch.arange(x.numel()).reshape([x.shape[dim] for dim in order]).permute(order)
     for dim, a in reversed([*enumerate(axes, 2)]):
@@ -155,7 +175,7 @@ def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options:
         index = (
             gathered(index, dim, a, -1).gather(dim + 1, best.unsqueeze(dim + 1)).squeeze(dim + 1)
         )
-    return values.to(x.dtype), index
+    return least_if_outside(values, axes, x.dtype), index
 
 
 @wb.decomposition("onnx.AveragePool", cases=lambda draw: pool_cases("y = AveragePool<{}>(x)", draw))
@@ -166,12 +186,13 @@ def onnx_average_pool(x: Tensor, *, count_include_pad: int = 0, **options: Any) 
     else:
         y = window_sums(at_least_32(x), axes) / math.prod(a.size for a in axes)
     for dim, a in enumerate(axes, 2):
-        is_whole = count_include_pad or statically_known_true(a.before + a.after == 0)
-        if (count_include_pad and is_dilated(options)) or (
-            is_whole and not options.get("ceil_mode")
-        ):
+        start, end = (-a.before, a.n + a.after) if count_include_pad else (0, a.n)
+        is_whole = (start == -a.before) & (
+            a.windows * a.step - a.step + a.gap * (a.size - 1) - a.before < end
+        )
+        if (count_include_pad and is_dilated(options)) or statically_known_true(is_whole):
             continue
-        is_counted = taps_of(a) < a.n + a.after if count_include_pad else is_inside(a)
+        is_counted = (taps_of(a) >= start) & (taps_of(a) < end)
         y = y * along(a.size / is_counted.to(y.dtype).sum(1).clamp(min=1), dim, x.dim())
     return y.to(x.dtype)
 

@@ -12,7 +12,16 @@ import torch
 from torch import Tensor
 
 import workbench as wb
-from workbench.ops.onnx.common import T, at_least_32, case, numbers, require_all, taken
+from workbench.ops.onnx.common import (
+    T,
+    at_least_32,
+    attributes_of,
+    case,
+    numbers,
+    operands_of,
+    require_all,
+    taken,
+)
 
 # Each with the defaults of its alpha and its beta, if it has them.
 ACTIVATIONS: dict[str, tuple] = {
@@ -92,7 +101,8 @@ def run(step: Callable, inputs: Tensor, first: list, lengths: Any, is_back: bool
 
 
 def parts(gates: Tensor, h: Tensor, count: int) -> tuple[Tensor, ...]:
-    return gates.reshape(h.shape[0], count, h.shape[1]).unbind(1)
+    torch._check(gates.shape[1] == count * h.shape[1], lambda: "the weights do not fit the state")
+    return tuple(gates.narrow(1, n * h.shape[1], h.shape[1]) for n in range(count))
 
 
 def layer_cases(op: str, gates: int, draw: wb.Draw) -> Iterator[tuple]:
@@ -112,11 +122,22 @@ def layer_cases(op: str, gates: int, draw: wb.Draw) -> Iterator[tuple]:
         yield case(f"{results} = {op}<{options}>({', '.join(operands)})", **operands)
 
 
+def has_its_size(model: Any, *inputs: Tensor) -> bool:
+    """Weights that do not fit `hidden_size` are invalid, though `onnx.reference` takes them."""
+    node, *others = model.graph.node
+    if others:
+        return True
+    _, w, r, *_ = operands_of(model, inputs)
+    size = attributes_of(model).get("hidden_size", r.size(-1))
+    rows = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[node.op_type]
+    return bool(r.shape[1:] == (rows, size) and w.size(1) == rows)
+
+
 def simple_cell(x: Tensor, h: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> list[Tensor]:
     return [given["functions"][0](given["clipped"](x + h @ r + bias))]
 
 
-@wb.decomposition("onnx.RNN", cases=functools.partial(layer_cases, "RNN", 1))
+@wb.decomposition("onnx.RNN", cases=functools.partial(layer_cases, "RNN", 1), assume=has_its_size)
 def onnx_rnn(*operands: Any, **options: Any) -> list[Tensor]:
     return recurrent(simple_cell, ["Tanh"], operands, 1, options)
 
@@ -131,7 +152,7 @@ def gru_cell(x: Tensor, h: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> 
     return [(1 - update) * g(clipped(x[:, split:] + recalled)) + update * h]
 
 
-@wb.decomposition("onnx.GRU", cases=functools.partial(layer_cases, "GRU", 3))
+@wb.decomposition("onnx.GRU", cases=functools.partial(layer_cases, "GRU", 3), assume=has_its_size)
 def onnx_gru(*operands: Any, **options: Any) -> list[Tensor]:
     return recurrent(gru_cell, ["Sigmoid", "Tanh"], operands, 1, options)
 
@@ -148,6 +169,6 @@ def lstm_cell(x: Tensor, h: Tensor, c: Tensor, *, r: Tensor, bias: Tensor, **giv
     return [gate(1, c) * last(c), c]
 
 
-@wb.decomposition("onnx.LSTM", cases=functools.partial(layer_cases, "LSTM", 4))
+@wb.decomposition("onnx.LSTM", cases=functools.partial(layer_cases, "LSTM", 4), assume=has_its_size)
 def onnx_lstm(*operands: Any, **options: Any) -> list[Tensor]:
     return recurrent(lstm_cell, ["Sigmoid", "Tanh", "Tanh"], operands, 2, options)

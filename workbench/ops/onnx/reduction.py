@@ -72,7 +72,7 @@ def total(x: Tensor, dims: list[int]) -> Tensor:
 def never_empty(x: Tensor, dim: int, neutral: float) -> Tensor:
     if statically_known_true(x.shape[dim] > 0):
         return x
-    return torch.cat([x.new_full([*x.shape[:dim], 1, *x.shape[dim + 1 :]], neutral), x], dim)
+    return torch.cat([x, x.new_full([*x.shape[:dim], 1, *x.shape[dim + 1 :]], neutral)], dim)
 
 
 def extreme(x: Tensor, dims: list[int], is_max: bool = True) -> Tensor:
@@ -89,6 +89,15 @@ def extreme(x: Tensor, dims: list[int], is_max: bool = True) -> Tensor:
 
 def as_float(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else converted(x, torch.float64)
+
+
+def saturated(y: Tensor, dtype: torch.dtype) -> Tensor:
+    """A float64 in `dtype`. One that is too large for an integer type stops at its end."""
+    if dtype.is_floating_point:
+        return y
+    largest = ends_of(dtype)[1]
+    whole = as_long(converted(torch.where(y < float(largest), y, 0), dtype))
+    return torch.where(y < float(largest), whole, -1 if dtype == torch.uint64 else largest)
 
 
 def is_plain(x: Tensor, operand: Any, *dtypes: torch.dtype) -> bool:
@@ -119,9 +128,8 @@ def onnx_reduce_sum(x: Tensor, operand: Any = None, **options: Any) -> Any:
 
 
 def mean(x: Tensor, over: Callable) -> Tensor:
-    x = x if x.is_floating_point() else as_long(x)
-    sums, counts = over(total, x), over(total, torch.ones_like(x)).clamp(min=1)
-    return sums / counts if x.is_floating_point() else sums.div(counts, rounding_mode="trunc")
+    wide = as_float(x)
+    return saturated(over(total, wide) / over(total, torch.ones_like(wide)).clamp(min=1), x.dtype)
 
 
 def has_elements(model: Any, x: Tensor, *axes: Tensor) -> bool:
@@ -181,13 +189,7 @@ def onnx_reduce_sum_square(x: Tensor, operand: Any = None, **options: Any) -> Te
 @wb.decomposition("onnx.ReduceL2", cases=cases_of("ReduceL2"))
 def onnx_reduce_l2(x: Tensor, operand: Any = None, **options: Any) -> Tensor:
     def root(x: Tensor, over: Callable) -> Tensor:
-        y = sum_of_squares(as_float(x), over).sqrt()
-        if x.is_floating_point():
-            return y
-        largest = ends_of(x.dtype)[1]  # it saturates, as in ONNX Runtime
-        fits = y < float(largest)
-        whole = as_long(converted(torch.where(fits, y, 0), x.dtype))
-        return torch.where(fits, whole, -1 if x.dtype == torch.uint64 else largest)
+        return saturated(sum_of_squares(as_float(x), over).sqrt(), x.dtype)
 
     return reduced(root, x, operand, **options)
 

@@ -17,9 +17,12 @@ import workbench as wb
 from workbench.ops.onnx.common import (
     T,
     along,
+    as_long,
     at_least_32,
     attributes_of,
     case,
+    converted,
+    ends_of,
     folded,
     known,
     number,
@@ -30,6 +33,7 @@ from workbench.ops.onnx.common import (
     taken,
 )
 from workbench.ops.onnx.pooling import windows
+from workbench.ops.onnx.reduction import never_empty
 
 
 def kernel(distance: Tensor, is_cubic: bool, a: float = -0.75) -> Tensor:
@@ -148,7 +152,19 @@ def resize_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(f'y = Resize<{options}>(x, "", scales)', x=x, scales=scales)
 
 
-@wb.decomposition("onnx.Resize", cases=resize_cases)
+def for_interpolation(x: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return at_least_32(x)
+    return converted(x, torch.float32 if x.element_size() < 4 else torch.float64)
+
+
+def has_few_digits(model: Any, x: Tensor, *rest: Tensor) -> bool:
+    """ONNX does not say in what precision integers are interpolated, which decides a large one."""
+    is_copied = attributes_of(model).get("mode", "nearest") == "nearest"
+    return is_copied or x.is_floating_point() or bool((as_long(x).double().abs() < 2**8).all())
+
+
+@wb.decomposition("onnx.Resize", cases=resize_cases, assume=has_few_digits)
 def onnx_resize(
     x: Tensor,
     roi: Any = None,
@@ -164,7 +180,7 @@ def onnx_resize(
         [d % x.dim() for d in axes or range(x.dim())],
     )
     is_crop, is_exact = how == "tf_crop_and_resize", options["mode"] == "nearest"
-    x = x if is_exact else at_least_32(x) if x.is_floating_point() else x.float()
+    x = x if is_exact else for_interpolation(x)
     old, outside = [x.shape[dim] for dim in dims], []
     resized = lengths_and_scales(old, scales, sizes, options["keep_aspect_ratio_policy"])
     for place, (dim, n, (m, scale)) in enumerate(zip(dims, old, resized, strict=True)):
@@ -178,8 +194,8 @@ def onnx_resize(
     for is_outside in outside:
         x = x.masked_fill(is_outside, options["extrapolation_value"])
     if not (is_exact or dtype.is_floating_point):
-        x = x.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    return x.to(dtype).clone()
+        x = x.round().clamp(*map(float, ends_of(dtype)))
+    return converted(x, dtype).clone()
 
 
 def as_index(tap: Tensor, n: Any, fold: str = "edge") -> Tensor:
@@ -241,8 +257,9 @@ def grid_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 def are_positions(model: Any, x: Tensor, grid: Tensor) -> bool:
-    """ONNX does not say where a NaN lies, or to where an infinity is reflected."""
-    return bool(grid.isfinite().all())
+    """ONNX does not say where a NaN or an infinity lies, or how integers are interpolated."""
+    is_exact = x.is_floating_point() or attributes_of(model).get("mode") == "nearest"
+    return is_exact and bool(grid.isfinite().all())
 
 
 @wb.decomposition("onnx.GridSample", cases=grid_cases, assume=are_positions)
@@ -259,11 +276,7 @@ def onnx_grid_sample(
     positions = at_least_32(grid).reshape(batch, 1, math.prod(places), len(sizes)).unbind(3)[::-1]
     pairs = zip(positions, sizes, strict=True)
     axes = [grid_taps(*pair, mode, padding_mode, align_corners) for pair in pairs]
-    return (
-        sampled(at_least_32(x) if x.is_floating_point() else x.double(), axes)
-        .to(x.dtype)
-        .reshape(batch, channels, *places)
-    )
+    return sampled(for_interpolation(x), axes).to(x.dtype).reshape(batch, channels, *places)
 
 
 def bin_taps(start: Tensor, width: Tensor, bins: int, share: Tensor, n: Any) -> list[tuple]:
@@ -346,8 +359,11 @@ def are_boxes(model: Any, boxes: Tensor, scores: Tensor, *limits: Tensor) -> boo
 def onnx_non_max_suppression(
     boxes: Tensor, scores: Tensor, *limits: Any, center_point_box: int = 0
 ) -> Tensor:
-    most, iou, least = (x if x is None else x.reshape(()) for x in [*limits, None, None, None][:3])
-    if most is None:
+    most, iou, least = (
+        None if x is None or statically_known_true(x.numel() == 0) else x.reshape(())
+        for x in [*limits, None, None, None][:3]
+    )
+    if most is None or statically_known_true(scores.numel() == 0):
         return torch.zeros(0, 3, dtype=torch.int64)
     if iou is not None:
         require_all((iou >= 0) & (iou <= 1), "the threshold of the overlap must be from 0 to 1")
@@ -358,7 +374,8 @@ def onnx_non_max_suppression(
     areas = (highs - lows)[..., 0] * (highs - lows)[..., 1]
 
     def pick(_: Tensor, is_left: Tensor) -> tuple:
-        best = torch.where(is_left, scores.clamp(min=-3e38), -math.inf).argmax(2, keepdim=True)
+        left = torch.where(is_left, scores.clamp(min=-3e38), -math.inf)
+        best = never_empty(left, 2, -math.inf).argmax(2, keepdim=True)
         is_best = torch.arange(scores.shape[2]) == best
         low, high = (torch.where(is_best[..., None], x, 0).sum(2, True) for x in (lows, highs))
         shared = (torch.minimum(high, highs) - torch.maximum(low, lows)).clamp(min=0)

@@ -15,9 +15,12 @@ import workbench as wb
 from workbench.ops.onnx.common import (
     T,
     at_least_32,
+    attributes_of,
     case,
     common_shape,
+    converted,
     dim_of,
+    dtype_of,
     filled,
     folded,
     for_each_dim,
@@ -28,6 +31,7 @@ from workbench.ops.onnx.common import (
     number,
     numbers,
     only_where,
+    operands_of,
     require_all,
     size_from,
     sizes_in,
@@ -145,7 +149,17 @@ CENTRED = case(
 )
 
 
-@wb.decomposition("onnx.CenterCropPad", cases=[CENTRED])
+def has_a_size_for_each_axis(model: Any, *inputs: Tensor) -> bool:
+    """Anything else is invalid, though ONNX's function for the op lets some of it pass."""
+    if len(model.graph.node) > 1:
+        return True
+    x, shape = operands_of(model, inputs)
+    axes = next((a.ints for a in model.graph.node[0].attribute if a.name == "axes"), range(x.dim()))
+    fits = shape.shape == (len(axes),) and all(-x.dim() <= axis < x.dim() for axis in axes)
+    return fits and bool((shape >= 0).all())
+
+
+@wb.decomposition("onnx.CenterCropPad", cases=[CENTRED], assume=has_a_size_for_each_axis)
 def onnx_center_crop_pad(x: Tensor, shape: Tensor, *, axes: Any = None) -> Tensor:
     axes = axes or range(x.dim())
     torch._check(shape.numel() == len(axes), lambda: "there must be a size for each axis")
@@ -230,7 +244,12 @@ def depth_to_space_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=torch.arange(54.0).reshape(1, 27, 1, 2))
 
 
-@wb.decomposition("onnx.DepthToSpace", cases=depth_to_space_cases)
+def has_whole_blocks(model: Any, x: Tensor, *rest: Tensor) -> bool:
+    """Other depths are invalid, though the references let them pass if the tensor is empty."""
+    return bool(x.size(1) % attributes_of(model).get("blocksize", 1) ** 2 == 0)
+
+
+@wb.decomposition("onnx.DepthToSpace", cases=depth_to_space_cases, assume=has_whole_blocks)
 def onnx_depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, c, h, w), b = x.shape, blocksize
     torch._check(c % (b * b) == 0, lambda: f"the depth must be a multiple of {b * b}")
@@ -256,6 +275,14 @@ def onnx_space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tens
     return (
         x.reshape(n, c, h // b, b, w // b, b).permute(order).reshape(n, c * b * b, h // b, w // b)
     )
+
+
+@wb.decomposition(
+    "onnx.EyeLike", cases=[case("y = EyeLike<dtype = 13, k = 1>(x)", x=torch.ones(2, 3))]
+)
+def onnx_eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    rows, columns = map(torch.arange, x.shape)
+    return converted(rows[:, None] + k == columns, dtype_of(dtype) if dtype else x.dtype)
 
 
 @wb.decomposition(

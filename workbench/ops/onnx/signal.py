@@ -147,7 +147,8 @@ def onnx_stft(
     torch._check(n <= x.shape[1], lambda: "the signal is shorter than a frame")
     taps = torch.arange((x.shape[1] - n) // hop + 1)[:, None] * hop + torch.arange(n)
     frames = taken(x, 1, taps.reshape(taps.numel())).reshape(x.shape[0], *taps.shape, x.shape[2])
-    return fourier(frames if window is None else frames * window[:, None], 2, None, 0, onesided)
+    frames = frames if window is None else at_least_32(frames) * window[:, None]
+    return fourier(frames, 2, None, 0, onesided).to(x.dtype)
 
 
 def cosine_window(

@@ -159,6 +159,8 @@ def _with_depth(new: Builder, operands: list, result: Value | None, batch_dims: 
         return indices
     outer = len(indices.shape) - 1
     depth = outer + len(x.shape) - batch_dims - len(result.shape)
+    fits = new.op("Equal", new.op("Shape", indices, start=-1), new.array([depth]))
+    new.require(fits, f"the rank of the result needs indices of {depth} coordinate(s)")
     return new.op("Reshape", indices, new.array([0] * outer + [depth]))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import threading
 import time
 from typing import Any
@@ -74,7 +73,12 @@ def evaluated_if_valid(model: bytes, arrays: list, limit: float) -> list:
 
 def run_if_possible(model: bytes, arrays: list, limit: float) -> list:
     """By ONNX Runtime, as a second opinion."""
-    return run(model, arrays, limit)[0]
+    try:
+        return run(model, arrays, limit)[0]
+    except NoReference as error:
+        if "ShapeInferenceError" in error.summary:  # it finds fault with the model
+            raise WorkbenchError(error.summary) from None
+        raise
 
 
 def _ends(loaded: Any) -> list:
@@ -89,17 +93,10 @@ def run_in_float64(model: bytes, arrays: list, limit: float) -> list:
 
 
 def _evaluated(model: onnx.ModelProto, arrays: list) -> list:
-    from onnx.reference import ReferenceEvaluator
-    from onnx.reference.op_run import OpRun
-
-    class Erf(OpRun):
-        """The evaluator's own rounds a float64 to float32."""
-
-        def _run(self, x: np.ndarray) -> tuple:  # type: ignore[override]
-            return (np.vectorize(math.erf, "d")(x.astype(np.float64)).astype(x.dtype),)
+    from workbench.worker.onnx.evaluator import evaluator_of  # slow to import
 
     try:
-        evaluator = ReferenceEvaluator(model, new_ops=[Erf])
+        evaluator = evaluator_of(model)
     except Exception as error:
         raise NotImplementedError(first_line(error)) from None
     names = [value.name for value in onnx_inputs(model.graph)]

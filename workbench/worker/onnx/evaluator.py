@@ -1,0 +1,42 @@
+"""onnx.reference, with fixes for the ops on which it departs from the specification."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_one_hot
+
+
+class Erf(OpRun):
+    """ONNX's own rounds a float64 to float32."""
+
+    def _run(self, x: np.ndarray) -> tuple:  # type: ignore[override]
+        return (np.vectorize(math.erf, "d")(x.astype(np.float64)).astype(x.dtype),)
+
+
+class HammingWindow(OpRun):
+    """ONNX's own computes in float32, whatever the type of its result."""
+
+    def _run(self, size: np.ndarray, **given: Any) -> tuple:  # type: ignore[override]
+        if size < 0:
+            raise ValueError("the size is negative")
+        angles = np.arange(size) * math.tau / (int(size) - 1 + given["periodic"])
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(given["output_datatype"])
+        return ((given["alpha"] - given["beta"] * np.cos(angles)).astype(dtype),)
+
+
+class OneHot(op_one_hot.OneHot):
+    """ONNX's own leaves out the cast of its operands to int64, and takes any depth."""
+
+    def _run(self, indices: Any, depth: Any, values: Any, axis: Any = None) -> Any:
+        if depth < 1:
+            raise ValueError("the depth must be positive")
+        return super()._run(indices.astype(np.int64), depth.astype(np.int64), values, axis)
+
+
+def evaluator_of(model: onnx.ModelProto) -> ReferenceEvaluator:
+    has_new_window = any(not o.domain and o.version >= 29 for o in model.opset_import)
+    return ReferenceEvaluator(model, new_ops=[Erf, OneHot, *[HammingWindow] * has_new_window])
