@@ -85,10 +85,14 @@ def settled(
         for n, (got, wanted, other) in enumerate([*zip(actual, expected, others, strict=True)]):
             if other is None or tensors.type_of(got) != tensors.type_of(wanted):
                 continue
-            if (other := other.to(wanted.dtype)).shape != wanted.shape:
+            if other.shape != wanted.shape:
                 continue
-            is_finite = wanted.isfinite() & other.isfinite()
-            will_do = agreeing(got, other, tolerance, n) | ~(is_finite | got.isfinite())
-            is_open = will_do & ~agreeing(other, wanted, tolerance, n)
+            is_narrower = (other.dtype, wanted.dtype) == (torch.float32, torch.float64)
+            ours, usual, other = (
+                x.to(other.dtype if is_narrower else got.dtype) for x in (got, wanted, other)
+            )
+            is_finite = usual.isfinite() & other.isfinite()
+            will_do = agreeing(ours, other, tolerance, n) | ~(is_finite | ours.isfinite())
+            is_open = will_do & ~agreeing(other, usual, tolerance, n)
             merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
     return merged

@@ -242,7 +242,8 @@ def attention_cases(draw: wb.Draw) -> Iterator[tuple]:
         "a": [2, 2, 3, 2],
         "b": [2, 2, 3, 3],
     }
-    node = "y, keys, values = Attention<q_num_heads = 4, kv_num_heads = 2, softcap = 2.0>(q, k, v, m, a, b)"
+    options = "q_num_heads = 4, kv_num_heads = 2, softcap = 2.0"
+    node = f"y, keys, values = Attention<{options}>(q, k, v, m, a, b)"
     yield case(node, 23, **{name: numbers(draw, *shape) for name, shape in shapes.items()})
 
 

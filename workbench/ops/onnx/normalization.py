@@ -19,7 +19,6 @@ from workbench.ops.onnx.common import (
     attributes_of,
     case,
     dim_of,
-    dtype_of,
     numbers,
     operands_of,
     single,
@@ -109,7 +108,7 @@ def onnx_group_normalization(
         return wb.FUNCTION_BODY
     torch._check(x.shape[1] % num_groups == 0, lambda: "the groups do not divide the channels")
     groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:]))
-    centred, _ = deviations(groups.to(dtype_of(stash_type)), [2])
+    centred, _ = deviations(groups, [2])
     scaled = centred / (largest := extreme(centred.abs(), [2]).clamp(min=1))
     y = (
         scaled
@@ -137,14 +136,14 @@ def onnx_lrn(
 ) -> Tensor:
     wide, window = at_least_32(x), {"kernel_shape": [size], "pads": [(size - 1) // 2, size // 2]}
     sums = window_sums((wide * wide)[:, None], [*axes_of([x.shape[1]], window)]).reshape(x.shape)
-    return (wide / (bias + single(alpha) / size * sums) ** beta).to(x.dtype)
+    return (wide / (bias + single(single(alpha) / size) * sums) ** beta).to(x.dtype)
 
 
 SCORES = {"x": torch.arange(12.0).reshape(2, 3, 2) / 4, "target": T([[0, 2], [1, 1]])}
 
 
 def has_a_loss(model: Any, *inputs: Tensor) -> bool:
-    """Each place needs a class, unless it is ignored. Each class needs a weight, and a mean a term."""
+    """Each place needs a class or must be ignored, each class a weight, and a mean a term."""
     if len(model.graph.node) > 1:
         return True
     options, (x, target, *weights) = attributes_of(model), operands_of(model, inputs)

@@ -123,11 +123,14 @@ def layer_cases(op: str, gates: int, draw: wb.Draw) -> Iterator[tuple]:
 
 
 def has_its_size(model: Any, *inputs: Tensor) -> bool:
-    """Weights that do not fit `hidden_size` are invalid, though `onnx.reference` takes them."""
+    """Weights must fit `hidden_size`, and lengths the input. `onnx.reference` checks neither."""
     node, *others = model.graph.node
     if others:
         return True
-    _, w, r, *_ = operands_of(model, inputs)
+    x, w, r, *rest = operands_of(model, inputs)
+    lengths = (t for t in rest if not t.is_floating_point())
+    if any(((t < 0) | (t > x.size(attributes_of(model).get("layout", 0)))).any() for t in lengths):
+        return False
     size = attributes_of(model).get("hidden_size", r.size(-1))
     rows = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[node.op_type]
     return bool(r.shape[1:] == (rows, size) and w.size(1) == rows)

@@ -44,23 +44,27 @@ def kernel(distance: Tensor, is_cubic: bool, a: float = -0.75) -> Tensor:
     return torch.where(d <= 1, near, torch.where(d < 2, far, 0))
 
 
-def source_positions(mode: str, n: Any, m: Any, scale: Tensor, roi: Any) -> Tensor:
-    """For a length of `n` that becomes `m`."""
-    y, n, m = torch.arange(m).float(), number(n).float(), number(m).float()
+def source_positions(mode: str, n: Any, m: Any, scale: Any, roi: Any, dtype: torch.dtype) -> Tensor:
+    """For a length of `n` that becomes `m`. Without a `scale` it is m / n, which is not rounded."""
+    y, n, m = (x.to(dtype) for x in (torch.arange(m), number(n), number(m)))
+    if scale is None and mode.endswith("half_pixel"):
+        centred = ((2 * y + 1) * n - m) / (2 * m)
+        return torch.where(m > 1, centred, 0) if mode == "pytorch_half_pixel" else centred
+    scale = m / n if scale is None else torch.as_tensor(scale).to(dtype)
     if mode == "asymmetric":
         return y / scale
     if mode == "align_corners":
         return y * (n - 1) / (m - 1).clamp(min=1)
     if mode == "tf_crop_and_resize":
         spaced = roi[0] * (n - 1) + y * (roi[1] - roi[0]) * (n - 1) / (m - 1).clamp(min=1)
-        return torch.where(m > 1.0, spaced, (roi[0] + roi[1]) * (n - 1) / 2)
+        return torch.where(m > 1, spaced, (roi[0] + roi[1]) * (n - 1) / 2)
     if mode == "tf_half_pixel_for_nn":
         return (y + 0.5) / scale
     centred = (y + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
         return n / 2 * (1 - m / (scale * n)) + centred
     torch._check(mode.endswith("half_pixel"), lambda: f"there is no transformation {mode!r}")
-    return torch.where(m > 1.0, centred, 0) if mode == "pytorch_half_pixel" else centred
+    return torch.where(m > 1, centred, 0) if mode == "pytorch_half_pixel" else centred
 
 
 ROUNDINGS = {
@@ -87,7 +91,9 @@ def interpolated(x: Tensor, dim: int, at: Tensor, scale: Any, options: dict) -> 
     elif options["antialias"]:
         reach = math.ceil(reach / (squeeze := min(scale, 1)))
     taps = at.floor().long()[:, None] + torch.arange(2 * reach) + (1 - reach)
-    weights = kernel((taps.float() - at[:, None]) * squeeze, is_cubic, options["cubic_coeff_a"])
+    weights = kernel(
+        (taps.to(at.dtype) - at[:, None]) * squeeze, is_cubic, options["cubic_coeff_a"]
+    )
     if options["exclude_outside"]:
         weights = torch.where((taps >= 0) & (taps < n), weights, 0)
     if options["exclude_outside"] or options["antialias"]:
@@ -148,7 +154,7 @@ def resize_cases(draw: wb.Draw) -> Iterator[tuple]:
     for mode in itertools.cycle(["nearest", "linear", "cubic"]):
         options = f'mode = "{mode}", nearest_mode = "{draw.choice([*ROUNDINGS])}"'
         options += f', coordinate_transformation_mode = "{draw.choice(transformations)}"'
-        scales = [1.0, 1.0, *(draw.choice([0.3, 0.5, 0.75, 1.5, 2.0, 2.6]) for _ in range(2))]
+        scales = [1.0, 1.0, *(draw.choice([0.375, 0.5, 0.75, 1.5, 2.0, 2.75]) for _ in range(2))]
         yield case(f'y = Resize<{options}>(x, "", scales)', x=x, scales=scales)
 
 
@@ -182,13 +188,15 @@ def onnx_resize(
     is_crop, is_exact = how == "tf_crop_and_resize", options["mode"] == "nearest"
     x = x if is_exact else for_interpolation(x)
     old, outside = [x.shape[dim] for dim in dims], []
-    resized = lengths_and_scales(old, scales, sizes, options["keep_aspect_ratio_policy"])
+    resized = lengths_and_scales(old, scales, sizes, policy := options["keep_aspect_ratio_policy"])
+    precision = torch.float32 if is_exact else x.dtype
+    is_by_ratio = not is_exact and sizes is not None and sizes.numel() and policy == "stretch"
     for place, (dim, n, (m, scale)) in enumerate(zip(dims, old, resized, strict=True)):
         if not is_crop and statically_known_true(m == n) and (torch.is_tensor(scale) or scale == 1):
             continue
         require_all((number(n) > 0) | (number(m) == 0), "an empty axis cannot be made longer")
-        ends = roi.float()[place :: len(dims)] if is_crop else None
-        at = source_positions(how, n, m, torch.as_tensor(scale), ends)
+        ends = roi.to(precision)[place :: len(dims)] if is_crop else None
+        at = source_positions(how, n, m, None if is_by_ratio else scale, ends, precision)
         outside += [along((at < 0) | (at > n - 1), dim, x.dim())] if is_crop else []
         x = interpolated(x, dim, at, scale, options)
     for is_outside in outside:
@@ -206,7 +214,8 @@ def grid_taps(position: Tensor, n: Any, mode: str, padding: str, aligned: int) -
     """Along one axis: the index and the weight of each."""
     size = number(n).to(position.dtype)
     at = (position + 1) / 2 * (size - 1) if aligned else ((position + 1) * size - 1) / 2
-    if padding == "reflection":  # before it is rounded
+    at = at.round() if mode == "nearest" else at
+    if padding == "reflection":
         low, span = (0, (size - 1).clamp(min=1)) if aligned else (-0.5, size)
         back = span - ((at - low) % (2 * span) - span).abs() + low
         at = torch.where((at < low) | (at > low + span), back, at)
@@ -257,8 +266,11 @@ def grid_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 def are_positions(model: Any, x: Tensor, grid: Tensor) -> bool:
-    """ONNX does not say where a NaN or an infinity lies, or how integers are interpolated."""
-    is_exact = x.is_floating_point() or attributes_of(model).get("mode") == "nearest"
+    """ONNX has no place for a NaN or an infinity, and no precision for integers or mixed floats."""
+    is_wider = x.dtype == torch.float64 != grid.dtype
+    is_exact = (x.is_floating_point() and not is_wider) or attributes_of(model).get(
+        "mode"
+    ) == "nearest"
     return is_exact and bool(grid.isfinite().all())
 
 

@@ -157,7 +157,7 @@ def cosine_window(
     n, dtype = size_in(size), dtype_of(output_datatype)
     torch._check(n >= 0, lambda: "the size is negative")
     factors = [*map(single, factors)]  # as in ONNX's functions
-    if isinstance(n, int) and n > 1:
+    if isinstance(n, int) and 1 < n <= LONGEST:  # TOSA has no float64
         turn = 2 * math.pi / (n - 1 + periodic)
         return T(
             [sum(a * math.cos(k * i * turn) for k, a in enumerate(factors)) for i in range(n)],

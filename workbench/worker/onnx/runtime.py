@@ -12,7 +12,7 @@ import onnxruntime
 from onnx.shape_inference import InferenceError
 
 from workbench.common.records import EVALUATOR, RUNTIME, Timed
-from workbench.common.regions import onnx_inputs
+from workbench.common.regions import onnx_inputs, onnx_nodes
 from workbench.errors import NoReference, WorkbenchError, first_line
 
 
@@ -53,8 +53,15 @@ def reference(model: bytes, arrays: list, limit: float) -> tuple[list, str]:
         return run(model, arrays, limit)[0], RUNTIME
     except NoReference:
         with contextlib.suppress(onnx.checker.ValidationError, InferenceError, NotImplementedError):
-            return _evaluated(_if_valid(model), arrays), EVALUATOR
+            if not any(map(_is_misread, onnx_nodes((parsed := _if_valid(model)).graph))):
+                return _evaluated(parsed, arrays), EVALUATOR
         raise
+
+
+def _is_misread(node: onnx.NodeProto) -> bool:
+    """onnx.reference passes over these options of a recurrent layer without a word."""
+    has_option = any(a.name in ("clip", "input_forget", "activations") for a in node.attribute)
+    return node.op_type in ("RNN", "GRU", "LSTM") and (has_option or any(node.input[4:5]))
 
 
 def _if_valid(model: bytes) -> onnx.ModelProto:
