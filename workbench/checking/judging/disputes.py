@@ -12,10 +12,11 @@ from workbench import tensors
 from workbench.checking.judging import references
 from workbench.checking.judging.compare import Tolerance, agreeing
 from workbench.common.records import EVALUATOR, RUNTIME
-from workbench.errors import Crash, NoReference
+from workbench.errors import Crash, NoReference, first_line
 
 BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
+WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
 BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then differ"
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
@@ -54,6 +55,15 @@ class SecondOpinion:
     def rejects(self) -> bool:
         """Whether it found fault with the case, which is more than being unable to run it."""
         return not isinstance(self._answer, list | NoReference | Crash)
+
+
+def follows_the_shape_rule(op: Callable, inputs: tuple, got: list[Tensor] | str) -> bool:
+    """Whether results of a wrong type, or the words of an error, are what that rule gives."""
+    try:
+        ruled = tensors.leaves(op(*tensors.map_tensors(inputs, lambda _, x: x.to("meta"))))
+    except Exception as error:
+        return isinstance(got, str) and first_line(error) in got
+    return isinstance(got, list) and [*map(tensors.type_of, ruled)] == [*map(tensors.type_of, got)]
 
 
 def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[Tensor]) -> list:
