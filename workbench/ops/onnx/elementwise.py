@@ -26,12 +26,14 @@ from workbench.ops.onnx.common import (
     halved,
     known,
     numbers,
+    operands_of,
     ordered,
     require_all,
     restored,
     stretched,
     unsigned,
 )
+from workbench.ops.onnx.reduction import as_float, saturated
 from workbench.tensors import SIGNED
 
 
@@ -217,12 +219,31 @@ def onnx_clip(x: Tensor, low: Any = None, high: Any = None, **old: float) -> Any
     return restored(y, x.dtype).clone()
 
 
+def has_a_fitting_slope(model: Any, *inputs: Tensor) -> bool:
+    """A slope that would stretch the input is invalid, though the references take it."""
+    if len(model.graph.node) > 1:
+        return True
+    x, slope = operands_of(model, inputs)
+    return torch.broadcast_shapes(x.shape, slope.shape) == x.shape
+
+
+SLOPED = case("y = PRelu(x, slope)", x=-torch.ones(1, 2, 3), slope=T([0.5, 3, 2]))
+
+
+@wb.decomposition("onnx.PRelu", cases=[SLOPED], assume=has_a_fitting_slope)
+def onnx_prelu(x: Tensor, slope: Tensor) -> Tensor:
+    return torch.where(x > 0, x, x * stretched(slope, x.shape)) if x.dtype.is_signed else x.clone()
+
+
 @wb.decomposition(
-    "onnx.PRelu", cases=[case("y = PRelu(x, slope)", x=T([[-1.0, 2]]), slope=T([0.5, 3]))]
+    "onnx.Shrink", cases=[case("y = Shrink<lambd = 1.5, bias = 1.0>(x)", x=T([-3, 1, 2]).int())]
 )
-def onnx_prelu(x: Tensor, slope: Tensor) -> Any:
-    torch._check(slope.dim() <= x.dim(), lambda: "the slope must broadcast to the input")
-    return NotImplemented if x.dtype.is_signed else x.clone()
+def onnx_shrink(x: Tensor, *, lambd: float = 0.5, bias: float = 0.0) -> Any:
+    if x.is_floating_point():
+        return NotImplemented
+    wide = as_float(x)
+    y = torch.where(wide < -lambd, wide + bias, torch.where(wide > lambd, wide - bias, 0))
+    return converted(saturated(y, x.dtype), x.dtype)
 
 
 def dropout_cases(draw: wb.Draw) -> Iterator[tuple]:

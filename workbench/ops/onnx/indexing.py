@@ -88,6 +88,8 @@ def mean_of(add: Callable, x: Tensor, updates: Tensor) -> Tensor:
 
 def scattered(put: Callable, x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     """`put(reduce, x, updates)` does the work, on types that torch computes on."""
+    if statically_known_true(updates.numel() == 0):
+        return x.clone()
     if reduction == "mean":
         add = functools.partial(put, "sum")
         return restored(mean_of(add, ordered(x), ordered(updates)), x.dtype)
@@ -104,7 +106,17 @@ def scatter_cases(op: str, updates: Tensor) -> list[tuple]:
     return [case(f'y = {op}<reduction = "{r}">(x, i, u)', opset, **operands) for r, opset in kinds]
 
 
-@wb.decomposition("onnx.ScatterElements", cases=scatter_cases("ScatterElements", T([[2.0], [3]])))
+def has_an_extreme(model: Any, *inputs: Tensor) -> bool:
+    """ONNX gives a NaN no place in an order. Here it wins, as in torch."""
+    is_ordered = attributes_of(model).get("reduction") in ("max", "min")
+    return not (is_ordered and any(x.isnan().any() for x in inputs))
+
+
+@wb.decomposition(
+    "onnx.ScatterElements",
+    cases=scatter_cases("ScatterElements", T([[2.0], [3]])),
+    assume=has_an_extreme,
+)
 def onnx_scatter_elements(
     x: Tensor, index: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
@@ -124,7 +136,8 @@ def has_a_slice_for_each_index(model: Any, *inputs: Tensor) -> bool:
         return True
     x, indices, updates = operands_of(model, inputs)
     depth = indices.size(-1)
-    return depth <= x.dim() and updates.shape == (*indices.shape[:-1], *x.shape[depth:])
+    fits = depth <= x.dim() and updates.shape == (*indices.shape[:-1], *x.shape[depth:])
+    return fits and has_an_extreme(model, *inputs)
 
 
 @wb.decomposition(

@@ -112,12 +112,13 @@ def is_dilated(options: dict) -> bool:
     return bool(max(options.get("dilations", [1])) > 1)
 
 
-def pooled(
-    pools: Sequence[Callable], x: Tensor, axes: Sequence[Axis], padding: float, **options: Any
-) -> Tensor:
-    """By the one of torch's `pools` for that number of axes."""
-    _, sizes, steps, *_ = zip(*axes, strict=True)
-    pool = functools.partial(pools[len(axes) - 1], kernel_size=sizes, stride=steps, **options)
+def pooled(pools: Sequence[Callable], x: Tensor, axes: Sequence[Axis], padding: float) -> Tensor:
+    """By the one of torch's `pools` for 2 or 3 axes."""
+    if len(axes) == 1:  # torch's own pools of rank 3 branch on sizes
+        return pooled(pools, x.unsqueeze(2), [Axis(1, 1, 1, 1, 0, 0, 1), *axes], padding).squeeze(2)
+    _, sizes, steps, gaps, *_ = zip(*axes, strict=True)
+    dilated = {"dilation": gaps} if max(gaps) > 1 else {}
+    pool = functools.partial(pools[len(axes) - 2], kernel_size=sizes, stride=steps, **dilated)
     if isinstance(x.shape[1], int):
         return slid(pool, x, axes, padding)
     # Torch takes an empty batch, but no empty channels.
@@ -161,12 +162,8 @@ def least_if_outside(y: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Ten
 def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options: Any) -> Any:
     axes, values = [*axes_of(x.shape[2:], options)], x if x.is_floating_point() else x.float()
     if outputs < 2 and suits_torch(x):
-        pools, gaps = [F.max_pool1d, F.max_pool2d, F.max_pool3d], [a.gap for a in axes]
-        return [
-            least_if_outside(
-                pooled(pools, values, axes, ends_of(x.dtype)[0], dilation=gaps), axes, x.dtype
-            )
-        ]
+        values = pooled([F.max_pool2d, F.max_pool3d], values, axes, ends_of(x.dtype)[0])
+        return [least_if_outside(values, axes, x.dtype)]
     order = [0, 1, *range(2, x.dim())[:: -1 if storage_order else 1]]
     index = torch.arange(x.numel()).reshape([x.shape[dim] for dim in order]).permute(order)
     for dim, a in reversed([*enumerate(axes, 2)]):
@@ -182,7 +179,7 @@ def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options:
 def onnx_average_pool(x: Tensor, *, count_include_pad: int = 0, **options: Any) -> Any:
     axes = [*axes_of(x.shape[2:], options)]
     if suits_torch(x) and not is_dilated(options):
-        y = pooled([F.avg_pool1d, F.avg_pool2d, F.avg_pool3d], at_least_32(x), axes, 0)
+        y = pooled([F.avg_pool2d, F.avg_pool3d], at_least_32(x), axes, 0)
     else:
         y = window_sums(at_least_32(x), axes) / math.prod(a.size for a in axes)
     for dim, a in enumerate(axes, 2):

@@ -23,8 +23,10 @@ from workbench.ops.onnx.common import (
     dim_of,
     dtype_of,
     ends_of,
+    folded,
     require_all,
     stretched,
+    taken,
     unsigned,
 )
 from workbench.ops.onnx.convolution import convolved
@@ -36,7 +38,10 @@ def spread_over(x: Tensor, values: Tensor, axis: int = 1, block_size: int = 0) -
         return values.reshape(())
     dim = dim_of(axis, x.dim())
     if block_size:
-        return values.index_select(dim, torch.arange(x.shape[dim]) // block_size)
+        is_covered = values.shape[dim] * block_size >= x.shape[dim]
+        torch._check(is_covered | (x.numel() == 0), lambda: "each block needs a scale")
+        blocks = folded(torch.arange(x.shape[dim]) // block_size, values.shape[dim], "edge")
+        return taken(values, dim, blocks)
     return along(values, dim, x.dim())
 
 
@@ -61,7 +66,7 @@ def quantized_cases(op: str, x: Tensor) -> list[tuple]:
 def has_no_nan(model: Any, *inputs: Tensor) -> bool:
     """ONNX does not say to which integer a NaN goes. A scale of 0 or infinity may make one."""
     floats = [x for x in inputs if x.is_floating_point()]
-    scales = [x for x in inputs[1:] if x.is_floating_point()]
+    scales = [x for n, x in enumerate(inputs[1:]) if x.is_floating_point() or not n]
     are_scales = all((x.isfinite() & (x != 0)).all() for x in scales)
     return are_scales and not any(x.isnan().any() for x in floats)
 

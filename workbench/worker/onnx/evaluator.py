@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_one_hot
+from onnx.reference.ops import op_one_hot, op_resize
 
 
 class Erf(OpRun):
@@ -37,6 +37,15 @@ class OneHot(op_one_hot.OneHot):
         return super()._run(indices.astype(np.int64), depth.astype(np.int64), values, axis)
 
 
+class Resize(op_resize.Resize):
+    """ONNX's own has its cubic weights in float32, where they cancel, whatever it resizes."""
+
+    def _run(self, *operands: Any, **given: Any) -> Any:  # type: ignore[override]
+        return super()._run(*operands, **given | {"cubic_coeff_a": float(given["cubic_coeff_a"])})
+
+
 def evaluator_of(model: onnx.ModelProto) -> ReferenceEvaluator:
     has_new_window = any(not o.domain and o.version >= 29 for o in model.opset_import)
-    return ReferenceEvaluator(model, new_ops=[Erf, OneHot, *[HammingWindow] * has_new_window])
+    return ReferenceEvaluator(
+        model, new_ops=[Erf, OneHot, Resize, *[HammingWindow] * has_new_window]
+    )
