@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.onnx.common import (
@@ -25,6 +26,7 @@ from workbench.ops.onnx.common import (
     folded,
     known,
     numbers,
+    operands_of,
     ordered,
     require_all,
     restored,
@@ -32,7 +34,18 @@ from workbench.ops.onnx.common import (
     sizes_in,
     taken,
 )
+from workbench.ops.onnx.reduction import never_empty
 from workbench.tensors import SIGNED
+
+NO_INDICES = case("y = Gather(x, i)", x=torch.ones(3, 2), i=torch.zeros(1, 0, dtype=torch.int64))
+
+
+@wb.decomposition("onnx.Gather", cases=[NO_INDICES])
+def onnx_gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Any:
+    if not statically_known_true(indices.numel() == 0):
+        return NotImplemented
+    dim = dim_of(axis, x.dim())
+    return x.new_zeros(*x.shape[:dim], *indices.shape, *x.shape[dim + 1 :])
 
 
 def rows_and_places(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
@@ -75,6 +88,8 @@ def mean_of(add: Callable, x: Tensor, updates: Tensor) -> Tensor:
 
 def scattered(put: Callable, x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     """`put(reduce, x, updates)` does the work, on types that torch computes on."""
+    if statically_known_true(updates.numel() == 0):
+        return x.clone()
     if reduction == "mean":
         add = functools.partial(put, "sum")
         return restored(mean_of(add, ordered(x), ordered(updates)), x.dtype)
@@ -91,7 +106,17 @@ def scatter_cases(op: str, updates: Tensor) -> list[tuple]:
     return [case(f'y = {op}<reduction = "{r}">(x, i, u)', opset, **operands) for r, opset in kinds]
 
 
-@wb.decomposition("onnx.ScatterElements", cases=scatter_cases("ScatterElements", T([[2.0], [3]])))
+def has_an_extreme(model: Any, *inputs: Tensor) -> bool:
+    """ONNX gives a NaN no place in an order. Here it wins, as in torch."""
+    is_ordered = attributes_of(model).get("reduction") in ("max", "min")
+    return not (is_ordered and any(x.isnan().any() for x in inputs))
+
+
+@wb.decomposition(
+    "onnx.ScatterElements",
+    cases=scatter_cases("ScatterElements", T([[2.0], [3]])),
+    assume=has_an_extreme,
+)
 def onnx_scatter_elements(
     x: Tensor, index: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
@@ -105,8 +130,20 @@ def onnx_scatter_elements(
     return scattered(put, x, updates, reduction)
 
 
+def has_a_slice_for_each_index(model: Any, *inputs: Tensor) -> bool:
+    """Other shapes are invalid, though `onnx.reference` takes any that numpy does."""
+    if len(model.graph.node) > 1:
+        return True
+    x, indices, updates = operands_of(model, inputs)
+    depth = indices.size(-1)
+    fits = depth <= x.dim() and updates.shape == (*indices.shape[:-1], *x.shape[depth:])
+    return fits and has_an_extreme(model, *inputs)
+
+
 @wb.decomposition(
-    "onnx.ScatterND", cases=scatter_cases("ScatterND", torch.arange(6.0).reshape(2, 3))
+    "onnx.ScatterND",
+    cases=scatter_cases("ScatterND", torch.arange(6.0).reshape(2, 3)),
+    assume=has_a_slice_for_each_index,
 )
 def onnx_scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
@@ -224,9 +261,12 @@ AS_THEY_COME = case("y, first, inverse, counts = Unique<sorted = 0>(x)", x=T([3.
 @wb.decomposition("onnx.Unique", cases=[AS_THEY_COME], assume=has_one_order)
 def onnx_unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple:
     x, dim = (x.reshape(x.numel()), 0) if axis is None else (x, dim_of(axis, x.dim()))
-    along_dim = None if x.dim() == 1 else dim
-    _, inverse, counts = ordered(x).unique(return_inverse=True, return_counts=True, dim=along_dim)
-    n = x.shape[dim]
+    n, *rest = (rows := ordered(x).movedim(dim, 0)).shape
+    if rest:  # torch takes no empty rows
+        rows = never_empty(rows.reshape(n, math.prod(rest)), 1, 0)
+    _, inverse, counts = rows.unique(
+        return_inverse=True, return_counts=True, dim=0 if rest else None
+    )
     first = torch.full_like(counts, n).scatter_reduce(0, inverse, torch.arange(n), "amin")
     if not sorted:
         first, order = first.sort()

@@ -17,9 +17,12 @@ import workbench as wb
 from workbench.ops.onnx.common import (
     T,
     along,
+    as_long,
     at_least_32,
     attributes_of,
     case,
+    converted,
+    ends_of,
     folded,
     known,
     number,
@@ -30,6 +33,7 @@ from workbench.ops.onnx.common import (
     taken,
 )
 from workbench.ops.onnx.pooling import windows
+from workbench.ops.onnx.reduction import never_empty
 
 
 def kernel(distance: Tensor, is_cubic: bool, a: float = -0.75) -> Tensor:
@@ -40,23 +44,27 @@ def kernel(distance: Tensor, is_cubic: bool, a: float = -0.75) -> Tensor:
     return torch.where(d <= 1, near, torch.where(d < 2, far, 0))
 
 
-def source_positions(mode: str, n: Any, m: Any, scale: Tensor, roi: Any) -> Tensor:
-    """For a length of `n` that becomes `m`."""
-    y, n, m = torch.arange(m).float(), number(n).float(), number(m).float()
+def source_positions(mode: str, n: Any, m: Any, scale: Any, roi: Any, dtype: torch.dtype) -> Tensor:
+    """For a length of `n` that becomes `m`. Without a `scale` it is m / n, which is not rounded."""
+    y, n, m = (x.to(dtype) for x in (torch.arange(m), number(n), number(m)))
+    if scale is None and mode.endswith("half_pixel"):
+        centred = ((2 * y + 1) * n - m) / (2 * m)
+        return torch.where(m > 1, centred, 0) if mode == "pytorch_half_pixel" else centred
+    scale = m / n if scale is None else torch.as_tensor(scale).to(dtype)
     if mode == "asymmetric":
         return y / scale
     if mode == "align_corners":
         return y * (n - 1) / (m - 1).clamp(min=1)
     if mode == "tf_crop_and_resize":
         spaced = roi[0] * (n - 1) + y * (roi[1] - roi[0]) * (n - 1) / (m - 1).clamp(min=1)
-        return torch.where(m > 1.0, spaced, (roi[0] + roi[1]) * (n - 1) / 2)
+        return torch.where(m > 1, spaced, (roi[0] + roi[1]) * (n - 1) / 2)
     if mode == "tf_half_pixel_for_nn":
         return (y + 0.5) / scale
     centred = (y + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
         return n / 2 * (1 - m / (scale * n)) + centred
     torch._check(mode.endswith("half_pixel"), lambda: f"there is no transformation {mode!r}")
-    return torch.where(m > 1.0, centred, 0) if mode == "pytorch_half_pixel" else centred
+    return torch.where(m > 1, centred, 0) if mode == "pytorch_half_pixel" else centred
 
 
 ROUNDINGS = {
@@ -83,7 +91,9 @@ def interpolated(x: Tensor, dim: int, at: Tensor, scale: Any, options: dict) -> 
     elif options["antialias"]:
         reach = math.ceil(reach / (squeeze := min(scale, 1)))
     taps = at.floor().long()[:, None] + torch.arange(2 * reach) + (1 - reach)
-    weights = kernel((taps.float() - at[:, None]) * squeeze, is_cubic, options["cubic_coeff_a"])
+    weights = kernel(
+        (taps.to(at.dtype) - at[:, None]) * squeeze, is_cubic, options["cubic_coeff_a"]
+    )
     if options["exclude_outside"]:
         weights = torch.where((taps >= 0) & (taps < n), weights, 0)
     if options["exclude_outside"] or options["antialias"]:
@@ -144,11 +154,23 @@ def resize_cases(draw: wb.Draw) -> Iterator[tuple]:
     for mode in itertools.cycle(["nearest", "linear", "cubic"]):
         options = f'mode = "{mode}", nearest_mode = "{draw.choice([*ROUNDINGS])}"'
         options += f', coordinate_transformation_mode = "{draw.choice(transformations)}"'
-        scales = [1.0, 1.0, *(draw.choice([0.3, 0.5, 0.75, 1.5, 2.0, 2.6]) for _ in range(2))]
+        scales = [1.0, 1.0, *(draw.choice([0.375, 0.5, 0.75, 1.5, 2.0, 2.75]) for _ in range(2))]
         yield case(f'y = Resize<{options}>(x, "", scales)', x=x, scales=scales)
 
 
-@wb.decomposition("onnx.Resize", cases=resize_cases)
+def for_interpolation(x: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return at_least_32(x)
+    return converted(x, torch.float32 if x.element_size() < 4 else torch.float64)
+
+
+def has_few_digits(model: Any, x: Tensor, *rest: Tensor) -> bool:
+    """ONNX does not say in what precision integers are interpolated, which decides a large one."""
+    is_copied = attributes_of(model).get("mode", "nearest") == "nearest"
+    return is_copied or x.is_floating_point() or bool((as_long(x).double().abs() < 2**8).all())
+
+
+@wb.decomposition("onnx.Resize", cases=resize_cases, assume=has_few_digits)
 def onnx_resize(
     x: Tensor,
     roi: Any = None,
@@ -164,22 +186,24 @@ def onnx_resize(
         [d % x.dim() for d in axes or range(x.dim())],
     )
     is_crop, is_exact = how == "tf_crop_and_resize", options["mode"] == "nearest"
-    x = x if is_exact else at_least_32(x) if x.is_floating_point() else x.float()
+    x = x if is_exact else for_interpolation(x)
     old, outside = [x.shape[dim] for dim in dims], []
-    resized = lengths_and_scales(old, scales, sizes, options["keep_aspect_ratio_policy"])
+    resized = lengths_and_scales(old, scales, sizes, policy := options["keep_aspect_ratio_policy"])
+    precision = torch.float32 if is_exact else x.dtype
+    is_by_ratio = not is_exact and sizes is not None and sizes.numel() and policy == "stretch"
     for place, (dim, n, (m, scale)) in enumerate(zip(dims, old, resized, strict=True)):
         if not is_crop and statically_known_true(m == n) and (torch.is_tensor(scale) or scale == 1):
             continue
         require_all((number(n) > 0) | (number(m) == 0), "an empty axis cannot be made longer")
-        ends = roi.float()[place :: len(dims)] if is_crop else None
-        at = source_positions(how, n, m, torch.as_tensor(scale), ends)
+        ends = roi.to(precision)[place :: len(dims)] if is_crop else None
+        at = source_positions(how, n, m, None if is_by_ratio else scale, ends, precision)
         outside += [along((at < 0) | (at > n - 1), dim, x.dim())] if is_crop else []
         x = interpolated(x, dim, at, scale, options)
     for is_outside in outside:
         x = x.masked_fill(is_outside, options["extrapolation_value"])
     if not (is_exact or dtype.is_floating_point):
-        x = x.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    return x.to(dtype).clone()
+        x = x.round().clamp(*map(float, ends_of(dtype)))
+    return converted(x, dtype).clone()
 
 
 def as_index(tap: Tensor, n: Any, fold: str = "edge") -> Tensor:
@@ -190,7 +214,8 @@ def grid_taps(position: Tensor, n: Any, mode: str, padding: str, aligned: int) -
     """Along one axis: the index and the weight of each."""
     size = number(n).to(position.dtype)
     at = (position + 1) / 2 * (size - 1) if aligned else ((position + 1) * size - 1) / 2
-    if padding == "reflection":  # before it is rounded
+    at = at.round() if mode == "nearest" else at
+    if padding == "reflection":
         low, span = (0, (size - 1).clamp(min=1)) if aligned else (-0.5, size)
         back = span - ((at - low) % (2 * span) - span).abs() + low
         at = torch.where((at < low) | (at > low + span), back, at)
@@ -241,8 +266,12 @@ def grid_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 def are_positions(model: Any, x: Tensor, grid: Tensor) -> bool:
-    """ONNX does not say where a NaN lies, or to where an infinity is reflected."""
-    return bool(grid.isfinite().all())
+    """ONNX has no place for a NaN or an infinity, and no precision for integers or mixed floats."""
+    is_wider = x.dtype == torch.float64 != grid.dtype
+    is_exact = (x.is_floating_point() and not is_wider) or attributes_of(model).get(
+        "mode"
+    ) == "nearest"
+    return is_exact and bool(grid.isfinite().all())
 
 
 @wb.decomposition("onnx.GridSample", cases=grid_cases, assume=are_positions)
@@ -259,11 +288,7 @@ def onnx_grid_sample(
     positions = at_least_32(grid).reshape(batch, 1, math.prod(places), len(sizes)).unbind(3)[::-1]
     pairs = zip(positions, sizes, strict=True)
     axes = [grid_taps(*pair, mode, padding_mode, align_corners) for pair in pairs]
-    return (
-        sampled(at_least_32(x) if x.is_floating_point() else x.double(), axes)
-        .to(x.dtype)
-        .reshape(batch, channels, *places)
-    )
+    return sampled(for_interpolation(x), axes).to(x.dtype).reshape(batch, channels, *places)
 
 
 def bin_taps(start: Tensor, width: Tensor, bins: int, share: Tensor, n: Any) -> list[tuple]:
@@ -346,8 +371,11 @@ def are_boxes(model: Any, boxes: Tensor, scores: Tensor, *limits: Tensor) -> boo
 def onnx_non_max_suppression(
     boxes: Tensor, scores: Tensor, *limits: Any, center_point_box: int = 0
 ) -> Tensor:
-    most, iou, least = (x if x is None else x.reshape(()) for x in [*limits, None, None, None][:3])
-    if most is None:
+    most, iou, least = (
+        None if x is None or statically_known_true(x.numel() == 0) else x.reshape(())
+        for x in [*limits, None, None, None][:3]
+    )
+    if most is None or statically_known_true(scores.numel() == 0):
         return torch.zeros(0, 3, dtype=torch.int64)
     if iou is not None:
         require_all((iou >= 0) & (iou <= 1), "the threshold of the overlap must be from 0 to 1")
@@ -358,7 +386,8 @@ def onnx_non_max_suppression(
     areas = (highs - lows)[..., 0] * (highs - lows)[..., 1]
 
     def pick(_: Tensor, is_left: Tensor) -> tuple:
-        best = torch.where(is_left, scores.clamp(min=-3e38), -math.inf).argmax(2, keepdim=True)
+        left = torch.where(is_left, scores.clamp(min=-3e38), -math.inf)
+        best = never_empty(left, 2, -math.inf).argmax(2, keepdim=True)
         is_best = torch.arange(scores.shape[2]) == best
         low, high = (torch.where(is_best[..., None], x, 0).sum(2, True) for x in (lows, highs))
         shared = (torch.minimum(high, highs) - torch.maximum(low, lows)).clamp(min=0)
