@@ -28,7 +28,7 @@ BITWISE = _aten("bitwise_not bitwise_and.Scalar") | _aten(
 ELEMENTWISE = FLOAT_FUNCTIONS | ARITHMETIC | COMPARISONS | LOGICAL | SHIFTS | BITWISE
 REDUCTIONS = _aten("sum sum.dim_IntList prod prod.dim_int max min max.dim min.dim any all")
 CONTRACTIONS = _aten("mm bmm matmul convolution")
-POOLS = _aten("avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d")
+POOLS = _aten("avg_pool2d avg_pool3d max_pool2d_with_indices max_pool3d_with_indices")
 CREATIONS = _aten(
     "zeros ones full full_like scalar_tensor fill.Scalar arange arange.start arange.start_step "
     "empty.memory_format empty_like empty_strided new_empty"

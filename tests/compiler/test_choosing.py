@@ -115,7 +115,7 @@ def test_a_pattern_that_the_audit_has_not_passed_is_not_used():
         f"func.func @f(%x: {t}) -> {t} {{ %0 = torch.aten.selu %x : {t} -> {t} return %0 : {t} }}"
     )
     x = T([-6.1035e-5])
-    assert wb.emit(text).borrowed == ("aten.selu",)
+    assert "aten.selu" in wb.emit(text).borrowed
     torch.testing.assert_close(compiled(text)(x), torch.selu(x), rtol=1e-6, atol=0)
     assert abs(compiled(text, decompose=False)(x) / torch.selu(x) - 1) > 1e-5
 

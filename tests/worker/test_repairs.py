@@ -150,12 +150,12 @@ CASES = {
         )
         for target in ("linalg", "tosa", "stablehlo")
     },
-    "widening.narrow_integers linalg number": (
+    "promotion.common_dtype linalg number": (
         lambda x: (x < -2, x > 0, x.int() < 2**33),
         FLAGS,
         {},
     ),
-    "widening.narrow_integers stablehlo number": (lambda x: (x == 3, x < 3), FLAGS, {}),
+    "promotion.common_dtype stablehlo number": (lambda x: (x == 3, x < 3), FLAGS, {}),
     "promotion.common_dtype tosa fraction": (lambda x: (x / 0.5, x // 2.5), T([-7, 2]), {}),
     "widening.narrow_integers linalg": (lambda x: (x - 100, x.max()), I8, {}),
     "widening.narrow_integers tosa": (
@@ -467,7 +467,7 @@ def test_a_scatter_into_another_tensor_has_no_warning(recwarn):
 
 
 @pytest.mark.parametrize(
-    "case", ["promotion.common_dtype linalg negative", "widening.narrow_integers linalg number"]
+    "case", ["promotion.common_dtype linalg negative", "widening.narrow_integers linalg uint8"]
 )
 def test_a_program_names_a_repair_that_was_made_before_folding(case):
     function, x, _ = CASES[case]

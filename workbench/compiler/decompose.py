@@ -21,7 +21,7 @@ from workbench.tracing import constants
 from workbench.tracing.control.primitives import redirected
 from workbench.tracing.control.regions import subgraph
 from workbench.tracing.fx_import import import_trace
-from workbench.tracing.trace import Parameter, Trace, trace
+from workbench.tracing.trace import Parameter, Trace, on_fakes, trace
 
 Table = Mapping[Any, tuple[registry.Decomposition, ...]]  # each op's candidates
 BY_ITS_BODY = b"body"  # in the place of a trace
@@ -65,16 +65,21 @@ def _traced(
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]
 
+    def holds(*variables: Any) -> bool:
+        return bool(_on_aten_op(candidate.only, op, _filled(site.operands, iter(variables))))
+
     @redirected()
     def call(*variables: Any) -> list:
         operands = _filled(site.operands, iter(variables))
         if site.opset:
             returned = _on_onnx_node(function, site, operands)
         else:
-            returned = _on_aten_op(candidate, op, operands)
+            returned = _on_aten_op(function, op, operands)
         return frames.call_at(frames.definition(function), _checked_results, returned, site)
 
     try:
+        if candidate.only and not site.opset and not on_fakes(holds, parameters):
+            return b""
         traced = (_trace_branching if may_branch else trace)(call, parameters, table)
     except _WantsBody:
         return BY_ITS_BODY
@@ -134,13 +139,12 @@ def _filled(operand: Any, variables: Iterator[Any]) -> Any:
     return next(variables) if isinstance(operand, ValueType | Constant) else operand
 
 
-def _on_aten_op(candidate: registry.Decomposition, op: Any, operands: list) -> Any:
-    function, only = candidate.function, candidate.only
+def _on_aten_op(function: Any, op: Any, operands: list) -> Any:
     args, kwargs = schemas.bind(op, map(schemas.as_python, operands, schema(op).arguments))
     # A keyword that was left out is None in the IR. The function's own default stands for it.
     defaults = getattr(inspect.unwrap(function), "__kwdefaults__", None) or {}
     kwargs = {k: v for k, v in kwargs.items() if v is not None or k not in defaults}
-    return NotImplemented if only and not only(*args, **kwargs) else function(*args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def _on_onnx_node(function: Any, site: Site, operands: list) -> Any:

@@ -98,6 +98,12 @@ def record(
         return traced(*make_arguments())
 
 
+@contextmanager
+def faking(sizes: Sizes) -> Iterator[None]:
+    with _one_at_a_time, sizes.ignore_fresh_unbacked_symbols(), Fakes(sizes):
+        yield
+
+
 def functionalized(function: Callable) -> Callable:
     """Unlike `torch.func.functionalize`, it sees the writes inside a composite op."""
     return lambda *args: dispatch_functionalize(function, FunctionalTensorMode())(*args)

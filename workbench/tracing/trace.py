@@ -68,6 +68,13 @@ def trace(function: Callable, parameters: Sequence[Parameter], keep: Collection)
     return traced
 
 
+def on_fakes(function: Callable, parameters: Sequence[Parameter]) -> Any:
+    """What it returns for fake arguments. That is far quicker than a trace."""
+    sizes = Sizes()
+    with _explained(sizes), tracer.faking(sizes):
+        return function(*(_fake(p, n, sizes, {}) for n, p in enumerate(parameters)))
+
+
 def result_types(function: Callable[..., list], examples: Sequence) -> list[ValueType]:
     parameters = [Parameter("an argument", t) for x in examples if (t := type_of(x))]
     (output,) = _settled(function, parameters, ()).graph.find_nodes(op="output")

@@ -40,10 +40,10 @@ def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> t
 
 
 def awkward(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """In one of several styles: ordinary, tied, negative, wide, or with the dtype's oddities."""
+    """In one of several styles: ordinary, tied, negative, wide, large, or with the dtype's oddities."""
     if dtype == torch.bool:
         return draw.tensor(shape, dtype)
-    style = draw.choice(["ordinary", "ties", "negative", "wide", "odd", "odd"])
+    style = draw.choice(["ordinary", "ties", "negative", "wide", "large", "odd", "odd"])
     values = draw.integers(shape, -2, 2) if style == "ties" else draw.integers(shape, -99, 99)
     odd: Sequence[float] = _ODD_FLOATS
     if not dtype.is_floating_point:
@@ -54,6 +54,8 @@ def awkward(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         steps = 1 + torch.finfo(dtype).eps * draw.integers(shape, 0, 3).double()
         exponents = draw.integers([4], -14, 14)[draw.integers(shape, 0, 3)]
         values = values.sign() * steps * 2.0**exponents
+    elif style == "large":  # each fits a float16, but not their sum, nor a multiple
+        values = 2.0**15 + 256 * values.double()
     elif style != "ties":
         # Only positive ones, since large terms that cancel make any order of adding look wrong.
         odd = [*odd, 100.0, torch.finfo(dtype).max ** 0.8, torch.finfo(dtype).tiny ** 0.8]
@@ -231,8 +233,9 @@ def _other_value(kind: str, value: Any, case: tuple, draw: Draw) -> Any:
     rank = next((x.dim() for x in tensors_in(case)), 0)
 
     def integer(old: int | None) -> int:
+        near = _near_a_size(case, draw)  # and then well past it, as a shift may be
         from_other_end = (old or 0) + (rank if old and old < 0 else -rank)
-        return draw.choice([from_other_end, draw.integer(-rank, rank), _near_a_size(case, draw)])
+        return draw.choice([from_other_end, draw.integer(-rank, rank), near, 3 * near + 1])
 
     if kind == "bool":
         return not value

@@ -85,7 +85,13 @@ def _stays_inside(op: Any, given: dict[str, Any]) -> bool:
     return x.is_contiguous() and not x.storage_offset() and last < x.numel()
 
 
+def _has_a_batch(op: Any, given: dict[str, Any]) -> bool:
+    """Of none, eager torch returns memory that it has not written."""
+    return given["self"].numel() > 0 and given["reduction"] in range(3)
+
+
 _PRECONDITIONS: dict[str, Callable] = {
+    "multi(label)?_margin_loss": _has_a_batch,
     "as_strided.*": _stays_inside,
     "searchsorted|bucketize": _is_sorted,
     r"conv(olution|(_transpose)?\dd)": _has_finite_weights,

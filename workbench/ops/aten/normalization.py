@@ -19,9 +19,9 @@ aten = torch.ops.aten
 T = torch.tensor
 
 
-def standardized(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+def standardized(x: Tensor, dims: list[int], eps: float, widest: torch.dtype) -> tuple:
     """In 32 bits or more, with the mean and the reciprocal of the deviation."""
-    variance, mean = moments(x, dims, 0, True)
+    variance, mean = moments(x, dims, 0, True, widest)
     wide = widened(x)
     mean, factor = mean.to(wide.dtype), (variance + eps).rsqrt().to(wide.dtype)
     return (wide - mean) * factor, mean, factor
@@ -44,13 +44,20 @@ ROWS = T([[1.0, 2, 6], [0, 0, 6e18]])
 @wb.decomposition(
     aten.native_layer_norm.default, only=has_one_dtype, cases=[(ROWS, [3], ROWS[0], None, 1e-5)]
 )
-def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> tuple:
+def layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float, widest: Any = torch.float64
+) -> tuple:
     torch._check(0 < len(shape) <= x.dim(), lambda: "the shape must be that of the last dimensions")
     for given in [x.shape[-len(shape) :], *(y.shape for y in (weight, bias) if y is not None)]:
         for size, wanted in zip(given, shape, strict=True):
             torch._check(size == wanted, lambda: "a size differs from the normalized shape")
-    y, mean, factor = standardized(x, [*range(-len(shape), 0)], eps)
+    y, mean, factor = standardized(x, [*range(-len(shape), 0)], eps, widest)
     return tuple(z.to(x.dtype) for z in (affine(y, weight, bias, shape), mean, factor))
+
+
+@wb.decomposition(aten.native_layer_norm.default, targets=["tosa"], only=has_one_dtype)
+def layer_norm_in_float32(*arguments: Any) -> tuple:
+    return layer_norm(*arguments, widest=torch.float32)  # type: ignore[misc]
 
 
 @wb.decomposition(
@@ -59,12 +66,25 @@ def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: flo
     cases=[(ROWS.reshape(1, 2, 3), T([2.0, 3]), T([1.0, 0]), 1, 2, 3, 2, 1e-5)],
 )
 def group_norm(
-    x: Tensor, weight: Any, bias: Any, batch: int, channels: int, area: int, groups: int, eps: float
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    batch: int,
+    channels: int,
+    area: int,
+    groups: int,
+    eps: float,
+    widest: Any = torch.float64,
 ) -> tuple:
     torch._check(x.dim() >= 2 and groups > 0, lambda: "it takes a batch of channels, in groups")
     torch._check(x.shape[1] % groups == 0, lambda: "the groups must divide the channels")
     torch._check(x.numel() == batch * channels * area, lambda: "the sizes do not fit the tensor")
     grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
-    y, mean, factor = standardized(grouped, [2, 3], eps)
+    y, mean, factor = standardized(grouped, [2, 3], eps, widest)
     y = affine(y.reshape(x.shape), weight, bias, [x.shape[1], *[1] * (x.dim() - 2)])
     return y.to(x.dtype), *(z.reshape(x.shape[0], groups).to(x.dtype) for z in (mean, factor))
+
+
+@wb.decomposition(aten.native_group_norm.default, targets=["tosa"], only=has_one_dtype)
+def group_norm_in_float32(*arguments: Any) -> tuple:
+    return group_norm(*arguments, widest=torch.float32)  # type: ignore[misc]

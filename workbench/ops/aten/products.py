@@ -156,6 +156,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
 def matrix_exp(x: Tensor) -> Tensor:
     torch._check(x.dim() >= 2 and x.is_floating_point(), lambda: "it takes matrices of floats")
     torch._check(x.shape[-1] == x.shape[-2], lambda: "the matrices must be square")
+    if statically_known_true(x.shape[-1] == 1):
+        return x.exp()
     halvings = torch.frexp(x.abs().sum([-2, -1], keepdim=True))[1].clamp(min=0)
     small = scaled(x.double(), -halvings)
     series = identity = (

@@ -3,6 +3,7 @@
 
 """Variances, norms, distances, and reductions of a tensor of rank 0."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,39 +31,63 @@ def total(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
     return x.sum(dims, keepdim) if dims else x
 
 
-def moments(x: Tensor, dim: Any, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+@wb.decomposition(aten.mean.default, only=is_real, cases=[(torch.full((3,), 6e4).half(),)])
+@wb.decomposition(
+    aten.mean.dim, only=is_real, cases=[(T([[1, 2], [3, 7]]), [1], True, torch.float32)]
+)
+def mean(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    dims, dtype = dims_of(x, dim), dtype or x.dtype
+    torch._check(dtype.is_floating_point, lambda: f"a mean is a float, not {dtype}")
+    sums = total(x.to(torch.promote_types(dtype, torch.float32)), dims, keepdim)
+    return divided(sums, math.prod(x.shape[d] for d in dims)).to(dtype)
+
+
+def divided(sums: Tensor, count: int) -> Tensor:
+    """TOSA takes 0 / 0 for 0."""
+    return torch.full_like(sums, math.nan) if statically_known_true(count == 0) else sums / count
+
+
+def moments(x: Tensor, dim: Any, correction: Any, keepdim: bool, wide: torch.dtype) -> tuple:
     torch._check(x.is_floating_point(), lambda: f"it takes floats, not {x.dtype}")
-    dims, wide = dims_of(x, dim), x.float() if x.dtype == torch.float16 else x.double()
+    dims = dims_of(x, dim)
+    x = x.float() if x.dtype == torch.float16 else x.to(torch.promote_types(x.dtype, wide))
     count = math.prod(x.shape[d] for d in dims)
-    if statically_known_true(count == 0):  # TOSA takes 0 / 0 for 0
-        return (nothing := torch.full_like(total(wide, dims, keepdim), math.nan)), nothing
-    mean = total(wide, dims, True) / count
+    centre = divided(total(x, dims, True), count)
+    squares = total((apart := x - centre) * apart, dims, keepdim)
+    if statically_known_true(count == 0):
+        return divided(squares, 0), centre.reshape(squares.shape)
     freedom = count - (1 if correction is None else correction)
     is_number = isinstance(freedom, int | float)
-    divisor = max(freedom, 0) if is_number else wide.new_full((), freedom).clamp(min=0)
-    squares = total((apart := wide - mean) * apart, dims, keepdim)
-    return squares / divisor, mean.reshape(squares.shape)
+    divisor = max(freedom, 0) if is_number else x.new_full((), freedom).clamp(min=0)
+    return squares / divisor, centre.reshape(squares.shape)
 
 
-def statistic(is_root: bool, has_mean: bool) -> Callable:
+def statistic(is_root: bool, has_mean: bool, wide: torch.dtype) -> Callable:
     def of_moments(
         x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
     ) -> Any:
-        variance, mean = moments(x, dim, correction, keepdim)
+        variance, centre = moments(x, dim, correction, keepdim, wide)
         spread = (variance.sqrt() if is_root else variance).to(x.dtype)
-        return (spread, mean.to(x.dtype)) if has_mean else spread
+        return (spread, centre.to(x.dtype)) if has_mean else spread
 
+    of_moments.__name__ += f"_in_{wide.itemsize * 8}_bits"
     return of_moments
 
 
-SPREADS = [(T([[1.0, 2], [3, 3]]), [1], 3, True), (T([0, 6e30]),), (torch.ones(0, 3), [0])]
-for op, is_root, has_mean in [
-    (aten.var.correction, False, False),
-    (aten.var_mean.correction, False, True),
-    (aten.std.correction, True, False),
-    (aten.std_mean.correction, True, True),
-]:
-    wb.decomposition(op, only=is_real, cases=SPREADS)(statistic(is_root, has_mean))
+WIDEST = [(None, torch.float64), (["tosa"], torch.float32)]  # for any target, and for that one
+SPREADS = [(T([[1.0, 2], [3, 3]]), [1], 3, True), (T([0, 6e18]),), (torch.ones(0, 3), [0])]
+for (op, is_root, has_mean), (where, wide) in itertools.product(
+    [
+        (aten.var.correction, False, False),
+        (aten.var_mean.correction, False, True),
+        (aten.std.correction, True, False),
+        (aten.std_mean.correction, True, True),
+    ],
+    WIDEST,
+):
+    wb.decomposition(op, targets=where, only=is_real, cases=SPREADS)(
+        statistic(is_root, has_mean, wide)
+    )
 
 NORMS = [(T([300.0, 400]).half(),), (T([[1.0, -2], [0, 3]]), 1.5, [0], True), (T([6e30]),)]
 
@@ -124,7 +149,7 @@ def distances(differences: Tensor, p: float) -> Tensor:
     if p == 0:  # unlike the norm, it keeps a NaN
         return differences.abs().clamp(max=1).ceil().sum(-1)
     if p != math.inf:
-        return torch.linalg.vector_norm(differences, p, dim=-1)
+        return (differences.abs() ** p).sum(-1) ** (1 / p)
     return torch.nn.functional.pad(differences.abs(), (0, 1)).amax(-1)
 
 

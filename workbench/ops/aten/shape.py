@@ -156,17 +156,18 @@ def is_near_the_line(actual: Tensor, expected: Tensor, *_: Any, **__: Any) -> No
 
 def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **_: Any) -> Any:
     dtype = dtype or torch.get_default_dtype()
-    ends = [x if isinstance(x, Tensor) else as_tensor(x, torch.float64) for x in (start, end)]
+    ends = [x for x in (start, end) if isinstance(x, Tensor)]
     if dtype.is_complex or any(x.is_complex() for x in ends):
         return NotImplemented
     torch._check(steps >= 0, lambda: "the number of steps must not be negative")
-    torch._check(ends[0].dim() == ends[1].dim() == 0, lambda: "the ends must have rank 0")
+    torch._check(not any(x.dim() for x in ends), lambda: "the ends must have rank 0")
     wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.float64
-    start, end = (x.to(dtype).to(wide) for x in ends)
+    start, end = (as_tensor(x, dtype).to(wide) for x in (start, end))
     places, step = torch.arange(steps), (end - start) / torch.sym_max(steps - 1, 1)
-    is_early = (places < steps // 2) | (places == 0)
-    points = torch.where(is_early, start + step * places, end - step * (steps - 1 - places))
-    return points.to(dtype)
+    points = torch.where(
+        places < steps // 2, start + step * places, end - step * (steps - 1 - places)
+    )
+    return torch.where(places + steps == 1, start, points).to(dtype)
 
 
 for op, ends in [
