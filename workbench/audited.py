@@ -16,7 +16,28 @@ aten.new_zeros aten.ones_like aten.outer aten.relu6 aten.repeat aten.repeat_inte
 aten.reshape_as aten.rot90 aten.round.decimals aten.sgn aten.silu aten.softplus
 aten.split_with_sizes aten.square aten.stack aten.std.correction aten.t aten.tile aten.to.device
 aten.trace aten.tril aten.triu aten.unfold aten.upsample_nearest1d.vec aten.upsample_nearest2d.vec
-aten.var.correction aten.zeros_like
+aten.var.correction aten.zeros_like onnx.Abs onnx.Acos onnx.Acosh onnx.Add onnx.And onnx.ArgMax
+onnx.ArgMin onnx.Asin onnx.Asinh onnx.Atan onnx.Atanh onnx.BatchNormalization onnx.BitCast
+onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot onnx.BitwiseOr onnx.BitwiseXor onnx.Cast onnx.CastLike
+onnx.Ceil onnx.Celu onnx.Clip onnx.Col2Im onnx.Compress onnx.Concat onnx.Constant
+onnx.ConstantOfShape onnx.Conv onnx.Cos onnx.Cosh onnx.CumProd onnx.CumSum onnx.DFT
+onnx.DepthToSpace onnx.DequantizeLinear onnx.DequantizePacked onnx.Div onnx.Dropout
+onnx.DynamicQuantizeLinear onnx.Einsum onnx.Elu onnx.Equal onnx.Erf onnx.Exp onnx.Expand onnx.Expm1
+onnx.Flatten onnx.Floor onnx.Gather onnx.GatherElements onnx.Gelu onnx.Gemm onnx.GlobalAveragePool
+onnx.GlobalLpPool onnx.GlobalMaxPool onnx.Greater onnx.GreaterOrEqual onnx.HannWindow
+onnx.HardSigmoid onnx.HardSwish onnx.Hardmax onnx.Identity onnx.InstanceNormalization onnx.IsInf
+onnx.IsNaN onnx.LRN onnx.LayerNormalization onnx.LeakyRelu onnx.Less onnx.LessOrEqual onnx.Log
+onnx.Log1p onnx.LogSoftmax onnx.LpNormalization onnx.LpPool onnx.MatMul onnx.MatMulInteger onnx.Max
+onnx.MaxUnpool onnx.Mean onnx.MelWeightMatrix onnx.Min onnx.Mod onnx.Mul onnx.Neg onnx.Not
+onnx.OptionalGetElement onnx.OptionalHasElement onnx.Or onnx.Pad onnx.Pow onnx.QLinearConv
+onnx.QLinearMatMul onnx.RNN onnx.Range onnx.Reciprocal onnx.ReduceL1 onnx.ReduceL2 onnx.ReduceLogSum
+onnx.ReduceLogSumExp onnx.ReduceMax onnx.ReduceMean onnx.ReduceMin onnx.ReduceProd onnx.ReduceSum
+onnx.ReduceSumSquare onnx.Relu onnx.Reshape onnx.ReverseSequence onnx.RotaryEmbedding onnx.Round
+onnx.STFT onnx.Selu onnx.Shape onnx.Shrink onnx.Sigmoid onnx.Sign onnx.Sin onnx.Sinh onnx.Size
+onnx.Slice onnx.Softmax onnx.Softplus onnx.Softsign onnx.SpaceToDepth onnx.Split
+onnx.SplitToSequence onnx.Sqrt onnx.Squeeze onnx.Sub onnx.Sum onnx.Tan onnx.Tanh onnx.TensorScatter
+onnx.TfIdfVectorizer onnx.Tile onnx.TopK onnx.Transpose onnx.Trilu onnx.Unsqueeze onnx.Upsample
+onnx.Where onnx.Xor
 """
 _WRONG = """
 aten._softmax_backward_data aten.adaptive_avg_pool3d aten.adaptive_max_pool1d aten.batch_norm

@@ -211,6 +211,20 @@ CORRECT = {
         ),
         T([[[[1.0, 1.5]]]]),
     ),
+    "Attention with dynamic heads": (
+        dynamic(
+            "y = Attention<q_num_heads = 2, kv_num_heads = 1>(q, k, v)",
+            23,
+            q=torch.zeros(1, 1, 4),
+            k=torch.ones(1, 2, 2),
+            v=ROW.reshape(1, 2, 2),
+        ),
+        T([[[2.0, 3, 2, 3]]]),
+    ),
+    "PRelu along the last axis": (
+        dynamic("y = PRelu(x, s)", x=-torch.ones(1, 2, 2), s=T([2.0, 3])),
+        -T([[[2.0, 3], [2, 3]]]),
+    ),
     "Det that needs a pivot": (case("y = Det(x)", x=T([[0.0, 1], [2, 3]])), T(-2.0)),
 }
 

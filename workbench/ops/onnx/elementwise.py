@@ -236,6 +236,13 @@ def onnx_prelu(x: Tensor, slope: Tensor) -> Tensor:
 
 
 @wb.decomposition(
+    "onnx.ThresholdedRelu", cases=[case("y = ThresholdedRelu(x)", x=T([math.nan, 1, 2]))]
+)
+def onnx_thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return torch.where(at_least_32(x) > alpha, x, 0)
+
+
+@wb.decomposition(
     "onnx.Shrink", cases=[case("y = Shrink<lambd = 1.5, bias = 1.0>(x)", x=T([-3, 1, 2]).int())]
 )
 def onnx_shrink(x: Tensor, *, lambd: float = 0.5, bias: float = 0.0) -> Any:

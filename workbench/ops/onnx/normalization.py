@@ -172,6 +172,8 @@ def onnx_negative_log_likelihood_loss(
     reduction: str = "mean",
     ignore_index: Any = None,
 ) -> Tensor:
+    for size, wanted in zip(target.shape, [x.shape[0], *x.shape[2:]], strict=True):
+        torch._check(size == wanted, lambda: "there must be a class for each place")
     is_used = (
         torch.ones_like(target, dtype=torch.bool)
         if ignore_index is None

@@ -38,10 +38,15 @@ class OneHot(op_one_hot.OneHot):
 
 
 class Resize(op_resize.Resize):
-    """ONNX's own has its cubic weights in float32, where they cancel, whatever it resizes."""
+    """ONNX's own has its cubic weights in float32, and copies an int64 through a float64."""
 
-    def _run(self, *operands: Any, **given: Any) -> Any:  # type: ignore[override]
-        return super()._run(*operands, **given | {"cubic_coeff_a": float(given["cubic_coeff_a"])})
+    def _run(self, x: np.ndarray, *operands: Any, **given: Any) -> Any:  # type: ignore[override]
+        given["cubic_coeff_a"] = float(given["cubic_coeff_a"])
+        is_crop = given["coordinate_transformation_mode"] == "tf_crop_and_resize"
+        if x.dtype != np.int64 or given["mode"] != "nearest" or is_crop:
+            return super()._run(x, *operands, **given)
+        (places,) = super()._run(np.arange(x.size).reshape(x.shape), *operands, **given)
+        return (x.flatten()[places],)
 
 
 def evaluator_of(model: onnx.ModelProto) -> ReferenceEvaluator:

@@ -17,7 +17,9 @@ _TAKEN_DOMAINS = ("onnx", "torch", "aten", "prim", "prims")  # an op's name woul
 OpsetRanges = Sequence[tuple[str, range]]
 
 
-def modernised(model: onnx.ModelProto, as_they_are: OpsetRanges = ()) -> onnx.ModelProto:
+def modernised(
+    model: onnx.ModelProto, as_they_are: OpsetRanges = (), is_inferred_again: bool = False
+) -> onnx.ModelProto:
     """A node keeps its opset if `as_they_are` has that opset for its op."""
     if model.functions:
         _pass_defaults(model)
@@ -30,7 +32,10 @@ def modernised(model: onnx.ModelProto, as_they_are: OpsetRanges = ()) -> onnx.Mo
         if node.domain.partition(".")[0] in _TAKEN_DOMAINS:
             summary = f"the domain {node.domain!r} has a meaning in MLIR already: rename it"
             raise Refusal(summary, [at_node(node)])
-    model = onnx.shape_inference.infer_shapes(model, check_type=True, data_prop=True)
+    inferred = onnx.shape_inference.infer_shapes(model, check_type=True, data_prop=True)
+    # For Attention it gives 0 for a dynamic dimension, and passes that on to the nodes that follow.
+    has_attention = any(onnx_name(node) == "onnx.Attention" for node in onnx_nodes(model.graph))
+    model = model if has_attention and is_inferred_again else inferred
     if (opset := versions(model).get("", OLDEST_OPSET)) >= OLDEST_OPSET:
         return model
     kept = {name for name, opsets in as_they_are if opset in opsets}

@@ -96,7 +96,10 @@ def _prepared(
     `alike` gains the nodes at which only sizes of one name meet, since the import drops the names.
     """
     try:
-        model, kinds = opsets.modernised(onnx.load_from_string(serialized), old), Containers()
+        model, kinds = (
+            opsets.modernised(onnx.load_from_string(serialized), old, not upstream_only),
+            Containers(),
+        )
         alike.update(_with_sizes_alike(model.graph))
         if not upstream_only:
             model, kinds = with_types(model)

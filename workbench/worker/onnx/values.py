@@ -114,6 +114,10 @@ def results(
     outputs = _inferred(node, given, version, {"": version})
     if node.op_type == "Dropout":  # of an old mask ONNX says nothing
         outputs[1:] = [Value(mask.dtype or given[0].dtype, given[0].shape) for mask in outputs[1:]]
+    if node.op_type == "Attention" and any(
+        None in (v.shape or ()) for v in given
+    ):  # it gives 0 for a `?`
+        outputs = [v._replace(shape=v.shape and tuple(n or None for n in v.shape)) for v in outputs]
     shape = shape_rules.improved(node, inputs, outputs[0].shape)
     outputs[0] = outputs[0]._replace(shape=shape)
     if all(value.is_small and value.dtype in _FOLDED for value in outputs):
