@@ -45,8 +45,8 @@ def is_everyday(test: Any) -> bool:
 
 def with_dynamic_sizes(model: onnx.ModelProto, inputs: list) -> tuple[onnx.ModelProto, list]:
     """Each size over 1 becomes a `?`. Axes, pads, shapes and the like become constants."""
-    model, *inputs = with_constants(model, inputs, settings(model))
-    for value in [*model.graph.input, *model.graph.output]:
+    model, *inputs = with_constants(model, inputs, fixed := settings(model))
+    for value in (v for v in [*model.graph.input, *model.graph.output] if v.name not in fixed):
         for dimension in value.type.tensor_type.shape.dim:
             if dimension.dim_value > 1:
                 dimension.Clear()

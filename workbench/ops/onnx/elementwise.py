@@ -207,9 +207,8 @@ def onnx_hard_swish(x: Tensor) -> Any:
 )
 def onnx_clip(x: Tensor, low: Any = None, high: Any = None, **old: float) -> Any:
     constants = [(known(bound) or [math.nan])[0] for bound in (low, high) if bound is not None]
-    if old or not (
-        x.dtype in SIGNED or (x.is_floating_point() and any(map(math.isnan, constants)))
-    ):
+    may_be_nan = x.is_floating_point() and any(map(math.isnan, constants))
+    if old or (constants and not (may_be_nan or x.dtype in SIGNED)):
         return NotImplemented
     y = ordered(x)
     for bound, is_past in [(low, torch.lt), (high, torch.gt)]:

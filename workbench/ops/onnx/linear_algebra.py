@@ -35,6 +35,8 @@ from workbench.tensors import SIGNED
 
 def times_matrix(rows: Tensor, matrix: Tensor) -> Tensor:
     torch._check(rows.shape[-1] == matrix.shape[0], lambda: "the sizes do not fit")
+    if statically_known_true(rows.numel() == 0):
+        return rows.new_zeros([*rows.shape[:-1], matrix.shape[1]])
     flat = rows.reshape(math.prod(rows.shape[:-1]), matrix.shape[0])
     return (flat @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
 

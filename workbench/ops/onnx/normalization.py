@@ -174,6 +174,8 @@ def onnx_negative_log_likelihood_loss(
 ) -> Tensor:
     for size, wanted in zip(target.shape, [x.shape[0], *x.shape[2:]], strict=True):
         torch._check(size == wanted, lambda: "there must be a class for each place")
+    if statically_known_true(target.numel() == 0):
+        return x.new_zeros(target.shape if reduction == "none" else [])
     is_used = (
         torch.ones_like(target, dtype=torch.bool)
         if ignore_index is None

@@ -69,10 +69,7 @@ def fourier(x: Tensor, dim: int, length: Any, inverse: int, onesided: int) -> Te
     pair = [*torch.constant_pad_nd(given, [0, 2 - given.shape[-1]]).unbind(-1)]
     is_half_given = inverse and onesided
     n = (2 * (x.shape[dim] - 1) if is_half_given else x.shape[dim]) if length is None else length
-    if isinstance(n, int):
-        torch._check(n > 0, lambda: "the length must be positive")
-    else:  # in the run, since the branch for another axis may be taken
-        require_all(number(n) > 0, "the length must be positive")
+    require_all(number(n) > 0, "the length must be positive")  # in the run, if this axis is chosen
     n = torch.sym_max(n, 1)
     pair = [torch.constant_pad_nd(part, [0, n - x.shape[dim]]) for part in pair]
     if is_half_given:
@@ -112,6 +109,7 @@ def onnx_dft(
     over = [functools.partial(fourier, x, dim, n, inverse, onesided) for dim in range(x.dim() - 1)]
     if axes := [axis] if opset < 20 else [-2] if operand is None else known(operand):
         torch._check(-x.dim() <= axes[0] < x.dim() - 1 and axes[0] != -1, lambda: fault)
+        torch._check(x.shape[axes[0]] > 0 if n is None else n > 0, lambda: "the length is 0")
         return over[axes[0] % x.dim()]()
     is_named = naming(operand, x.dim())[:, 0]
     require_all(~is_named[-1], fault)
