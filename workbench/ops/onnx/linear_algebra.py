@@ -202,6 +202,8 @@ def are_groups(model: Any, x: Tensor, weights: Tensor, *rest: Tensor) -> bool:
 def onnx_grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Any = None, **options: int
 ) -> Tensor:
+    if statically_known_true(groups.numel() == 0):
+        return x.new_zeros(*groups.shape, weights.shape[1 if options.get("transB") else 2])
     (tokens, chosen), flat = groups.shape, groups.long().reshape(groups.numel())
     torch._check(x.shape[0] == tokens, lambda: "each token needs its groups")
     matrices = at_least_32(weights.mT if options.get("transB") else weights).index_select(0, flat)

@@ -19,9 +19,12 @@ from workbench.ops.onnx.common import (
     attributes_of,
     case,
     dim_of,
+    dtype_of,
+    is_static,
     numbers,
     operands_of,
     single,
+    stretched,
 )
 from workbench.ops.onnx.pooling import axes_of, window_sums
 from workbench.ops.onnx.reduction import extreme
@@ -82,6 +85,37 @@ def onnx_instance_normalization(
     centred, variance = deviations(x, [*range(2, x.dim())])
     y = centred / (variance + single(epsilon)).sqrt()
     return (y * along(scale, 1, x.dim()) + along(bias, 1, x.dim())).to(x.dtype)
+
+
+def layer_cases(draw: wb.Draw) -> Iterator[tuple]:
+    operands = {"x": numbers(draw, 2, 3, 4), "scale": numbers(draw, 3, 4), "bias": numbers(draw, 4)}
+    yield case("y, mean, inverse = LayerNormalization<axis = 1>(x, scale, bias)", **operands)
+
+
+@wb.decomposition("onnx.LayerNormalization", cases=layer_cases)
+def onnx_layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Any = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    dims = [*range(dim_of(axis, x.dim()), x.dim())]
+    given = [t for t in (scale, bias) if t is not None]
+    sizes = x.shape[dims[0] :]
+    if (
+        is_static(*given)
+        and all(isinstance(n, int) for n in sizes)
+        and all(t.shape == sizes for t in given)
+    ):
+        return NotImplemented
+    centred, variance = deviations(x, dims)
+    inverse, stash = (variance + single(epsilon)).rsqrt(), dtype_of(stash_type)
+    y = centred * inverse * stretched(scale, x.shape)
+    y = y if bias is None else y + stretched(bias, x.shape)
+    return y.to(x.dtype), at_least_32(x).mean(dims, keepdim=True).to(stash), inverse.to(stash)
 
 
 GROUPS = case(
