@@ -207,9 +207,8 @@ def onnx_hard_swish(x: Tensor) -> Any:
 )
 def onnx_clip(x: Tensor, low: Any = None, high: Any = None, **old: float) -> Any:
     constants = [(known(bound) or [math.nan])[0] for bound in (low, high) if bound is not None]
-    if old or not (
-        x.dtype in SIGNED or (x.is_floating_point() and any(map(math.isnan, constants)))
-    ):
+    may_be_nan = x.is_floating_point() and any(map(math.isnan, constants))
+    if old or (constants and not (may_be_nan or x.dtype in SIGNED)):
         return NotImplemented
     y = ordered(x)
     for bound, is_past in [(low, torch.lt), (high, torch.gt)]:
@@ -233,6 +232,13 @@ SLOPED = case("y = PRelu(x, slope)", x=-torch.ones(1, 2, 3), slope=T([0.5, 3, 2]
 @wb.decomposition("onnx.PRelu", cases=[SLOPED], assume=has_a_fitting_slope)
 def onnx_prelu(x: Tensor, slope: Tensor) -> Tensor:
     return torch.where(x > 0, x, x * stretched(slope, x.shape)) if x.dtype.is_signed else x.clone()
+
+
+@wb.decomposition(
+    "onnx.ThresholdedRelu", cases=[case("y = ThresholdedRelu(x)", x=T([math.nan, 1, 2]))]
+)
+def onnx_thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return torch.where(at_least_32(x) > alpha, x, 0)
 
 
 @wb.decomposition(

@@ -35,6 +35,8 @@ from workbench.tensors import SIGNED
 
 def times_matrix(rows: Tensor, matrix: Tensor) -> Tensor:
     torch._check(rows.shape[-1] == matrix.shape[0], lambda: "the sizes do not fit")
+    if statically_known_true(rows.numel() == 0):
+        return rows.new_zeros([*rows.shape[:-1], matrix.shape[1]])
     flat = rows.reshape(math.prod(rows.shape[:-1]), matrix.shape[0])
     return (flat @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
 
@@ -200,6 +202,8 @@ def are_groups(model: Any, x: Tensor, weights: Tensor, *rest: Tensor) -> bool:
 def onnx_grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Any = None, **options: int
 ) -> Tensor:
+    if statically_known_true(groups.numel() == 0):
+        return x.new_zeros(*groups.shape, weights.shape[1 if options.get("transB") else 2])
     (tokens, chosen), flat = groups.shape, groups.long().reshape(groups.numel())
     torch._check(x.shape[0] == tokens, lambda: "each token needs its groups")
     matrices = at_least_32(weights.mT if options.get("transB") else weights).index_select(0, flat)
