@@ -36,7 +36,7 @@ def private_uses(source):
 
 def test_private_torch_is_in_one_folder():
     found = {path: list(private_uses(path.read_text())) for path in PACKAGE.rglob("*.py")}
-    folders = {path.parent.name: uses for path, uses in found.items() if uses}
+    folders = {path.relative_to(PACKAGE).parts[0]: uses for path, uses in found.items() if uses}
     assert folders.keys() == {"torch_private", "ops"}, folders
 
 

@@ -27,9 +27,9 @@ def given(monkeypatch):
     ("source", "examples", "wanted"),
     [
         (torch.neg, [X], ["load.read_traced", "lower.lower"]),
-        (torch.nonzero, [X], ["load.read_traced", "decompose.decompose", "lower.lower"]),
-        # The trace of onnx.NonZero wants one of aten.nonzero.
-        (NONZERO_MLIR, [], ["load.read_text", *["decompose.decompose"] * 2, "lower.lower"]),
+        # The trace of onnx.NonZero has aten.nonzero, and that one an arange that may be ours.
+        (torch.nonzero, [X], ["load.read_traced", *["decompose.decompose"] * 2, "lower.lower"]),
+        (NONZERO_MLIR, [], ["load.read_text", *["decompose.decompose"] * 3, "lower.lower"]),
     ],
 )
 def test_a_source_only_moves_forward(source, examples, wanted, given):

@@ -255,7 +255,7 @@ def test_the_axis_of_a_scan_may_be_an_input(runner):
     )
     run, x = compiled(model, runner=runner), T([[1.0, 2], [3, 4]])
     assert_same([run(x, T(0)), run(x, T(-1))], [T([[0.0, 0], [1, 2]]), T([[0.0, 1], [0, 3]])])
-    with pytest.raises(wb.WorkbenchError, match="the axis is out of range"):
+    with pytest.raises(wb.WorkbenchError, match="an axis is out of range"):
         run(x, T(2))
 
 

@@ -39,6 +39,7 @@ class Choices:
         self.inlined: set[str] = set()  # those for which it became part of the source's trace
         self._chosen: dict[str, _Choice] = {}
         self._remaining: dict[str, Iterator[tuple[Any, Decomposition]]] = {}
+        self._dropped: set[Decomposition] = set()  # those that lead back to a user's function
 
     @property
     def applied(self) -> set[str]:
@@ -62,7 +63,7 @@ class Choices:
     def _candidates(self, site: Site) -> Iterator[tuple[Any, Decomposition]]:
         if op := self.ops.get(site.name):
             self.tried.add(site.name)
-            yield from ((op, candidate) for candidate in self.table[op])
+            yield from ((op, found) for found in self.table[op] if found not in self._dropped)
         if not site.is_trusted and (found := fallback(site.name)):
             yield found
 
@@ -105,4 +106,6 @@ class Choices:
             findings = [Finding(site.name, site.origin) for site in cycle]
             summary = f"{CYCLE}: {names}; write one of them with other ops"
             raise WorkbenchError(summary, findings, stage="decompose")
+        if not all(self._chosen[other.key].candidate.rank for other in cycle):
+            self._dropped.add(chosen)
         self._advance(chain[: chain.index(site) + 1])

@@ -40,7 +40,7 @@ def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> t
 
 
 def awkward(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """In one of several styles: ordinary, tied, negative, wide, large, or with the dtype's oddities."""
+    """In one of several styles: ordinary, tied, negative, wide, large, or with special values."""
     if dtype == torch.bool:
         return draw.tensor(shape, dtype)
     style = draw.choice(["ordinary", "ties", "negative", "wide", "large", "odd", "odd"])

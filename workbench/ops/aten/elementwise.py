@@ -213,6 +213,14 @@ def angle(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
 
 
+@wb.decomposition(aten.round.decimals, cases=[(T([-1778, 1.778]).half(), 2), (T([1250.0]), -2)])
+def round_to(x: Tensor, *, decimals: int) -> Tensor:
+    require_floats(x)
+    wide, scale = x.to(torch.promote_types(x.dtype, torch.float32)), 10.0 ** abs(decimals)
+    rounded = (wide / scale).round() * scale if decimals < 0 else (wide * scale).round() / scale
+    return rounded.to(x.dtype)
+
+
 def is_by_tanh(x: Tensor, *, approximate: str = "none") -> bool:
     return approximate == "tanh" and x.is_floating_point()
 

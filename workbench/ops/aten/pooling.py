@@ -204,9 +204,9 @@ def avg_pool(op: Callable, rank: int) -> Callable:
         every = [axis.taps(ceil_mode) for axis in axes]
         padded = [places < a.length + a.pad for (places, _), a in zip(every, axes, strict=True)]
         counts = padded if count_include_pad else [inside for _, inside in every]
-        rounding = None if x.is_floating_point() else "trunc"
-        total = sums(x, every)
-        return total.div(divisor or window_sizes(counts), rounding_mode=rounding).to(x.dtype)
+        total, count = sums(x, every), divisor or window_sizes(counts)
+        mean = total / count if x.is_floating_point() else total.div(count, rounding_mode="trunc")
+        return mean.to(x.dtype)
 
     return pooled
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.elementwise import is_real
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -27,13 +26,19 @@ def dims_of(x: Tensor, dim: Sequence[int] | int | None) -> list[int]:
     return [d % rank for d in dims] if x.dim() else []
 
 
+def is_settled(x: Tensor, *arguments: Any, **_: Any) -> bool:
+    """Of real numbers, along dimensions that are known. A model's may yet be folded."""
+    dims = [d for argument in arguments if isinstance(argument, list) for d in argument]
+    return not x.is_complex() and all(isinstance(d, int) for d in dims)
+
+
 def total(x: Tensor, dims: list[int], keepdim: bool) -> Tensor:
     return x.sum(dims, keepdim) if dims else x
 
 
-@wb.decomposition(aten.mean.default, only=is_real, cases=[(torch.full((3,), 6e4).half(),)])
+@wb.decomposition(aten.mean.default, only=is_settled, cases=[(torch.full((3,), 6e4).half(),)])
 @wb.decomposition(
-    aten.mean.dim, only=is_real, cases=[(T([[1, 2], [3, 7]]), [1], True, torch.float32)]
+    aten.mean.dim, only=is_settled, cases=[(T([[1, 2], [3, 7]]), [1], True, torch.float32)]
 )
 def mean(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     dims, dtype = dims_of(x, dim), dtype or x.dtype
@@ -85,14 +90,14 @@ for (op, is_root, has_mean), (where, wide) in itertools.product(
     ],
     WIDEST,
 ):
-    wb.decomposition(op, targets=where, only=is_real, cases=SPREADS)(
+    wb.decomposition(op, targets=where, only=is_settled, cases=SPREADS)(
         statistic(is_root, has_mean, wide)
     )
 
 NORMS = [(T([300.0, 400]).half(),), (T([[1.0, -2], [0, 3]]), 1.5, [0], True), (T([6e30]),)]
 
 
-@wb.decomposition(aten.linalg_vector_norm.default, only=is_real, cases=NORMS)
+@wb.decomposition(aten.linalg_vector_norm.default, only=is_settled, cases=NORMS)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:

@@ -53,7 +53,7 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
 
 @wb.decomposition(aten.flip.default, only=lambda x, dims: x.dim() == 0, cases=[(T(2), [-1])])
 def flip_of_rank_zero(x: Tensor, dims: Sequence[int]) -> Tensor:
-    return x.reshape(1).flip(dims).reshape(())
+    return x.reshape(1).flip(list(dims)).reshape(())
 
 
 def may_cut(x: Tensor, pads: Sequence[int], value: float = 0) -> bool:

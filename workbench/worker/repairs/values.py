@@ -42,6 +42,9 @@ def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
 
 
 def converted(x: ir.Value, dtype: str) -> ir.Value:
+    if dtype == "uint16":  # upstream aborts at a cast to it
+        signed = converted(x, "int16")
+        return create("torch.aten.view.dtype", retyped(x, dtype), signed, dtype_number(dtype))
     options = [dtype_number(dtype), boolean(False), boolean(False), none()]
     return create("torch.aten.to.dtype", retyped(x, dtype), x, *options)
 
