@@ -66,7 +66,8 @@ def test_in_its_own_notebook_a_module_is_left_out_with_those_that_import_it(run_
     code = """
 import os
 from workbench import registry
-os.environ["JPY_SESSION_NAME"] = str(registry.SHIPPED_FOLDER.parents[1] / "notebooks/ops/aten/sort.ipynb")
+notebook = registry.SHIPPED_FOLDER.parents[1] / "notebooks/ops/aten/sort.ipynb"
+os.environ["JPY_SESSION_NAME"] = str(notebook)
 names = "aten.topk", "aten.unique_dim", "aten.cumsum"
 print([registry.find_op(name) in registry.functions_for(None) for name in names])
 """

@@ -189,3 +189,18 @@ def test_a_sum_counts_past_two_to_the_24(route):
 
 def test_the_rest_of_a_mean_passes_its_check():
     wb.check(lambda v: (v - v.mean()).sum(), torch.randn(4096) + 100).assert_ok()
+
+
+@both_shapes
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_scale_that_keeps_the_size_copies_the_image(mode, dynamic):
+    def function(x):
+        return [F.interpolate(x, scale_factor=1.1, mode=mode)[0, 0]]
+
+    rows = [[1.0, 2, 4], [8, 16, 32]]
+    assert_gives(function, [T([[rows]])], [rows], dynamic=dynamic)
+
+
+def test_a_cast_to_uint16_wraps():
+    x = T([-1, 65_537], dtype=torch.int32)
+    assert compiled(lambda x: x.to(torch.uint16), x)(x).tolist() == [65_535, 1]
