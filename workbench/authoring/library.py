@@ -3,6 +3,7 @@
 from typing import Any
 
 from workbench import registry
+from workbench.checking.cases.onnx_models import with_results
 from workbench.checking.check import check, routes_of
 from workbench.checking.judging import subjects
 from workbench.checking.judging.judge import Judge
@@ -29,6 +30,8 @@ def _upstream(op: Any, case: tuple) -> str:
         Judge(subject, targets, None),
         routes_of(subject, [case], [JIT.name], None, False),
     )
+    if isinstance(subject, subjects.OnnxOp):
+        case = with_results(case[0], judge.expect(case).results), *case[1:]
     for outcome in (judge.attempt(route, case) for route in routes):
         if outcome.status == "passed":
             continue

@@ -104,6 +104,14 @@ def fitted(model: Any, inputs: Sequence[torch.Tensor], dynamic: bool = False) ->
     return model
 
 
+def with_results(model: Any, results: Sequence[torch.Tensor]) -> Any:
+    """A copy that declares the types of `results`, which upstream's importer cannot infer."""
+    model = copy.deepcopy(model)
+    for value, y in zip(model.graph.output, results, strict=True):
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element_type(y.dtype), y.shape))
+    return model
+
+
 def settings(model: Any) -> set[str]:
     """The operands with a value for each axis or result, whose length no model leaves open."""
     found = set()

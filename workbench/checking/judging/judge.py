@@ -38,6 +38,7 @@ from workbench.tensors import as_tensors, tensors_in
 _OTHER_VALUES, _OTHER_SIZES = 6, 8
 _PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
 _VERIFIER = re.compile(r"'[\w.]+' op ")
+_INVALID = re.compile("a node is invalid|is not a valid ONNX model")
 _LAYERS = {"load": "trace", "decompose": "trace", "onnx": "torch"}
 
 
@@ -319,7 +320,7 @@ def _holds(condition: Callable | None, inputs: tuple) -> bool:
 
 def _is_rejection(route: Route, error: Exception) -> bool:
     """Whether it finds fault with the case. At the stage `load`, ONNX's own inference does."""
-    is_invalid = getattr(error, "stage", "") == "load" and not isinstance(error, errors.Crash)
+    is_invalid = getattr(error, "stage", "") == "load" and bool(_INVALID.search(str(error)))
     return route.target == PROTOTYPE or isinstance(error, InvalidArgument) or is_invalid
 
 

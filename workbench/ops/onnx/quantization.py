@@ -24,6 +24,7 @@ from workbench.ops.onnx.common import (
     dtype_of,
     ends_of,
     folded,
+    operands_of,
     require_all,
     stretched,
     taken,
@@ -66,7 +67,9 @@ def quantized_cases(op: str, x: Tensor) -> list[tuple]:
 def has_no_nan(model: Any, *inputs: Tensor) -> bool:
     """ONNX does not say to which integer a NaN goes. A scale of 0 or infinity may make one."""
     floats = [x for x in inputs if x.is_floating_point()]
-    scales = [x for n, x in enumerate(inputs[1:]) if x.is_floating_point() or not n]
+    scales = [
+        x for n, x in enumerate(operands_of(model, inputs)[1:]) if x.is_floating_point() or not n
+    ]
     are_scales = all((x.isfinite() & (x != 0)).all() for x in scales)
     return are_scales and not any(x.isnan().any() for x in floats)
 

@@ -114,10 +114,17 @@ def results(
     outputs = _inferred(node, given, version, {"": version})
     if node.op_type == "Dropout":  # of an old mask ONNX says nothing
         outputs[1:] = [Value(mask.dtype or given[0].dtype, given[0].shape) for mask in outputs[1:]]
+    if node.op_type == "MeanVarianceNormalization":  # nor of this, with its default axes
+        outputs = [Value(given[0].dtype, given[0].shape)]
     if node.op_type == "Attention" and any(
         None in (v.shape or ()) for v in given
     ):  # it gives 0 for a `?`
-        outputs = [v._replace(shape=v.shape and tuple(n or None for n in v.shape)) for v in outputs]
+        ranks = [len(given[0].shape or ()), 4, 4, 4]
+        dtypes = [given[n].dtype for n in (0, 1, 2, 0)]
+        outputs = [
+            Value(dtype, tuple(n or None for n in value.shape or [0] * rank))
+            for value, rank, dtype in zip(outputs, ranks, dtypes, strict=False)
+        ]
     shape = shape_rules.improved(node, inputs, outputs[0].shape)
     outputs[0] = outputs[0]._replace(shape=shape)
     if all(value.is_small and value.dtype in _FOLDED for value in outputs):
