@@ -65,7 +65,10 @@ def imported(model: onnx.ModelProto, upstream_only: bool = False) -> ir.Module:
         own = {_NAME: onnx_name(node), _VERSION: opsets.version_of(node.domain, versions)}
         node.attribute.extend(onnx.helper.make_attribute(*pair) for pair in own.items())
         node.op_type = "Renamed"
-    info = onnx_importer.ModelInfo(model)
+    config = onnx_importer.Config()
+    if not upstream_only:  # or it expands some ops before a decomposition can take them
+        config.function_expansion_allowlists_by_domain = {}
+    info = onnx_importer.ModelInfo(model, config=config)
     module = info.create_module(ir.Context.current)
     constants = None if upstream_only else _Constants(module.context)
     importer = onnx_importer.NodeImporter
