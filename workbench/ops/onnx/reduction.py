@@ -128,6 +128,8 @@ def onnx_reduce_sum(x: Tensor, operand: Any = None, **options: Any) -> Any:
 
 
 def mean(x: Tensor, over: Callable) -> Tensor:
+    if x.is_floating_point():
+        return over(functools.partial(torch.mean, keepdim=True), x)
     wide = as_float(x)
     return saturated(over(total, wide) / over(total, torch.ones_like(wide)).clamp(min=1), x.dtype)
 
@@ -138,7 +140,7 @@ def has_elements(model: Any, x: Tensor, *axes: Tensor) -> bool:
 
 @wb.decomposition("onnx.ReduceMean", cases=cases_of("ReduceMean"), assume=has_elements)
 def onnx_reduce_mean(x: Tensor, operand: Any = None, **options: Any) -> Any:
-    return NotImplemented if is_plain(x, operand) else reduced(mean, x, operand, **options)
+    return reduced(mean, x, operand, **options)
 
 
 def product(x: Tensor, dims: list[int]) -> Tensor:
