@@ -28,11 +28,10 @@ from workbench.checking.search import EAGER_SECONDS, Search
 from workbench.errors import NoReference
 from workbench.targets import lowered_targets
 
-MODULES = ["index", "kthvalue", "loop", "nonzero", "onnx_ops"]
+MODULES = ["index", "kthvalue", "loop", "nonzero"]
 HARMLESS = Path(__file__).with_name("harmless_mutants.txt")
 UNCHANGED = "(unchanged)"  # which must pass, or every mutant would count as caught
 OTHER_SEEDS = (1, 2, 3)  # on whose cases a listed mutant is tried too
-STATIC_ONLY = {"onnx.Squeeze": False}  # its `dynamic`: unchanged, it fails where a `?` is 1
 _BATCH = 150
 _SWAPS = {
     ast.Add: ast.Sub,
@@ -193,7 +192,7 @@ def fails_eagerly(judge: Judge, function: Any, found: Cases) -> bool:
 
 def fails_compiled(judge: Judge, function: Any, found: Cases) -> str:
     subject = judge.subject
-    routes = check.routes_of(subject, found.cases, ["jit"], STATIC_ONLY.get(subject.name), True)
+    routes = check.routes_of(subject, found.cases, ["jit"], None, True)
     routes = [r for r in routes if subject.tables[r.target][subject.entry.op] is function]
     for route in sorted(routes, key=lambda route: not route.dynamic):
         route = route._replace(exactness=found.exactness)

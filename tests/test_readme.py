@@ -38,7 +38,7 @@ def test_the_commands(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
     negation = NONZERO_MLIR.replace("NonZero", "Not").replace("[1,?],si64", "[?],i1")
     (tmp_path / "bug.mlir").write_text(negation.replace("?", "4"))
-    assert statuses(line for line in COMMANDS if not is_of_cpp(line)) == [0] * 5
+    assert statuses(line for line in COMMANDS if not is_of_cpp(line)) == [0] * 6
 
 
 @pytest.mark.slow

@@ -57,6 +57,7 @@ TOSA = Target(
         "shapes.sum_of_nothing",
         "shapes.shape_cast_in_tosa",
         "powers.power_of_any_base",
+        "powers.root_of_minus_infinity",
         "extremes.keep_infinity",
         "comparisons.compare_narrow",
         "arithmetic.negate_integer",

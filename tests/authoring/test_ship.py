@@ -195,9 +195,9 @@ def test_nor_does_it_in_its_notebooks_own_kernel():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["index", "kthvalue", "loop", "nonzero", "onnx_ops"])
+@pytest.mark.parametrize("name", ["index", "kthvalue", "loop", "nonzero", "ops/onnx/shape"])
 def test_our_own_notebooks_ship(name, folder):
-    (folder / "workbench/ops").mkdir(parents=True)
-    module = f"workbench/ops/{name}.py"
+    module = f"workbench/ops/{name.removeprefix('ops/')}.py"
+    (folder / module).parent.mkdir(parents=True)
     assert main(["ship", str(ROOT / f"notebooks/{name}.ipynb"), "-o", module]) == 0
     assert (folder / module).read_text() == (ROOT / module).read_text()

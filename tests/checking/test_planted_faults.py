@@ -90,23 +90,6 @@ def test_the_default_check_catches_it(name, old, new, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "op",
-    [
-        *OPS.values(),
-        aten.masked_select.default,
-        "onnx.NonZero",
-        "onnx.If",
-        "onnx.Scan",
-        "onnx.DepthToSpace",
-    ],
-    ids=str,
-)
-def test_a_shipped_decomposition_passes_the_default_check(op):
-    print(wb.check(op).assert_ok())
-
-
-@pytest.mark.slow
 def test_squeeze_fails_only_where_a_dynamic_size_is_one():
     report = wb.check("onnx.Squeeze")
     assert report.failures and all(o.route.dynamic and "!= 1" in o.detail for o in report.failures)

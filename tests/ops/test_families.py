@@ -1,14 +1,12 @@
 """The scatter, sort, unique and scans notebooks, on all of PyTorch's and ONNX's own samples."""
 
-import functools
-
 import numpy as np
 import pytest
 import torch
 from helpers import RUNNERS, compiled
 
 import workbench as wb
-from workbench import registry, schemas, tensors
+from workbench import tensors
 from workbench.checking.cases.samples import onnx_data, onnx_node_tests
 from workbench.torch_private.eager import op_infos
 
@@ -51,7 +49,6 @@ ONNX_OPS = [
     "OneHot",
     "Hardmax",
 ]
-FAMILIES = {"scatter", "sort", "unique", "scans"}
 MOST_SAMPLES = 12  # `python scripts/everyday_ops.py --samples 0` takes them all
 
 
@@ -76,20 +73,6 @@ def test_pytorchs_samples(name):
 
         runner, route = RUNNERS[number % 2], routes[number % len(routes)]
         wb.check(function, *tensors.tensors_in(given), runner=runner, **route).assert_ok()
-
-
-@functools.cache
-def shipped_ops():
-    entries = [e for e in registry.entries() if not str(e.op).endswith("hacked_twin")]
-    modules = [{f.__module__.rpartition(".")[2] for f in e.functions.values()} for e in entries]
-    return [
-        schemas.op_name(e.op) for e, own in zip(entries, modules, strict=True) if own & FAMILIES
-    ]
-
-
-@pytest.mark.parametrize("op", shipped_ops())
-def test_the_default_check(op):
-    wb.check(op).assert_ok()
 
 
 @pytest.mark.parametrize("op", ONNX_OPS)

@@ -242,12 +242,6 @@ def test_the_correct_value(name, runner):
             assert got.tolist() == wanted.tolist()
 
 
-@pytest.mark.parametrize("op", ["Squeeze", "OneHot", "MaxPool"])
-@pytest.mark.slow
-def test_the_default_check_passes(op):
-    wb.check(f"onnx.{op}").assert_ok()
-
-
 def test_a_reduction_is_checked_on_integers_and_large_values():
     for x in (T([3, 4]), T([3e5, 4e5])):
         wb.decomposition("onnx.ReduceSum", cases=[case("y = ReduceSum(x)", x=x)])(

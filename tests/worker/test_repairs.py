@@ -118,6 +118,7 @@ CASES = {
         {},
     ),
     "powers.power_as_root linalg": (lambda x: (x**0.5).isnan(), T([-math.inf]), {}),
+    "powers.root_of_minus_infinity tosa": (lambda x: x.sqrt().isnan(), T([-math.inf, 4]), {}),
     "arithmetic.shift_past_the_width linalg": (lambda x: (x << x, x >> x), T([70, -1]), {}),
     "long_sums.sum_in_blocks linalg": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
     "for_iree.fence_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),

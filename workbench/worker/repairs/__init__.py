@@ -45,6 +45,7 @@ MEND_WRONG_VALUES = {
     extremes.keep_infinity,
     powers.power_of_any_base,
     powers.power_as_root,
+    powers.root_of_minus_infinity,
     powers.inverse_hyperbolic,
     promotion.common_dtype,
     arithmetic.shift_past_the_width,

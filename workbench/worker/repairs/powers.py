@@ -1,4 +1,4 @@
-"""Repairs, in the torch dialect, of what IREE makes of a logarithm.
+"""Repairs, in the torch dialect, of powers and roots, and of what IREE makes of a logarithm.
 
 They are in the emitted text, so that they hold for those who compile it themselves.
 """
@@ -33,6 +33,14 @@ def power_as_root(op: ir.Operation) -> ir.Value | None:
         if root and _gives_floats(op)
         else None
     )
+
+
+def root_of_minus_infinity(op: ir.Operation) -> ir.Value | None:
+    """On TOSA a square root is a power, which is ∞ there."""
+    if op.name != "torch.aten.sqrt" or dtype_of(op.operands[0]) not in FLOATS:
+        return None
+    is_negative = elementwise("lt.Tensor", x := op.operands[0], 0)
+    return elementwise("where.self", is_negative, math.nan, elementwise("sqrt", x))
 
 
 def power_of_any_base(op: ir.Operation) -> ir.Value | None:
