@@ -145,6 +145,7 @@ def test_a_value_at_the_edge_of_an_op(node, x, expected):
 
 
 def test_a_function_that_onnx_lacks_for_these_types_is_named():
+    wb.decomposition("onnx.Gemm")(lambda *operands: wb.FUNCTION_BODY)
     graph = "g (int64[2,2,2] a, int64[2,2] b) => (int64[2,2,2] y) { y = Gemm(a, b) }"
     with pytest.raises(wb.WorkbenchError, match="no function for it on these types"):
         wb.emit(onnx_model(graph, opset=29))

@@ -29,7 +29,7 @@ _BY_AXIS = re.compile(r"axes|pads|starts|ends|steps|roi|scales|sizes?|repeats|sp
 # The attribute that names the type in which an op computes.
 _IN_FLOAT32_BY_DEFAULT = {
     **{f"{name}Window": "output_datatype" for name in ("Blackman", "Hamming", "Hann")},
-    "GroupNormalization": "stash_type",
+    **dict.fromkeys(["GroupNormalization", "RMSNormalization"], "stash_type"),
 }
 
 

@@ -33,7 +33,6 @@ from workbench.ops.onnx.common import (
     stretched,
     unsigned,
 )
-from workbench.ops.onnx.reduction import as_float, saturated
 from workbench.tensors import SIGNED
 
 
@@ -244,12 +243,8 @@ def onnx_thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @wb.decomposition(
     "onnx.Shrink", cases=[case("y = Shrink<lambd = 1.5, bias = 1.0>(x)", x=T([-3, 1, 2]).int())]
 )
-def onnx_shrink(x: Tensor, *, lambd: float = 0.5, bias: float = 0.0) -> Any:
-    if x.is_floating_point():
-        return NotImplemented
-    wide = as_float(x)
-    y = torch.where(wide < -lambd, wide + bias, torch.where(wide > lambd, wide - bias, 0))
-    return converted(saturated(y, x.dtype), x.dtype)
+def onnx_shrink(x: Tensor, **attributes: float) -> Any:
+    return NotImplemented if x.is_floating_point() else wb.FUNCTION_BODY
 
 
 def dropout_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -20,7 +20,6 @@ from workbench.ops.onnx.common import (
     case,
     dim_of,
     dtype_of,
-    is_static,
     numbers,
     operands_of,
     single,
@@ -101,16 +100,8 @@ def onnx_layer_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Any:
+) -> tuple:
     dims = [*range(dim_of(axis, x.dim()), x.dim())]
-    given = [t for t in (scale, bias) if t is not None]
-    sizes = x.shape[dims[0] :]
-    if (
-        is_static(*given)
-        and all(isinstance(n, int) for n in sizes)
-        and all(t.shape == sizes for t in given)
-    ):
-        return NotImplemented
     centred, variance = deviations(x, dims)
     inverse, stash = (variance + single(epsilon)).rsqrt(), dtype_of(stash_type)
     y = centred * inverse * stretched(scale, x.shape)

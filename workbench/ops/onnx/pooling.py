@@ -161,6 +161,9 @@ def least_if_outside(y: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Ten
 @wb.decomposition("onnx.MaxPool", cases=max_pool_cases, assume=has_a_maximum)
 def onnx_max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **options: Any) -> Any:
     axes, values = [*axes_of(x.shape[2:], options)], x if x.is_floating_point() else x.float()
+    shape = [*x.shape[:2], *(a.windows for a in axes)]
+    if statically_known_true(math.prod(shape) == 0):
+        return x.new_zeros(shape), torch.zeros(shape, dtype=torch.int64)
     if outputs < 2 and suits_torch(x):
         values = pooled([F.max_pool2d, F.max_pool3d], values, axes, ends_of(x.dtype)[0])
         return [least_if_outside(values, axes, x.dtype)]
