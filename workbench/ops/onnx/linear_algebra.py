@@ -258,7 +258,8 @@ def has_a_stage(model: Any, *inputs: Tensor) -> bool:
 
 @wb.decomposition("onnx.Attention", cases=attention_cases, assume=has_a_stage)
 def onnx_attention(q: Tensor, k: Tensor, v: Tensor, *operands: Any, **options: Any) -> list:
-    (mask, past_keys, past_values, valid, *_), is_flat = [*operands, *[None] * 4], q.dim() == 3
+    given: list[Any] = [*operands, *[None] * 4]
+    (mask, past_keys, past_values, valid), is_flat = given[:4], q.dim() == 3
     q = by_head(q, options.get("q_num_heads"))
     k, v = (by_head(x, options.get("kv_num_heads")) for x in (k, v))
     (batch, heads, queries, width), groups = q.shape, k.shape[1]

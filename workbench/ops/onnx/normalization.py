@@ -62,7 +62,7 @@ def onnx_lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return torch.where(norm == 0, 0, scaled / norm).to(x.dtype)
 
 
-def deviations(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
+def deviations(x: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
     """From the mean, and the mean of their squares."""
 
     def mean(values: Tensor) -> Tensor:

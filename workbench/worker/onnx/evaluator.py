@@ -13,17 +13,17 @@ from onnx.reference.ops import op_one_hot, op_resize
 class Erf(OpRun):
     """ONNX's own rounds a float64 to float32."""
 
-    def _run(self, x: np.ndarray) -> tuple:  # type: ignore[override]
+    def _run(self, x: np.ndarray) -> tuple:
         return (np.vectorize(math.erf, "d")(x.astype(np.float64)).astype(x.dtype),)
 
 
 class HammingWindow(OpRun):
     """ONNX's own computes in float32, whatever the type of its result."""
 
-    def _run(self, size: np.ndarray, **given: Any) -> tuple:  # type: ignore[override]
+    def _run(self, size: np.ndarray, **given: Any) -> tuple:
         if size < 0:
             raise ValueError("the size is negative")
-        angles = np.arange(size) * math.tau / (int(size) - 1 + given["periodic"])
+        angles = np.arange(int(size)) * math.tau / (int(size) - 1 + given["periodic"])
         dtype = onnx.helper.tensor_dtype_to_np_dtype(given["output_datatype"])
         return ((given["alpha"] - given["beta"] * np.cos(angles)).astype(dtype),)
 
