@@ -5,50 +5,48 @@
 VERSIONS = "torch 2.13.0, torch-mlir 20261001, onnx 1.24.0"
 
 _PASSED = """
-aten._softmax aten._to_copy aten.amax aten.amin aten.aminmax aten.argmax aten.argmin aten.atleast_1d
+aten._to_copy aten.allclose aten.amax aten.amin aten.aminmax aten.argmax aten.argmin aten.atleast_1d
 aten.atleast_2d aten.baddbmm aten.clamp_max aten.clamp_min aten.clamp_min.Tensor aten.column_stack
-aten.deg2rad aten.exp2 aten.expand aten.expand_as aten.eye aten.eye.m aten.fliplr aten.flipud
-aten.float_power.Tensor_Tensor aten.floor_divide aten.frac aten.hardsigmoid aten.hardswish
-aten.hardtanh aten.heaviside aten.isinf aten.isnan aten.isneginf aten.isposinf aten.item
-aten.ldexp.Tensor aten.leaky_relu aten.linalg_vector_norm aten.logaddexp aten.masked_fill.Tensor
-aten.max.other aten.mean aten.min.other aten.mish aten.mv aten.narrow aten.new_full aten.new_ones
-aten.new_zeros aten.ones_like aten.outer aten.relu6 aten.repeat aten.repeat_interleave.self_int
-aten.reshape_as aten.rot90 aten.round.decimals aten.sgn aten.silu aten.softplus
-aten.split_with_sizes aten.square aten.stack aten.std.correction aten.t aten.tile aten.to.device
-aten.trace aten.tril aten.triu aten.unfold aten.upsample_nearest1d.vec aten.upsample_nearest2d.vec
-aten.var.correction aten.zeros_like onnx.Abs onnx.Acos onnx.Acosh onnx.Add onnx.And onnx.ArgMax
-onnx.ArgMin onnx.Asin onnx.Asinh onnx.Atan onnx.Atanh onnx.BatchNormalization onnx.BitCast
-onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot onnx.BitwiseOr onnx.BitwiseXor onnx.Cast onnx.CastLike
-onnx.Ceil onnx.Celu onnx.Clip onnx.Col2Im onnx.Compress onnx.Concat onnx.Constant
-onnx.ConstantOfShape onnx.Conv onnx.Cos onnx.Cosh onnx.CumProd onnx.CumSum onnx.DFT
-onnx.DepthToSpace onnx.DequantizeLinear onnx.DequantizePacked onnx.Div onnx.Dropout
-onnx.DynamicQuantizeLinear onnx.Einsum onnx.Elu onnx.Equal onnx.Erf onnx.Exp onnx.Expand onnx.Expm1
-onnx.Flatten onnx.Floor onnx.Gather onnx.GatherElements onnx.Gelu onnx.Gemm onnx.GlobalAveragePool
-onnx.GlobalLpPool onnx.GlobalMaxPool onnx.Greater onnx.GreaterOrEqual onnx.HannWindow
-onnx.HardSigmoid onnx.HardSwish onnx.Hardmax onnx.Identity onnx.InstanceNormalization onnx.IsInf
-onnx.IsNaN onnx.LRN onnx.LayerNormalization onnx.LeakyRelu onnx.Less onnx.LessOrEqual onnx.Log
-onnx.Log1p onnx.LogSoftmax onnx.LpNormalization onnx.LpPool onnx.MatMul onnx.MatMulInteger onnx.Max
-onnx.MaxUnpool onnx.Mean onnx.MelWeightMatrix onnx.Min onnx.Mod onnx.Mul onnx.Neg onnx.Not
-onnx.OptionalGetElement onnx.OptionalHasElement onnx.Or onnx.Pad onnx.Pow onnx.QLinearConv
-onnx.QLinearMatMul onnx.RNN onnx.Range onnx.Reciprocal onnx.ReduceL1 onnx.ReduceL2 onnx.ReduceLogSum
-onnx.ReduceLogSumExp onnx.ReduceMax onnx.ReduceMean onnx.ReduceMin onnx.ReduceProd onnx.ReduceSum
-onnx.ReduceSumSquare onnx.Relu onnx.Reshape onnx.ReverseSequence onnx.RotaryEmbedding onnx.Round
-onnx.STFT onnx.Selu onnx.Shape onnx.Shrink onnx.Sigmoid onnx.Sign onnx.Sin onnx.Sinh onnx.Size
-onnx.Slice onnx.Softmax onnx.Softplus onnx.Softsign onnx.SpaceToDepth onnx.Split
-onnx.SplitToSequence onnx.Sqrt onnx.Squeeze onnx.Sub onnx.Sum onnx.Tan onnx.Tanh onnx.TensorScatter
-onnx.TfIdfVectorizer onnx.Tile onnx.TopK onnx.Transpose onnx.Trilu onnx.Unsqueeze onnx.Upsample
-onnx.Where onnx.Xor
+aten.deg2rad aten.equal aten.exp2 aten.expand aten.expand_as aten.eye aten.eye.m aten.fliplr
+aten.flipud aten.float_power.Tensor_Tensor aten.floor_divide aten.frac aten.glu aten.hardsigmoid
+aten.hardswish aten.hardtanh aten.heaviside aten.isinf aten.isnan aten.isneginf aten.isposinf
+aten.item aten.ldexp.Tensor aten.leaky_relu aten.linalg_vector_norm aten.logaddexp
+aten.masked_fill.Tensor aten.max.other aten.mean aten.mean.dim aten.min.other aten.mish aten.mv
+aten.narrow aten.native_layer_norm aten.new_full aten.new_ones aten.new_zeros aten.ones_like
+aten.outer aten.pad aten.relu6 aten.repeat aten.repeat_interleave.self_int aten.reshape_as
+aten.rot90 aten.sgn aten.silu aten.softplus aten.split_with_sizes aten.square aten.stack
+aten.std.correction aten.std_mean.correction aten.t aten.tile aten.to.device aten.trace aten.tril
+aten.triu aten.unfold aten.var.correction aten.var_mean.correction aten.zeros_like onnx.Abs
+onnx.Acos onnx.Acosh onnx.Add onnx.And onnx.ArgMax onnx.ArgMin onnx.Asin onnx.Asinh onnx.Atan
+onnx.Atanh onnx.BatchNormalization onnx.BitCast onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot
+onnx.BitwiseOr onnx.BitwiseXor onnx.Cast onnx.CastLike onnx.Ceil onnx.Celu onnx.Clip onnx.Col2Im
+onnx.Compress onnx.Concat onnx.Constant onnx.ConstantOfShape onnx.Conv onnx.Cos onnx.Cosh
+onnx.CumProd onnx.CumSum onnx.DFT onnx.DepthToSpace onnx.DequantizeLinear onnx.DequantizePacked
+onnx.Div onnx.Dropout onnx.DynamicQuantizeLinear onnx.Einsum onnx.Elu onnx.Equal onnx.Erf onnx.Exp
+onnx.Expand onnx.Expm1 onnx.Flatten onnx.Floor onnx.Gather onnx.GatherElements onnx.Gelu onnx.Gemm
+onnx.GlobalAveragePool onnx.GlobalLpPool onnx.GlobalMaxPool onnx.Greater onnx.GreaterOrEqual
+onnx.HannWindow onnx.HardSigmoid onnx.HardSwish onnx.Hardmax onnx.Identity
+onnx.InstanceNormalization onnx.IsInf onnx.IsNaN onnx.LRN onnx.LayerNormalization onnx.LeakyRelu
+onnx.Less onnx.LessOrEqual onnx.Log onnx.Log1p onnx.LogSoftmax onnx.LpNormalization onnx.LpPool
+onnx.MatMul onnx.MatMulInteger onnx.Max onnx.MaxUnpool onnx.Mean onnx.MelWeightMatrix onnx.Min
+onnx.Mod onnx.Mul onnx.Neg onnx.Not onnx.OptionalGetElement onnx.OptionalHasElement onnx.Or onnx.Pad
+onnx.Pow onnx.QLinearConv onnx.QLinearMatMul onnx.RNN onnx.Range onnx.Reciprocal onnx.ReduceL1
+onnx.ReduceL2 onnx.ReduceLogSum onnx.ReduceLogSumExp onnx.ReduceMax onnx.ReduceMean onnx.ReduceMin
+onnx.ReduceProd onnx.ReduceSum onnx.ReduceSumSquare onnx.Relu onnx.Reshape onnx.ReverseSequence
+onnx.RotaryEmbedding onnx.Round onnx.STFT onnx.Selu onnx.Shape onnx.Shrink onnx.Sigmoid onnx.Sign
+onnx.Sin onnx.Sinh onnx.Size onnx.Slice onnx.Softmax onnx.Softplus onnx.Softsign onnx.SpaceToDepth
+onnx.Split onnx.SplitToSequence onnx.Sqrt onnx.Squeeze onnx.Sub onnx.Sum onnx.Tan onnx.Tanh
+onnx.TensorScatter onnx.TfIdfVectorizer onnx.Tile onnx.TopK onnx.Transpose onnx.Trilu onnx.Unsqueeze
+onnx.Upsample onnx.Where onnx.Xor
 """
 _WRONG = """
-aten._softmax_backward_data aten.adaptive_avg_pool3d aten.adaptive_max_pool1d aten.batch_norm
-aten.bilinear aten.celu aten.conv1d.padding aten.conv2d aten.conv_transpose1d
-aten.conv_transpose2d.input aten.conv_transpose3d.input aten.cosine_similarity aten.diag_embed
-aten.elu aten.glu aten.group_norm aten.hardshrink aten.instance_norm aten.isclose aten.kl_div
-aten.layer_norm aten.lerp.Scalar aten.lerp.Tensor aten.linalg_det aten.log_sigmoid aten.logaddexp2
-aten.masked_fill.Scalar aten.max_pool1d_with_indices aten.mse_loss aten.native_group_norm
-aten.native_layer_norm aten.prelu aten.rad2deg aten.renorm aten.rms_norm aten.select_scatter
-aten.selu aten.softshrink aten.squeeze aten.std aten.std.dim aten.std_mean.correction aten.stft
-aten.threshold aten.var aten.var.dim aten.var_mean aten.var_mean.correction aten.var_mean.dim
+aten._log_softmax aten._softmax_backward_data aten.adaptive_avg_pool3d aten.any.dims aten.batch_norm
+aten.bilinear aten.binary_cross_entropy_with_logits aten.celu aten.diag_embed aten.elu
+aten.group_norm aten.hardshrink aten.isclose aten.kl_div aten.l1_loss aten.layer_norm
+aten.lerp.Tensor aten.linalg_det aten.log_sigmoid aten.logaddexp2 aten.masked_fill.Scalar
+aten.max_pool1d_with_indices aten.mse_loss aten.native_batch_norm aten.poisson_nll_loss aten.prelu
+aten.rad2deg aten.renorm aten.rms_norm aten.selu aten.softshrink aten.squeeze aten.std aten.std.dim
+aten.stft aten.threshold aten.var aten.var.dim aten.var_mean aten.var_mean.dim
 """
 PASSED = frozenset(_PASSED.split())
 WRONG = frozenset(_WRONG.split())  # on a valid input, and without an error
