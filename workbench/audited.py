@@ -18,26 +18,30 @@ aten.rot90 aten.sgn aten.silu aten.softplus aten.split_with_sizes aten.square at
 aten.std.correction aten.std_mean.correction aten.t aten.tile aten.to.device aten.trace aten.tril
 aten.triu aten.unfold aten.var.correction aten.var_mean.correction aten.zeros_like onnx.Abs
 onnx.Acos onnx.Acosh onnx.Add onnx.And onnx.ArgMax onnx.ArgMin onnx.Asin onnx.Asinh onnx.Atan
-onnx.Atanh onnx.BatchNormalization onnx.BitCast onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot
-onnx.BitwiseOr onnx.BitwiseXor onnx.Cast onnx.CastLike onnx.Ceil onnx.Celu onnx.Clip onnx.Col2Im
-onnx.Compress onnx.Concat onnx.Constant onnx.ConstantOfShape onnx.Conv onnx.Cos onnx.Cosh
-onnx.CumProd onnx.CumSum onnx.DFT onnx.DepthToSpace onnx.DequantizeLinear onnx.DequantizePacked
-onnx.Div onnx.Dropout onnx.DynamicQuantizeLinear onnx.Einsum onnx.Elu onnx.Equal onnx.Erf onnx.Exp
-onnx.Expand onnx.Expm1 onnx.Flatten onnx.Floor onnx.Gather onnx.GatherElements onnx.Gelu onnx.Gemm
-onnx.GlobalAveragePool onnx.GlobalLpPool onnx.GlobalMaxPool onnx.Greater onnx.GreaterOrEqual
-onnx.HannWindow onnx.HardSigmoid onnx.HardSwish onnx.Hardmax onnx.Identity
-onnx.InstanceNormalization onnx.IsInf onnx.IsNaN onnx.LRN onnx.LayerNormalization onnx.LeakyRelu
-onnx.Less onnx.LessOrEqual onnx.Log onnx.Log1p onnx.LogSoftmax onnx.LpNormalization onnx.LpPool
-onnx.MatMul onnx.MatMulInteger onnx.Max onnx.MaxUnpool onnx.Mean onnx.MelWeightMatrix onnx.Min
-onnx.Mod onnx.Mul onnx.Neg onnx.Not onnx.OptionalGetElement onnx.OptionalHasElement onnx.Or onnx.Pad
-onnx.Pow onnx.QLinearConv onnx.QLinearMatMul onnx.RNN onnx.Range onnx.Reciprocal onnx.ReduceL1
-onnx.ReduceL2 onnx.ReduceLogSum onnx.ReduceLogSumExp onnx.ReduceMax onnx.ReduceMean onnx.ReduceMin
-onnx.ReduceProd onnx.ReduceSum onnx.ReduceSumSquare onnx.Relu onnx.Reshape onnx.ReverseSequence
-onnx.RotaryEmbedding onnx.Round onnx.STFT onnx.Selu onnx.Shape onnx.Shrink onnx.Sigmoid onnx.Sign
-onnx.Sin onnx.Sinh onnx.Size onnx.Slice onnx.Softmax onnx.Softplus onnx.Softsign onnx.SpaceToDepth
-onnx.Split onnx.SplitToSequence onnx.Sqrt onnx.Squeeze onnx.Sub onnx.Sum onnx.Tan onnx.Tanh
-onnx.TensorScatter onnx.TfIdfVectorizer onnx.Tile onnx.TopK onnx.Transpose onnx.Trilu onnx.Unsqueeze
-onnx.Upsample onnx.Where onnx.Xor
+onnx.Atanh onnx.AveragePool onnx.BitCast onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot
+onnx.BitwiseOr onnx.BitwiseXor onnx.BlackmanWindow onnx.Cast onnx.CastLike onnx.CausalConvWithState
+onnx.Ceil onnx.Celu onnx.CenterCropPad onnx.Clip onnx.Col2Im onnx.Compress onnx.Concat onnx.Constant
+onnx.ConstantOfShape onnx.Conv onnx.ConvInteger onnx.Cos onnx.Cosh onnx.CumProd onnx.CumSum onnx.DFT
+onnx.DeformConv onnx.DepthToSpace onnx.DequantizeLinear onnx.DequantizePacked onnx.Det onnx.Div
+onnx.Dropout onnx.DynamicQuantizeLinear onnx.Einsum onnx.Elu onnx.Equal onnx.Erf onnx.Exp
+onnx.Expand onnx.Expm1 onnx.EyeLike onnx.Flatten onnx.Floor onnx.Gather onnx.GatherElements
+onnx.Gelu onnx.Gemm onnx.GlobalAveragePool onnx.GlobalLpPool onnx.GlobalMaxPool onnx.Greater
+onnx.GreaterOrEqual onnx.GridSample onnx.GroupNormalization onnx.HammingWindow onnx.HannWindow
+onnx.HardSigmoid onnx.HardSwish onnx.Hardmax onnx.Identity onnx.InstanceNormalization onnx.IsInf
+onnx.IsNaN onnx.LRN onnx.LayerNormalization onnx.LeakyRelu onnx.Less onnx.LessOrEqual onnx.Log
+onnx.Log1p onnx.LogSoftmax onnx.LpNormalization onnx.LpPool onnx.MatMul onnx.MatMulInteger onnx.Max
+onnx.MaxPool onnx.MaxUnpool onnx.Mean onnx.MeanVarianceNormalization onnx.MelWeightMatrix onnx.Min
+onnx.Mod onnx.Mul onnx.Neg onnx.NegativeLogLikelihoodLoss onnx.NonMaxSuppression onnx.Not
+onnx.OneHot onnx.OptionalGetElement onnx.OptionalHasElement onnx.Or onnx.PRelu onnx.Pack onnx.Pad
+onnx.Pow onnx.QLinearConv onnx.QLinearMatMul onnx.QuantizeLinear onnx.RNN onnx.Range onnx.Reciprocal
+onnx.ReduceL1 onnx.ReduceL2 onnx.ReduceLogSum onnx.ReduceLogSumExp onnx.ReduceMax onnx.ReduceMean
+onnx.ReduceMin onnx.ReduceProd onnx.ReduceSum onnx.ReduceSumSquare onnx.Relu onnx.Reshape
+onnx.ReverseSequence onnx.RotaryEmbedding onnx.Round onnx.STFT onnx.Scatter onnx.ScatterElements
+onnx.Selu onnx.Shape onnx.Shrink onnx.Sigmoid onnx.Sign onnx.Sin onnx.Sinh onnx.Size onnx.Slice
+onnx.Softmax onnx.SoftmaxCrossEntropyLoss onnx.Softplus onnx.Softsign onnx.SpaceToDepth onnx.Split
+onnx.SplitToSequence onnx.Sqrt onnx.Squeeze onnx.Sub onnx.Sum onnx.Tan onnx.Tanh onnx.TensorScatter
+onnx.TfIdfVectorizer onnx.ThresholdedRelu onnx.Tile onnx.TopK onnx.Transpose onnx.Trilu onnx.Unique
+onnx.Unpack onnx.Unsqueeze onnx.Upsample onnx.Where onnx.Xor
 """
 _WRONG = """
 aten._log_softmax aten._softmax_backward_data aten.adaptive_avg_pool3d aten.any.dims aten.batch_norm
@@ -46,7 +50,8 @@ aten.group_norm aten.hardshrink aten.isclose aten.kl_div aten.l1_loss aten.layer
 aten.lerp.Tensor aten.linalg_det aten.log_sigmoid aten.logaddexp2 aten.masked_fill.Scalar
 aten.max_pool1d_with_indices aten.mse_loss aten.native_batch_norm aten.poisson_nll_loss aten.prelu
 aten.rad2deg aten.renorm aten.rms_norm aten.selu aten.softshrink aten.squeeze aten.std aten.std.dim
-aten.stft aten.threshold aten.var aten.var.dim aten.var_mean aten.var_mean.dim
+aten.stft aten.threshold aten.var aten.var.dim aten.var_mean aten.var_mean.dim onnx.ConvTranspose
+onnx.Resize onnx.RoiAlign
 """
 PASSED = frozenset(_PASSED.split())
 WRONG = frozenset(_WRONG.split())  # on a valid input, and without an error
