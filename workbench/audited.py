@@ -16,11 +16,11 @@ aten.narrow aten.native_layer_norm aten.new_full aten.new_ones aten.new_zeros at
 aten.outer aten.pad aten.relu6 aten.repeat aten.repeat_interleave.self_int aten.reshape_as
 aten.rot90 aten.sgn aten.silu aten.softplus aten.split_with_sizes aten.square aten.stack
 aten.std.correction aten.std_mean.correction aten.t aten.tile aten.to.device aten.trace aten.tril
-aten.triu aten.unfold aten.var.correction aten.var_mean.correction aten.zeros_like onnx.Abs
-onnx.Acos onnx.Acosh onnx.Add onnx.And onnx.ArgMax onnx.ArgMin onnx.Asin onnx.Asinh onnx.Atan
-onnx.Atanh onnx.AveragePool onnx.BitCast onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot
-onnx.BitwiseOr onnx.BitwiseXor onnx.BlackmanWindow onnx.Cast onnx.CastLike onnx.CausalConvWithState
-onnx.Ceil onnx.Celu onnx.CenterCropPad onnx.Clip onnx.Col2Im onnx.Compress onnx.Concat onnx.Constant
+aten.triu aten.var.correction aten.var_mean.correction aten.zeros_like onnx.Abs onnx.Acos onnx.Acosh
+onnx.Add onnx.And onnx.ArgMax onnx.ArgMin onnx.Asin onnx.Asinh onnx.Atan onnx.Atanh onnx.AveragePool
+onnx.BitCast onnx.BitShift onnx.BitwiseAnd onnx.BitwiseNot onnx.BitwiseOr onnx.BitwiseXor
+onnx.BlackmanWindow onnx.Cast onnx.CastLike onnx.CausalConvWithState onnx.Ceil onnx.Celu
+onnx.CenterCropPad onnx.Clip onnx.Col2Im onnx.Compress onnx.Concat onnx.Constant
 onnx.ConstantOfShape onnx.Conv onnx.ConvInteger onnx.Cos onnx.Cosh onnx.CumProd onnx.CumSum onnx.DFT
 onnx.DeformConv onnx.DepthToSpace onnx.DequantizeLinear onnx.DequantizePacked onnx.Det onnx.Div
 onnx.Dropout onnx.DynamicQuantizeLinear onnx.Einsum onnx.Elu onnx.Equal onnx.Erf onnx.Exp

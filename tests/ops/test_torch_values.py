@@ -204,3 +204,26 @@ def test_a_scale_that_keeps_the_size_copies_the_image(mode, dynamic):
 def test_a_cast_to_uint16_wraps():
     x = T([-1, 65_537], dtype=torch.int32)
     assert compiled(lambda x: x.to(torch.uint16), x)(x).tolist() == [65_535, 1]
+
+
+@each_runner
+@both_shapes
+def test_windows_that_stop_short_of_the_end(runner, dynamic):
+    def function(x):
+        codes = F.one_hot(x, 3)
+        return codes.take(T([2, 0])), codes.byte().unfold(1, 2, 5)[:, 0]
+
+    expected = [0, 1], [[1, 0], [1, 0], [1, 0], [0, 1]]
+    assert_gives(function, [T([0, 0, 0, 1])], expected, runner=runner, dynamic=dynamic)
+
+
+@each_runner
+@both_shapes
+def test_an_argument_that_is_returned_beside_a_changed_copy(runner, dynamic):
+    def function(x):
+        y = x.clone()
+        y.diagonal().fill_(True)
+        return x[:, 0], x, y[:, 0]
+
+    expected = [False] * 3, [[False]] * 3, [True, False, False]
+    assert_gives(function, [T([[False]] * 3)], expected, runner=runner, dynamic=dynamic)

@@ -29,8 +29,8 @@ def rolled(x: Tensor, shift: int, dim: int) -> Tensor:
     if statically_known_true(x.numel() == 0):
         return x
     if isinstance(length, int) and isinstance(shift, int):
-        first, last = x.split([length - shift % length, shift % length], dim)
-        return torch.cat([last, first], dim) if shift % length else x
+        parts = [length - shift % length, shift % length]
+        return torch.cat(x.split(parts, dim)[::-1], dim) if shift % length else x
     return taken(x, dim, (torch.arange(length) - shift) % torch.sym_max(length, 1))
 
 
@@ -49,6 +49,19 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     for shift, dim in zip(shifts, dims, strict=True):
         x = x if statically_known_true(x.numel() == 0) else rolled(x, shift, dim)
     return x.clone()
+
+
+@wb.decomposition(aten.unfold.default, cases=[(torch.arange(12).reshape(4, 3), 1, 2, 5)])
+def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if x.dim() == 0:
+        return unfold(x.reshape(1), dim, size, step)[0]
+    length = x.size(dim)
+    torch._check(step > 0, lambda: "the step must be positive")
+    torch._check(size >= 0, lambda: "the window's size must not be negative")
+    torch._check(size <= length, lambda: "the window is longer than the dimension")
+    dim, count = dim % x.dim(), (length - size) // step + 1
+    places = torch.arange(count)[:, None] * step + torch.arange(size)
+    return taken(x, dim, places.flatten()).unflatten(dim, (count, size)).movedim(dim + 1, -1)
 
 
 @wb.decomposition(aten.flip.default, only=lambda x, dims: x.dim() == 0, cases=[(T(2), [-1])])

@@ -41,6 +41,7 @@ def _reads_of_the_written(module: ir.Module) -> Iterator[tuple[ir.Operation, int
     """Each op that writes in place, an operand that IREE may take from that buffer, and the buffer.
 
     IREE copies a slice over itself from front to back, and fuses a scatter's operands into it.
+    It also writes into an argument that is returned as it came.
     """
     for op in mlir.walk(module, "tensor.insert_slice"):
         part, whole = op.operands[0], op.operands[1]
@@ -50,6 +51,11 @@ def _reads_of_the_written(module: ir.Module) -> Iterator[tuple[ir.Operation, int
         *read, table = op.operands
         sources = _fusable_into(table)
         yield from ((op, n, table) for n, x in enumerate(read) if sources & _fusable_into(x))
+    for op in mlir.walk(module, "tensor.insert_slice", "tm_tensor.scatter"):
+        base = _base_of(op.operands[1 if op.name == "tensor.insert_slice" else -1])
+        results = terminator_of(op.block).operands
+        if not producer_of(base) and base in map(_base_of, filter(is_tensor, results)):
+            yield op, 0, base
 
 
 def _fusable_into(x: ir.Value) -> set[ir.Value]:
