@@ -20,8 +20,8 @@ def plant():
 
 
 def crashing(x):
-    """Upstream's `aten.mm` kills the compiler on int8."""
-    return x + (x.char() @ x.char().T).sum()
+    """Upstream aborts at a cast to uint64."""
+    return x + x.to(torch.uint64).float()
 
 
 def chain(length, planted=()):
