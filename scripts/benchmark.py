@@ -16,7 +16,7 @@ import torch
 from torch_mlir import fx
 
 import workbench as wb
-from workbench.process import jobs
+from workbench.support.process import jobs
 
 N = 2**20
 
@@ -82,7 +82,7 @@ def families(scale):
 
 def family_table():
     for name, (function, inputs) in families(1).items():
-        found = ratios(wb.bench(function, *inputs(), runners="iree", timeout=20, rounds=5))
+        found = ratios(wb.bench(function, *inputs(), runner="iree", timeout=20, rounds=5))
         # A scatter's table must be past the cache at both sizes, or this would measure the cache.
         seconds, start = [], 8 if name.startswith(("index_put", "scatter")) else 1
         for scale in (start, 10 * start):
@@ -163,7 +163,7 @@ def loops():
     counted = onnx.parser.parse_model(LOOP.replace("CONDITION", "Identity(go)"))
     found = ratios(wb.bench(counted, torch.tensor(10_000), torch.ones(64), upstream=False))
     print(
-        "10,000 counted trips ÷ ONNX Runtime:",
+        "10,000 counted iterations ÷ ONNX Runtime:",
         *(f"{peer} {shown(r)};" for peer, r in found.items()),
     )
     stop = (
@@ -172,11 +172,11 @@ def loops():
     )
     run = wb.emit(onnx.parser.parse_model(LOOP.replace("again = CONDITION", stop))).compile()
 
-    def seconds(trips):
-        return min(timed(run, torch.tensor(trips), torch.ones(64)) for _ in range(15))
+    def seconds(iterations):
+        return min(timed(run, torch.tensor(iterations), torch.ones(64)) for _ in range(15))
 
     print(
-        "30,000 trips ÷ 3,000 under a computed condition, whole calls: "
+        "30,000 iterations ÷ 3,000 under a computed condition, whole calls: "
         f"{seconds(30_000) / seconds(3_000):.1f}"
     )
 
@@ -266,9 +266,9 @@ def models():
 
 
 def megabytes():
-    kernel = psutil.Process()
-    in_worker = sum(child.memory_info().rss for child in kernel.children(recursive=True))
-    return f"kernel {kernel.memory_info().rss / 2**20:.0f} MB, worker {in_worker / 2**20:.0f} MB"
+    host = psutil.Process()
+    in_worker = sum(child.memory_info().rss for child in host.children(recursive=True))
+    return f"host {host.memory_info().rss / 2**20:.0f} MB, worker {in_worker / 2**20:.0f} MB"
 
 
 def memory():

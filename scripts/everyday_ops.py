@@ -18,13 +18,14 @@ from typing import Any
 import torch
 
 import workbench as wb
-from workbench import tensors
-from workbench.checking import check, pool
+from workbench.checking import check
 from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
-from workbench.compiler.executable import UNCHECKED
+from workbench.core.executable import UNCHECKED
 from workbench.errors import first_line
-from workbench.torch_private.eager import Intercept, op_infos
+from workbench.support import tensors
+from workbench.support.process import pool
+from workbench.support.torch_private.eager import Intercept, op_infos
 
 PARTS = 2  # of an op's samples, each a task of its own
 VERDICTS = ["wrong", "crashed", "refused", "right"]
@@ -98,12 +99,12 @@ def verdict_on(info: Any, sample: Any, options: dict) -> tuple[str, str]:
 
 def verdicts_on(options: argparse.Namespace, number: int, part: int) -> dict[str, tuple[str, str]]:
     info, found = op_infos()[number], {}
-    route = {"targets": options.target, "runner": options.runner, "timeout": 60}
-    route["decompose"] = not options.no_decompose
+    config = {"targets": options.target, "runner": options.runner, "timeout": 60}
+    config["decompose"] = not options.no_decompose
     samples = samples_of(info, getattr(torch, options.dtype), options.samples)[part::PARTS]
     for shapes in options.shapes.split(",") if samples else ():
         dynamic = {"dynamic": shapes == "dynamic"}
-        found[shapes] = worst(verdict_on(info, sample, route | dynamic) for sample in samples)
+        found[shapes] = worst(verdict_on(info, sample, config | dynamic) for sample in samples)
     return found
 
 

@@ -16,14 +16,15 @@ import torch
 from torch._decomp import decomposition_table
 
 import workbench as wb
-from workbench import registry, schemas
 from workbench.checking import search
 from workbench.checking.cases import samples
-from workbench.checking.judging.compare import brief
-from workbench.checking.judging.outcome import PROTOTYPE, Outcome
-from workbench.checking.pool import in_a_fork
+from workbench.checking.oracle.compare import brief
+from workbench.checking.oracle.outcome import PROTOTYPE, Outcome
+from workbench.core import registry
 from workbench.errors import first_line
-from workbench.tensors import as_tensors, map_tensors, tensors_in
+from workbench.support import schemas
+from workbench.support.process.pool import in_a_fork
+from workbench.support.tensors import as_tensors, map_tensors, tensors_in
 
 COUNT = 110
 LEFT_OUT = ("empty", "fft_", "special_", "linalg_", "dropout", "backward")
@@ -60,7 +61,7 @@ def repeated(op: Any, failure: Outcome) -> dict[str, str]:
         return call
 
     def by_upstream(*inputs: Any) -> Any:
-        examples, dynamic = failure.traced_on or inputs, failure.route.dynamic
+        examples, dynamic = failure.traced_on or inputs, failure.config.dynamic
         program = wb.emit(
             called(decomposition_table[op]), *examples, dynamic=dynamic, decompose=False
         )

@@ -7,18 +7,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from workbench.checking import check, pool
+from workbench.checking import check
+from workbench.support.process import pool
 
 VERDICT = runpy.run_path(str(Path(__file__).parents[1] / "tests/random_programs.py"))["verdict"]
 
 
-def route_of(options: argparse.Namespace, seed: int) -> tuple[str, bool]:
+def config_of(options: argparse.Namespace, seed: int) -> tuple[str, bool]:
     runners, shapes = options.runner.split(","), options.shapes.split(",")
     return runners[seed // 2 % len(runners)], shapes[seed % len(shapes)] == "dynamic"
 
 
 def verdict_on(options: argparse.Namespace, seed: int) -> tuple[str, str]:
-    return VERDICT(seed, *route_of(options, seed), options.target)
+    return VERDICT(seed, *config_of(options, seed), options.target)
 
 
 def main() -> int:
@@ -39,7 +40,7 @@ def main() -> int:
             verdict, words = result if isinstance(result, tuple) else ("crashed", result)
             counts[verdict] += 1
             if verdict != "correct":
-                runner, dynamic = route_of(options, seeds[n])
+                runner, dynamic = config_of(options, seeds[n])
                 shapes = "dynamic" if dynamic else "static"
                 print(f"== {verdict}: seed {seeds[n]}, {runner}, {shapes}\n{words}", flush=True)
     print(dict(counts))

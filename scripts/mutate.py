@@ -18,15 +18,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from workbench import registry, schemas
 from workbench.checking import check
-from workbench.checking.judging import references, subjects
-from workbench.checking.judging.judge import Judge
-from workbench.checking.judging.outcome import PROTOTYPE, Route
-from workbench.checking.pool import Pool
+from workbench.checking.oracle import references, under_test
+from workbench.checking.oracle.oracle import Oracle
+from workbench.checking.oracle.outcome import PROTOTYPE, Configuration
 from workbench.checking.search import EAGER_SECONDS, Search
+from workbench.core import registry
 from workbench.errors import NoReference
-from workbench.targets import lowered_targets
+from workbench.support import schemas
+from workbench.support.common.targets import lowered_targets
+from workbench.support.process.pool import Pool
 
 MODULES = ["index", "kthvalue", "loop", "nonzero"]
 HARMLESS = Path(__file__).with_name("harmless_mutants.txt")
@@ -134,9 +135,9 @@ def mutants(path: Path) -> Iterator[Mutant]:
 
 
 def default_cases(op: Any, seed: int) -> Cases:
-    subject = subjects.of_op(op, lowered_targets())
-    judge = Judge(subject, [], check.GENERATED_STEP_SECONDS)
-    with contextlib.closing(Pool(judge, 2)) as pool:
+    subject = under_test.of_op(op, lowered_targets())
+    oracle = Oracle(subject, [], check.GENERATED_STEP_SECONDS)
+    with contextlib.closing(Pool(oracle, 2)) as pool:
         search = Search(pool, seed, float("inf"), varied=True)
         own, budget = subject.own_cases(check.DEFAULT_CASES, seed), check.DEFAULT_BUDGET
         search.screen(own, search.samples(len(own), budget), budget, False)
@@ -159,27 +160,27 @@ def tried(known: dict[str, list[Cases]], mutant: Mutant, compiling: bool, listed
     judges = []
     for function in map(module.get, mutant.functions):
         if schemas.op_name(op := registry.registration(function)[0].op) in known:
-            subject = subjects.of_op(op, lowered_targets())
-            judge = Judge(subject, [], check.GENERATED_STEP_SECONDS)
-            judges.append((judge, function, *known[subject.name]))
-    if any(fails_eagerly(judge, function, default) for judge, function, default, *_ in judges):
+            subject = under_test.of_op(op, lowered_targets())
+            oracle = Oracle(subject, [], check.GENERATED_STEP_SECONDS)
+            judges.append((oracle, function, *known[subject.name]))
+    if any(fails_eagerly(oracle, function, default) for oracle, function, default, *_ in judges):
         return "caught in eager mode"
     for found in judges if compiling else []:
         if how := fails_compiled(*found[:3]):
             return f"caught when compiled: {how}"
-    others = [(judge, f, cases) for judge, f, _, *rest in judges for cases in rest if listed]
+    others = [(oracle, f, cases) for oracle, f, _, *rest in judges for cases in rest if listed]
     return "changes a result" if any(fails_eagerly(*other) for other in others) else "survived"
 
 
-def fails_eagerly(judge: Judge, function: Any, found: Cases) -> bool:
-    route = Route(PROTOTYPE, function.__name__, exactness=found.exactness)
+def fails_eagerly(oracle: Oracle, function: Any, found: Cases) -> bool:
+    config = Configuration(PROTOTYPE, function.__name__, exactness=found.exactness)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     has_passed = False  # a function that refuses every case is not ok either
     try:
         for case in found.cases:
             signal.alarm(int(EAGER_SECONDS))
             with references.limited():
-                outcome = judge.attempt(route, case)
+                outcome = oracle.attempt(config, case)
             if outcome.status == "failed":
                 return True
             has_passed |= outcome.status == "passed" and outcome.has_values
@@ -190,14 +191,14 @@ def fails_eagerly(judge: Judge, function: Any, found: Cases) -> bool:
     return not has_passed
 
 
-def fails_compiled(judge: Judge, function: Any, found: Cases) -> str:
-    subject = judge.subject
-    routes = check.routes_of(subject, found.cases, ["jit"], None, True)
-    routes = [r for r in routes if subject.tables[r.target][subject.entry.op] is function]
-    for route in sorted(routes, key=lambda route: not route.dynamic):
-        route = route._replace(exactness=found.exactness)
+def fails_compiled(oracle: Oracle, function: Any, found: Cases) -> str:
+    subject = oracle.tested
+    configs = check.configs_of(subject, found.cases, ["jit"], None)
+    configs = [r for r in configs if subject.tables[r.target][subject.entry.op] is function]
+    for config in sorted(configs, key=lambda config: not config.dynamic):
+        config = config._replace(exactness=found.exactness)
         for n, case in enumerate(found.cases[: found.compiled]):
-            if (outcome := judge.attempt_and_rerun(route, case, n, True)).status == "failed":
+            if (outcome := oracle.attempt_and_rerun(config, case, n, True)).status == "failed":
                 return outcome.verdict
     return ""
 

@@ -15,13 +15,14 @@ import onnx
 from onnx import TensorProto
 
 import workbench as wb
-from workbench import tensors
-from workbench.checking import check, pool
+from workbench.checking import check
 from workbench.checking.cases.onnx_models import settings
 from workbench.checking.cases.samples import onnx_data, onnx_node_tests, with_constants
-from workbench.common.regions import onnx_nodes
-from workbench.compiler.executable import UNCHECKED
+from workbench.core.executable import UNCHECKED
 from workbench.errors import Crash
+from workbench.support import tensors
+from workbench.support.common.onnx_graph import onnx_nodes
+from workbench.support.process import pool
 
 VERDICTS = ["wrong", "crashed", "refused", "right"]
 LEFT_OUT = re.compile(r"Random|Bernoulli|Multinomial|String|Regex|ImageDecoder")

@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 import workbench as wb
-from workbench import files, registry
-from workbench.schemas import op_name
-from workbench.targets import lowered_targets
+from workbench.core import registry
+from workbench.support import files
+from workbench.support.common.targets import lowered_targets
+from workbench.support.schemas import op_name
 
 CASES = 16
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
-from workbench import registry
+from workbench.core import registry
 
 # Each example compiles or runs a program, so there are few, and no time goes to shrinking.
 settings.register_profile(

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import workbench as wb
-from workbench import targets, tensors
-from workbench.checking import pool
-from workbench.process import jobs
+from workbench.support import tensors
+from workbench.support.common import targets
+from workbench.support.process import jobs, pool
 
 ROOT = Path(__file__).parents[1]
 TARGETS = targets.lowered_targets()
@@ -110,7 +110,7 @@ def first_failure(subject, **options):
 
 
 def script(path, text):
-    """An executable shell script, in which $OPT is the wheel's torch-mlir-opt."""
+    """An executable shell script, in which $OPT is stock torch-mlir-opt."""
     path.write_text(f"#!/bin/sh\nOPT={shlex.quote(str(tool_path('torch-mlir-opt')))}\n{text}\n")
     path.chmod(0o755)
     return path

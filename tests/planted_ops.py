@@ -1,4 +1,4 @@
-"""Ops that fail in one way each, by decompositions, so that no mending of upstream removes them."""
+"""Ops that fail in one way each, by decompositions, so that no fixing of upstream removes them."""
 
 import onnx
 import torch

@@ -102,22 +102,22 @@ class Generator:
         pairs, lines, rows = (self.random.randint(0, 2) for _ in range(3))
         pairs += not pairs + lines + rows
         rank, counted = self.random.randint(0, 1), self.chance(0.7)
-        trip, going, *carried = (next(self.names) for _ in range(2 + pairs + lines))
+        iteration, going, *carried = (next(self.names) for _ in range(2 + pairs + lines))
         inner = scope.inner()
         inner.pairs.extend(carried[:pairs])
         inner.lines.extend(carried[pairs:])
-        number = self.node(inner, "Cast", trip, to=self.element)
+        number = self.node(inner, "Cast", iteration, to=self.element)
         inner.pairs.append(self.node(inner, "Add", self.pair(inner), number))
         self.fill(inner, depth)
         again = self.condition(inner, rank) if self.chance() else going
         if not counted:
             last = self.constant(inner, self.random.randint(0, 3), np.int64)
-            again = self.node(inner, "And", again, self.node(inner, "Less", trip, last))
+            again = self.node(inner, "And", again, self.node(inner, "Less", iteration, last))
         outputs = [(again, BOOL, [1] * rank)]
         outputs += [(self.pair(inner),) for _ in range(pairs)]
         outputs += [(self.line(inner),) for _ in range(lines)]
         outputs += [(self.pair(inner), self.element, [2]) for _ in range(rows)]
-        inputs = [self.info(trip, INT64, [1] * rank), self.info(going, BOOL, [1] * rank)]
+        inputs = [self.info(iteration, INT64, [1] * rank), self.info(going, BOOL, [1] * rank)]
         body = self.graph(inner, inputs + list(map(self.info, carried)), outputs)
         count = self.random.randint(-1, 4) if counted else 2**63 - 1
         operands = [

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 
 import workbench as wb
-from workbench import tensors
-from workbench.compiler.executable import UNCHECKED
+from workbench.core.executable import UNCHECKED
 from workbench.errors import Crash
+from workbench.support import tensors
 
 DTYPES = [*wb.Draw.dtypes, torch.float32, torch.float32, torch.int64]
 # A capital letter is a value, and a name in braces one of the choices below. `out` is the result.

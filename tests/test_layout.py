@@ -6,7 +6,7 @@ import re
 import pytest
 from helpers import ROOT, T, assert_matches_eager
 
-from workbench import targets
+from workbench.support.common import targets
 
 PACKAGE = ROOT / "workbench"
 # What users are told to write, what belongs to the standard library, and IREE's and torch-mlir's.
@@ -36,8 +36,12 @@ def private_uses(source):
 
 def test_private_torch_is_in_one_folder():
     found = {path: list(private_uses(path.read_text())) for path in PACKAGE.rglob("*.py")}
-    folders = {path.relative_to(PACKAGE).parts[0]: uses for path, uses in found.items() if uses}
-    assert folders.keys() == {"torch_private", "ops"}, folders
+    folders = {path.parent.name: uses for path, uses in found.items() if uses}
+    assert folders.keys() == {"torch_private", "ops", "aten", "onnx"}, folders
+
+
+def test_the_top_level_is_short():
+    assert len([path for path in PACKAGE.iterdir() if path.name != "__pycache__"]) <= 12
 
 
 def test_no_code_compares_the_name_of_a_target_or_runner():

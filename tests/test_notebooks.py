@@ -9,8 +9,9 @@ import nbformat
 import pytest
 from helpers import ROOT, tool_path
 
-from workbench import errors, registry
-from workbench.authoring import headless, notebooks, ship
+from workbench import errors
+from workbench.core import registry
+from workbench.notebook import headless, notebooks, ship
 
 NOTEBOOKS = notebooks.find([ROOT / "notebooks"])
 SHIPPING = [path for path in NOTEBOOKS if notebooks.exported(notebooks.read(path))]
@@ -90,7 +91,7 @@ def test_a_cell_is_quoted_on_an_ipython_that_does_not_name_it(monkeypatch):
 def test_a_kernel_warms_up_while_it_is_idle(tmp_path):
     cells = [
         "import asyncio, sys, workbench",
-        "from workbench.process import jobs\nassert jobs._worker.process.poll() is None",
+        "from workbench.support.process import jobs\nassert jobs._worker.process.poll() is None",
         "await asyncio.sleep(1.5)",
         "assert sys.modules['workbench.checking.check'].warm_up.cache_info().currsize",
     ]

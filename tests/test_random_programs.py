@@ -6,12 +6,12 @@ import torch
 
 import workbench as wb
 
-ROUTES = [("jit", False), ("jit", True), ("jit", False), ("iree", True), ("iree", False)]
+CONFIGS = [("jit", False), ("jit", True), ("jit", False), ("iree", True), ("iree", False)]
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_program_is_correct(seed):
-    verdict, words = random_programs.verdict(seed, *ROUTES[seed % len(ROUTES)])
+    verdict, words = random_programs.verdict(seed, *CONFIGS[seed % len(CONFIGS)])
     assert verdict == "correct", words
 
 

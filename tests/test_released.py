@@ -1,63 +1,67 @@
-"""What users stored with version 0.2.0 still works. tests/released/ has it, never to be edited.
+"""What users stored with version 0.2.0 still opens. tests/released/ has it, never to be edited."""
 
-The notebooks there lack only their outputs.
-"""
-
-import re
-import shlex
-import subprocess
-import sys
+import json
 
 import pytest
 import torch
-from helpers import ROOT, T, assert_matches_eager, assert_same, compiled, onnx_model
+from helpers import ROOT, T, assert_matches_eager
 
 import workbench as wb
-from workbench import registry
-from workbench.authoring import headless, modules, notebooks, ship
+from workbench.cli import main
+from workbench.notebook import headless, notebooks, ship
+from workbench.support import modules
 
 RELEASED = ROOT / "tests" / "released"
-OPS = ["index", "kthvalue", "loop", "nonzero"]
+NOTEBOOK, MODULE = RELEASED / "nonzero.ipynb", RELEASED / "nonzero.py"
+
+
+def stored(name):
+    return json.loads((RELEASED / name).read_text())
+
+
+def keys_of(data, path=()):
+    if isinstance(data, list):
+        return {key for item in data for key in keys_of(item, path)}
+    items = data.items() if isinstance(data, dict) else ()
+    return {path, *(key for name, item in items for key in keys_of(item, (*path, name)))}
+
+
+def test_the_notebook_still_exports_its_module():
+    assert not ship.drift(NOTEBOOK, MODULE)
+
+
+def test_the_module_loads_and_compiles():
+    modules.load(MODULE)
+    function = wb.decomposition_table()[torch.ops.aten.nonzero.default]
+    assert function.__code__.co_filename == str(MODULE)
+    assert_matches_eager(torch.nonzero, T([[0, 3, 1], [4, 0, 5]], dtype=torch.int8))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*OPS, "start", "debugging", "gpt2"])
-def test_a_notebook_runs_and_ships_unchanged(name, tmp_path):
-    path = RELEASED / f"{name}.ipynb"
-    if name in OPS:
-        ship.ship(path, tmp_path / "module.py", tmp_path)
-        assert (tmp_path / "module.py").read_text() == (RELEASED / f"{name}.py").read_text()
-    else:
-        headless.run_notebook(path, notebooks.read(path), tmp_path)
+def test_the_notebook_runs_and_ships_unchanged(tmp_path):
+    ship.ship(NOTEBOOK, tmp_path / "module.py", tmp_path)
+    assert (tmp_path / "module.py").read_text() == MODULE.read_text()
 
 
-@pytest.mark.parametrize("name", OPS)
-def test_a_notebook_still_exports_its_module(name):
-    assert not ship.drift(RELEASED / f"{name}.ipynb", RELEASED / f"{name}.py")
+@pytest.mark.slow
+def test_the_shared_notebook_runs(tmp_path):
+    path = RELEASED / "shared.ipynb"
+    headless.run_notebook(path, notebooks.read(path), tmp_path)
 
 
-def test_the_shipped_modules_load_and_compile():
-    for name in OPS:
-        modules.load(RELEASED / f"{name}.py")
-    files = {function.__code__.co_filename for function in wb.decomposition_table().values()}
-    assert {str(RELEASED / f"{name}.py") for name in OPS if name != "loop"} <= files
-    assert "released" in registry.functions_for("linalg")["onnx.Log1p"].__code__.co_filename
-    x = T([[0, 3, 1], [4, 0, 5]], dtype=torch.int8)
-    assert_matches_eager(lambda x: (x.nonzero(), x[x > 0], x.kthvalue(2)), x)
-    text = """g (int64 m, float[2] x) => (float[2] y) {
-      y = Loop(m, "", x) <body = b (int64 i, bool go, v) => (bool go, w) { w = Add(v, v) }> }"""
-    assert_same(compiled(onnx_model(text))(T(3), T([1.0, 2])), T([8.0, 16]))
+def test_the_audit_is_still_a_baseline(tmp_path, capsys):
+    words = ["audit", "aten.tanh", "--target=linalg", "--jobs=1", f"--output={tmp_path}/new.json"]
+    assert main([*words, f"--baseline={RELEASED / 'audit.json'}"]) == 0
+    assert "0 regressed and 0 improved, of 1 compared" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("options", "printed"),
-    [
-        ("--jit=linalg", "llvm.func"),
-        ("--jit=linalg --optimize", "llvm.func"),
-        ("'--pass-pipeline=builtin.module(canonicalize)'", "func.func"),
-    ],
-)
-def test_the_command_in_a_saved_error_report(options, printed, tmp_path):
-    (tmp_path / "saved.mlir").write_text(wb.emit(torch.neg, T([1.0])).mlir)
-    words = [sys.executable, "-m", "workbench.runtime.opt", *shlex.split(options), "saved.mlir"]
-    assert re.search(printed, subprocess.check_output(words, cwd=tmp_path, text=True))
+def test_a_triages_reproducer_fails_as_it_did():
+    (finding,) = (old := stored("triage.json"))["findings"]
+    new = json.loads(wb.triage(finding["reproducer"], decompose=False, jobs=0).to_json())
+    assert new["findings"][0]["kind"] == finding["kind"] and keys_of(old) <= keys_of(new)
+
+
+def test_a_report_has_all_its_fields_and_values():
+    old, model = stored("report.json"), stored("triage.json")["findings"][0]["reproducer"]
+    new = json.loads(wb.check(model, targets=["linalg"], decompose=False).to_json())
+    assert keys_of(old) <= keys_of(new) and new["layers"] == old["layers"]

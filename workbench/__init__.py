@@ -6,34 +6,34 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import WorkbenchError, notebook_shell
 
 if TYPE_CHECKING:
-    from workbench.benchmarking.bench import bench
     from workbench.checking.cases.draw import Draw
     from workbench.checking.check import check
-    from workbench.compiler.program import emit
-    from workbench.display.explorer import explore
-    from workbench.display.shipping import ship_button
-    from workbench.display.show import show
-    from workbench.registry import FUNCTION_BODY, decomposition, decomposition_table
-    from workbench.tracing.control.primitives import branch, loop
-    from workbench.tracing.upstream import upstream
-    from workbench.triaging.triage import triage
+    from workbench.core.program import emit
+    from workbench.core.registry import FUNCTION_BODY, decomposition, decomposition_table
+    from workbench.core.tracing.control.api import branch, loop
+    from workbench.core.tracing.upstream import upstream
+    from workbench.notebook.display.explorer import explore
+    from workbench.notebook.display.shipping import ship_button
+    from workbench.notebook.display.show import show
+    from workbench.tools.bench.run import bench
+    from workbench.tools.triage.run import triage
 
 # The worker process imports this package too, and must start without torch.
 _HOMES = {
     "Draw": "checking.cases.draw",
-    "FUNCTION_BODY": "registry",
-    "bench": "benchmarking.bench",
-    "branch": "tracing.control.primitives",
+    "FUNCTION_BODY": "core.registry",
+    "bench": "tools.bench.run",
+    "branch": "core.tracing.control.api",
     "check": "checking.check",
-    "decomposition": "registry",
-    "decomposition_table": "registry",
-    "emit": "compiler.program",
-    "explore": "display.explorer",
-    "loop": "tracing.control.primitives",
-    "ship_button": "display.shipping",
-    "show": "display.show",
-    "triage": "triaging.triage",
-    "upstream": "tracing.upstream",
+    "decomposition": "core.registry",
+    "decomposition_table": "core.registry",
+    "emit": "core.program",
+    "explore": "notebook.display.explorer",
+    "loop": "core.tracing.control.api",
+    "ship_button": "notebook.display.shipping",
+    "show": "notebook.display.show",
+    "triage": "tools.triage.run",
+    "upstream": "core.tracing.upstream",
 }
 __all__ = ["WorkbenchError", *_HOMES]
 
@@ -49,4 +49,4 @@ def __dir__() -> list[str]:
 
 
 if notebook_shell():
-    importlib.import_module("workbench.display.head_start").take()
+    importlib.import_module("workbench.notebook.display.head_start").take()

@@ -56,7 +56,7 @@ def _shortened(file: str) -> str:
     return file.removeprefix(_HOME) if file.startswith(f"{_HOME}workbench{os.sep}") else file
 
 
-class Finding(NamedTuple):
+class Diagnostic(NamedTuple):
     """One thing that went wrong, and where."""
 
     message: str
@@ -78,7 +78,7 @@ class WorkbenchError(Exception):
     def __init__(
         self,
         summary: str,
-        findings: Iterable[Finding] = (),
+        findings: Iterable[Diagnostic] = (),
         *,
         stage: str | None = None,
         command: str | None = None,
@@ -197,3 +197,12 @@ def first_line(error: BaseException) -> str:
     """What a foreign exception says, without the pages of advice that torch appends."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def answer(function: Callable, *args: Any) -> tuple[bool, Any]:
+    """For another process: whether the call succeeded, and its result or a picklable error."""
+    try:
+        return True, function(*args)
+    except Exception as error:
+        is_ours = isinstance(error, WorkbenchError)
+        return False, error if is_ours else WorkbenchError(first_line(error))

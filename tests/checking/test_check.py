@@ -21,15 +21,15 @@ X = T([[0, 3, 0], [4, 0, 5]])
         (lambda result: result.int(), "is int32[3,2]"),
     ],
 )
-def test_the_ops_own_cases_judge_a_replacement(fault, message):
+def test_the_ops_own_cases_oracle_a_replacement(fault, message):
     wrong = wb.decomposition(aten.nonzero.default)(lambda x: fault(nonzero(x)))
-    report = wb.check(wrong, targets=["linalg"], cases=1)
+    report = wb.check(wrong, targets=["linalg"], cases=1, budget=0)
     assert not report.ok and not report
     assert [failure.target for failure in report.failures] == ["prototype", "linalg", "linalg"]
     assert message in report.failures[0].detail
     assert report.causes[0].smallest.detail.splitlines()[0] in repr(report)
     assert wb.check(
-        nonzero, targets=["linalg"], cases=1
+        nonzero, targets=["linalg"], cases=1, budget=0
     ).ok  # the function given is the one checked
 
 
@@ -46,7 +46,9 @@ def test_a_refusal_is_not_a_pass():
     by_default = wb.check(torch.nonzero, X)
     assert by_default.ok and {o.target for o in by_default.refusals} == {"tosa", "stablehlo"}
     assert {o.target for o in by_default.passed} == {"prototype", "linalg"}
-    asked_for = wb.check(nonzero, targets=["tosa"], cases=4)  # one case is empty, and passes
+    asked_for = wb.check(
+        nonzero, targets=["tosa"], cases=4, budget=0
+    )  # one case is empty, and passes
     assert not asked_for.ok and not asked_for.failures
 
 
@@ -208,7 +210,7 @@ def test_empty_results_alone_prove_nothing():
     def only_empty(x):
         return NotImplemented if x.numel() else x.clone()
 
-    report = wb.check(only_empty, cases=2, dynamic=False, jobs=0)
+    report = wb.check(only_empty, cases=2, budget=0, dynamic=False, jobs=0)
     assert report.passed and not report.failures and not report.ok
 
 
@@ -268,4 +270,6 @@ def test_a_failure_on_further_values_has_its_own_row():
 
 
 def test_models_that_differ_only_in_an_attribute_get_their_own_programs():
-    assert wb.check("onnx.DepthToSpace", targets=["linalg"], dynamic=False, cases=2, jobs=0).ok
+    assert wb.check(
+        "onnx.DepthToSpace", targets=["linalg"], dynamic=False, cases=2, budget=0, jobs=0
+    ).ok

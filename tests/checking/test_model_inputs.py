@@ -125,5 +125,5 @@ def test_mlir_takes_an_archive_by_the_names_of_its_arguments(tmp_path, monkeypat
     assert np.load("y.npy") == 2
 
 
-def test_a_target_that_time_left_untried_is_not_right():
+def test_a_target_that_time_left_untried_is_not_correct():
     assert not wb.check(reshaping(6), cases=1, seconds=0.001, jobs=0).ok

@@ -4,7 +4,7 @@ import pytest
 from helpers import ROOT, aten, first_failure
 
 import workbench as wb
-from workbench.authoring import modules
+from workbench.support import modules
 
 OPS = {
     "nonzero": aten.nonzero.default,
@@ -65,7 +65,7 @@ FAULTS = {
     "ties": ("kthvalue", "places.amax(1, keepdim=True)", "places.sum(1, keepdim=True)"),
     "integers through a float": ("kthvalue", "(keys < trial)", "(keys.double() < trial)"),
     "input overwritten": ("kthvalue", "    n = x.size(dim)\n", "    n = x.mul_(1).size(dim)\n"),
-    "trip count ignored": ("loop", "count=count, condition", "condition"),
+    "iteration count ignored": ("loop", "count=count, condition", "condition"),
     "condition ignored at entry": ("loop", "condition=going", "condition=True"),
 }
 
@@ -92,5 +92,5 @@ def test_the_default_check_catches_it(name, old, new, tmp_path):
 @pytest.mark.slow
 def test_squeeze_fails_only_where_a_dynamic_size_is_one():
     report = wb.check("onnx.Squeeze")
-    assert report.failures and all(o.route.dynamic and "!= 1" in o.detail for o in report.failures)
+    assert report.failures and all(o.config.dynamic and "!= 1" in o.detail for o in report.failures)
     wb.check("onnx.Squeeze", dynamic=False).assert_ok()

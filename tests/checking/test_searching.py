@@ -17,9 +17,9 @@ from hypothesis import strategies
 import workbench as wb
 from workbench.checking import search
 from workbench.checking.cases import samples, vary
-from workbench.checking.judging import references, subjects
-from workbench.checking.judging.compare import Tolerance, difference
-from workbench.checking.judging.judge import Judge
+from workbench.checking.oracle import references, under_test
+from workbench.checking.oracle.compare import Tolerance, difference
+from workbench.checking.oracle.oracle import Oracle
 
 LINALG = {"targets": ["linalg"], "dynamic": False}
 BIG = T([[3, -5, 8], [0, -16777217, 40]], dtype=torch.int32)
@@ -115,7 +115,7 @@ def test_cases_may_be_a_strategy():
     lists = strategies.lists(strategies.integers(-5, 5), min_size=1).map(lambda v: (T(v),))
     assert len(samples.declared(lists, 5, 0)) == 5
     wrong = wb.decomposition(aten.abs.default, cases=lists)(lambda x: x.clone())
-    (cause,) = wb.check(wrong, cases=5, **LINALG).causes
+    (cause,) = wb.check(wrong, cases=5, budget=0, **LINALG).causes
     assert cause.smallest.inputs[0].tolist() == [-1]
 
 
@@ -147,7 +147,7 @@ def test_a_prototype_that_kills_or_hangs_its_process(trouble, verdict):
     def risky(x):
         return trouble() if type(x) is torch.Tensor else x * x.sign()
 
-    report = wb.check(risky, cases=1, timeout=4, **LINALG)
+    report = wb.check(risky, cases=1, budget=0, timeout=4, **LINALG)
     assert [(o.layer, o.verdict) for o in report.outcomes] == [
         ("prototype", verdict),
         ("jit", "right"),
@@ -176,7 +176,7 @@ def test_what_the_op_leaves_open_is_not_held_against_it():
     def searchsorted(sequence, x, *, out_int32=False, right=False, side=None, sorter=None):
         return (sequence < x[:, None]).sum(1)
 
-    report = wb.check(searchsorted, cases=2, jobs=0, **LINALG)
+    report = wb.check(searchsorted, cases=2, budget=0, jobs=0, **LINALG)
     assert report.ok and {outcome.number for outcome in report.outcomes} == {0}
 
 
@@ -236,6 +236,8 @@ def test_a_failure_is_shown_before_the_samples_are_sought(capsys, monkeypatch):
     ],
 )
 def test_indices_without_their_values_may_break_ties_in_any_way(function, tied, wrong):
-    expectation = Judge(subjects.find(function, None, [], None), [], None).expect((T([5.0, 5, 1]),))
+    expectation = Oracle(under_test.find(function, None, [], None), [], None).expect(
+        (T([5.0, 5, 1]),)
+    )
     assert not any(expectation.difference([T(indices)]) for indices in tied)
     assert expectation.difference([T(wrong)])

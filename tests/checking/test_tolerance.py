@@ -13,8 +13,8 @@ import torch
 from helpers import T, aten, onnx_model
 
 import workbench as wb
-from workbench.checking.judging import subjects
-from workbench.checking.judging.judge import Judge
+from workbench.checking.oracle import under_test
+from workbench.checking.oracle.oracle import Oracle
 
 LINALG = {"targets": ["linalg"], "dynamic": False}
 SMALL = T([1e-6, 1e-7])
@@ -25,8 +25,8 @@ def noise(*shape, dtype=torch.float32):
 
 
 def difference(reference, other, *inputs):
-    judge = Judge(subjects.find(reference, None, ["linalg"], None), [], None)
-    return judge.expect(inputs).difference([other(*inputs)])
+    oracle = Oracle(under_test.find(reference, None, ["linalg"], None), [], None)
+    return oracle.expect(inputs).difference([other(*inputs)])
 
 
 def in_order(x):

@@ -53,7 +53,7 @@ def test_the_report_counts_what_an_assumption_left_out():
     def unchanged(x):
         return torch.clone(x)
 
-    report = wb.check(unchanged, cases=3, **QUICK)
+    report = wb.check(unchanged, cases=3, budget=0, **QUICK)
     assert report.left_out == json.loads(report.to_json())["left_out"] == 2
     assert "the op's `assume` left out 2 case(s)" in repr(report)
 

@@ -1,4 +1,4 @@
-"""Checking the wheel's own lowerings and older builds', and writing tests from a report."""
+"""Checking stock own lowerings and older builds', and writing tests from a report."""
 
 import subprocess
 import sys
@@ -9,9 +9,10 @@ import torch
 from helpers import T, assert_same, aten, onnx_model
 
 import workbench as wb
-from workbench.checking.judging import subjects
-from workbench.checking.judging.judge import Judge
+from workbench.checking.oracle import under_test
+from workbench.checking.oracle.oracle import Oracle
 from workbench.cli import main
+from workbench.support.common.records import STOCK
 
 LINALG = {"targets": ["linalg"]}
 
@@ -27,14 +28,16 @@ def test_an_onnx_op_without_a_decomposition():
     model = onnx_model("g (int32[1] x) => (int32[1] y) { y = Neg(x) }")
     one = T([1], dtype=torch.int32)
     assert wb.check("onnx.Neg", model, one, **LINALG).ok
-    assert not wb.check("onnx.Neg", model, one + 2**24, **LINALG).ok
+    assert wb.check("onnx.Neg", model, one + 2**24, **LINALG).ok
+    (failure,) = wb.check("onnx.Neg", model, one + 2**24, decompose=False, **LINALG).failures
+    assert failure.verdict == "wrong"
 
 
-def test_decompose_false_leaves_out_decompositions_and_repairs():
+def test_decompose_false_leaves_out_decompositions_and_workarounds():
     assert wb.check(aten.nonzero.default, T(3), **LINALG).ok
     assert not wb.check(aten.nonzero.default, T(3), decompose=False, **LINALG).ok
     large = T([2**24 + 1], dtype=torch.int32)
-    assert wb.check(aten.neg.default, large, **LINALG).ok  # with inputs, an op is a function
+    assert wb.check(aten.neg.default, large, **LINALG).ok
     for subject in (aten.neg.default, aten.neg, "aten.neg", torch.neg):
         assert not wb.check(subject, large, decompose=False, **LINALG).ok
 
@@ -44,7 +47,15 @@ def test_the_inputs_choose_an_overload():
 
 
 def test_the_command(tmp_path, capsys):
-    words = ["check", "aten.nonzero", "--no-decompose", "--cases", "2", "--target", "linalg"]
+    words = [
+        "check",
+        "aten.nonzero",
+        "--no-decompose",
+        "--cases=2",
+        "--budget=0",
+        "--target",
+        "linalg",
+    ]
     assert main([*words, "--e2e", str(tmp_path / "tests.py")]) == 1
     assert "static, jit, upstream" in capsys.readouterr().out
     assert "@register_test_case" in (tmp_path / "tests.py").read_text()
@@ -71,7 +82,7 @@ def ran_as_their_suite_does(text, monkeypatch):
     "op", [aten.index.Tensor, aten.nonzero_static.default, aten.kthvalue.default]
 )
 def test_end_to_end_tests(op, monkeypatch):
-    report = wb.check(op, cases=3, **LINALG)
+    report = wb.check(op, cases=3, budget=0, **LINALG)
     tests = list(ran_as_their_suite_does(report.e2e_tests(), monkeypatch))
     assert tests and len({name for name, *_ in tests}) == len(tests)
     for name, (none, *annotations), inputs, _ in tests:
@@ -111,7 +122,7 @@ DECOMPOSING = "--pass-pipeline=builtin.module(func.func(torch-decompose-complex-
 def test_the_first_nonzero_fails_on_a_question_mark(old_opt):
     report = wb.check(aten.nonzero.default, opt=[old_opt("3.5.0"), DECOMPOSING])
     assert not report.ok and report.layers()["prototype"].keys() == {"right"}
-    dynamic = [c.smallest for c in report.causes if c.smallest.route.dynamic]
+    dynamic = [c.smallest for c in report.causes if c.smallest.config.dynamic]
     (x,) = next(failure.inputs for failure in dynamic if 0 < failure.inputs[0].numel() <= 4)
     options = {"opt": [old_opt("3.5.0"), DECOMPOSING], "dynamic": False, **LINALG}
     assert wb.check(aten.nonzero.default, x, **options).ok
@@ -119,7 +130,7 @@ def test_the_first_nonzero_fails_on_a_question_mark(old_opt):
 
 
 @pytest.mark.slow
-def test_a_right_pattern_of_that_build_passes(old_opt):
+def test_a_correct_pattern_of_that_build_passes(old_opt):
     wb.check(aten.hardswish.default, opt=[old_opt("3.5.0"), DECOMPOSING]).assert_ok()
 
 
@@ -132,7 +143,7 @@ def rounds_an_integer(failure):
     return failure.results and not all(x.is_floating_point() for x in failure.inputs[1:])
 
 
-# By the pull request of torch-mlir that mended it: the op, a release that has it, and its sign.
+# By the pull request of torch-mlir that fixed it: the op, a release that has it, and its sign.
 HISTORY = {
     3894: ("onnx.Pow", "2.9.0", rounds_an_integer),
     4056: ("aten.conv_transpose2d.input", "2.9.0", lambda f: "linalg.broadcast" in f.detail),
@@ -143,18 +154,18 @@ HISTORY = {
     4540: ("onnx.ReduceProd", "3.9.0", named("do_not_keepdims")),
     4696: ("onnx.NonMaxSuppression", "3.9.0", lambda f: f.results and named("flipped")(f)),
     4701: ("aten.amax", "3.9.0", lambda f: f.results and f.inputs[0].dtype == torch.bool),
-    4714: ("aten.nonzero", "3.9.0", lambda f: f.route.dynamic and f.has_values),
+    4714: ("aten.nonzero", "3.9.0", lambda f: f.config.dynamic and f.has_values),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pull_request", HISTORY)
-def test_a_fault_that_upstream_has_since_mended(pull_request, old_opt):
-    """The default check finds an input with its sign, on which the wheel is right."""
+def test_a_fault_that_upstream_has_since_fixed(pull_request, old_opt):
+    """The default check finds an input with its sign, on which stock torch-mlir is correct."""
     op, version, has_sign = HISTORY[pull_request]
     report = wb.check(op, opt=old_opt(version), **LINALG)
-    wheel = Judge(subjects.find(op, None, ["linalg"], None, decompose=False), ["linalg"], None)
+    wheel = Oracle(under_test.find(op, None, ["linalg"], None, STOCK), ["linalg"], None)
     assert any(
-        wheel.attempt(f.route._replace(by="upstream"), f.inputs, f.traced_on).status == "passed"
+        wheel.attempt(f.config._replace(by="upstream"), f.inputs, f.traced_on).status == "passed"
         for f in filter(has_sign, report.failures)
     )

@@ -6,9 +6,9 @@ import torch
 from helpers import RUNNERS, compiled
 
 import workbench as wb
-from workbench import tensors
 from workbench.checking.cases.samples import onnx_data, onnx_node_tests
-from workbench.torch_private.eager import op_infos
+from workbench.support import tensors
+from workbench.support.torch_private.eager import op_infos
 
 pytestmark = pytest.mark.slow
 
@@ -62,8 +62,8 @@ def samples_of(name):
 @pytest.mark.parametrize("name", OF_A_STATIC_SIZE + SIZED_BY_DATA)
 def test_pytorchs_samples(name):
     samples = list(samples_of(name))
-    routes = [{"targets": ["linalg"], "dynamic": dynamic} for dynamic in (False, True)]
-    routes += [{"targets": ["tosa", "stablehlo"]}] * (name in OF_A_STATIC_SIZE)
+    configs = [{"targets": ["linalg"], "dynamic": dynamic} for dynamic in (False, True)]
+    configs += [{"targets": ["tosa", "stablehlo"]}] * (name in OF_A_STATIC_SIZE)
     for number, (info, sample) in enumerate(samples[:: len(samples) // MOST_SAMPLES + 1]):
         given = sample.input, sample.args, sample.kwargs
 
@@ -71,8 +71,8 @@ def test_pytorchs_samples(name):
             first, args, kwargs = tensors.map_tensors(given, lambda place, _: inputs[place])
             return info.op(first, *args, **kwargs)
 
-        runner, route = RUNNERS[number % 2], routes[number % len(routes)]
-        wb.check(function, *tensors.tensors_in(given), runner=runner, **route).assert_ok()
+        runner, config = RUNNERS[number % 2], configs[number % len(configs)]
+        wb.check(function, *tensors.tensors_in(given), runner=runner, **config).assert_ok()
 
 
 @pytest.mark.parametrize("op", ONNX_OPS)

@@ -12,8 +12,8 @@ from helpers import COUNTING, T, assert_same, compiled, each_runner
 from random_models import Generator
 
 import workbench as wb
-from workbench import tensors
 from workbench.errors import Refusal
+from workbench.support import tensors
 
 onnxruntime.set_default_logger_severity(4)
 FOREVER = 2**63 - 1
@@ -103,7 +103,7 @@ def test_opsets(opset):
 
 
 @each_runner
-def test_a_declared_row_size_counts_only_when_there_is_no_trip(runner):
+def test_a_declared_row_size_counts_only_when_there_is_no_iteration(runner):
     text = """g (int64 m, float[k] x) => (float[n, j] y) {
       y = Loop(m, "") <body = b (int64 i, bool go) => (bool again, float[2] row) {
         again = Identity(go) row = Neg(x) }>

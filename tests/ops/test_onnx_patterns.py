@@ -1,4 +1,4 @@
-"""ONNX nodes that upstream gets wrong or stops on, each with its right value written out."""
+"""ONNX nodes that upstream gets wrong or stops on, each with its correct value written out."""
 
 import pytest
 import torch
@@ -128,7 +128,7 @@ RIGHT = {
 
 @pytest.mark.parametrize("runner", ["jit", pytest.param("iree", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", RIGHT)
-def test_the_right_value(name, runner):
+def test_the_correct_value(name, runner):
     (model, *inputs), expected = RIGHT[name]
     assert_same(compiled(model, runner=runner)(*inputs), expected)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import compiled
 
-from workbench import tensors
 from workbench.checking.cases.samples import onnx_data, onnx_node_tests
+from workbench.support import tensors
 
 COUNT = 76
 

@@ -7,9 +7,9 @@ import torch
 from helpers import T, compiled, onnx_model
 
 import workbench as wb
-from workbench import tensors
-from workbench.compiler.load import parse_onnx
 from workbench.ops.onnx.common import case, unsigned
+from workbench.support import tensors
+from workbench.support.sources.load import parse_onnx
 
 NAN = math.nan
 SQUARE = torch.arange(16.0).reshape(1, 1, 4, 4)
@@ -247,5 +247,7 @@ def test_a_reduction_is_checked_on_integers_and_large_values():
         wb.decomposition("onnx.ReduceSum", cases=[case("y = ReduceSum(x)", x=x)])(
             lambda x: x.sum(keepdim=True, dim=0) * 2
         )
-        report = wb.check("onnx.ReduceSum", cases=1, targets=["linalg"], dynamic=False, jobs=0)
+        report = wb.check(
+            "onnx.ReduceSum", cases=1, budget=0, targets=["linalg"], dynamic=False, jobs=0
+        )
         assert report.failures and not report.left_out

@@ -1,4 +1,4 @@
-"""PyTorch's own samples. Each must be right: a refusal fails the test."""
+"""PyTorch's own samples. Each must be correct: an unsupported one fails the test."""
 
 import functools
 
@@ -7,7 +7,7 @@ import torch
 from helpers import assert_kthvalue, assert_same, aten, compiled
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from workbench.torch_private.eager import op_infos
+from workbench.support.torch_private.eager import op_infos
 
 F32, I64 = torch.float32, torch.int64
 COUNT = 168 + 96 + 2 * 46

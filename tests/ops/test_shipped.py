@@ -5,7 +5,8 @@ import re
 import pytest
 
 import workbench as wb
-from workbench import registry, schemas
+from workbench.core import registry
+from workbench.support import schemas
 
 NAMES = sorted(schemas.op_name(entry.op) for entry in registry.entries())
 # These have no reference. The ops that they spell are tested: `index_put`, and ONNX's sequences.

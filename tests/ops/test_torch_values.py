@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from helpers import T, assert_same, compiled, each_runner, each_target
 
 import workbench as wb
-from workbench import tensors
+from workbench.support import tensors
 
 NAN, INF = math.nan, math.inf
 BYTES = T([128], dtype=torch.uint8)
@@ -57,13 +57,15 @@ def test_constants_made_in_the_function(runner):
     assert_gives(function, [T([1.0, 2]), T([True, False])], expected, runner=runner)
 
 
-@pytest.mark.parametrize("route", [{"runner": "iree"}, {"target": "linalg"}, {"target": "tosa"}])
-def test_uint8_joined_with_a_wider_type(route):
+@pytest.mark.parametrize(
+    "configuration", [{"runner": "iree"}, {"target": "linalg"}, {"target": "tosa"}]
+)
+def test_uint8_joined_with_a_wider_type(config):
     def function(x, y):
         return torch.cat([x, y]), torch.stack([x, y]), torch.block_diag(x, y)
 
     expected = [128, 1], [[128], [1]], [[128, 0], [0, 1]]
-    assert_gives(function, [BYTES, T([1], dtype=torch.int32)], expected, **route)
+    assert_gives(function, [BYTES, T([1], dtype=torch.int32)], expected, **config)
 
 
 @each_runner
@@ -181,10 +183,12 @@ def test_long_reductions_are_as_accurate_as_eager_torch(runner, dynamic):
         torch.testing.assert_close(actual.double(), exact, rtol=5e-6, atol=2e-5)
 
 
-@pytest.mark.parametrize("route", [{"runner": "iree"}, {}, {"target": "tosa"}, {"dynamic": True}])
-def test_a_sum_counts_past_two_to_the_24(route):
+@pytest.mark.parametrize(
+    "configuration", [{"runner": "iree"}, {}, {"target": "tosa"}, {"dynamic": True}]
+)
+def test_a_sum_counts_past_two_to_the_24(config):
     x = torch.ones(2**25)
-    assert compiled(torch.sum, x, **route)(x) == 2**25
+    assert compiled(torch.sum, x, **config)(x) == 2**25
 
 
 def test_the_rest_of_a_mean_passes_its_check():

@@ -1,4 +1,4 @@
-"""Ops that upstream gets wrong or lacks, each with its right value written out."""
+"""Ops that upstream gets wrong or lacks, each with its correct value written out."""
 
 import math
 import shutil
@@ -9,17 +9,17 @@ import torch.nn.functional as F
 from helpers import T, assert_same, aten, compiled, each_runner, onnx_model
 
 import workbench as wb
-from workbench import tensors
+from workbench.support import tensors
 
 NAN = math.nan
 STABLEHLO = {"marks": pytest.mark.slow}  # it mostly shares its code with TOSA
-ROUTES = [
+CONFIGS = [
     ("linalg", False),
     ("linalg", True),
     ("tosa", False),
     pytest.param("stablehlo", False, **STABLEHLO),
 ]
-each_route = pytest.mark.parametrize(("target", "dynamic"), ROUTES)
+each_config = pytest.mark.parametrize(("target", "dynamic"), CONFIGS)
 jit_then_iree = pytest.mark.parametrize(
     "runner", ["jit", pytest.param("iree", marks=pytest.mark.slow)]
 )
@@ -113,7 +113,7 @@ def assert_gives(case, **options):
 
 
 @jit_then_iree
-@each_route
+@each_config
 @pytest.mark.parametrize("name", ON_EVERY_TARGET)
 def test_on_every_target(name, target, dynamic, runner):
     assert_gives(ON_EVERY_TARGET[name], target=target, dynamic=dynamic, runner=runner)

@@ -27,13 +27,13 @@ def until_large(x):
 
 
 def nested(x):
-    def trip(i, v):
+    def iteration(i, v):
         def inner():
             return wb.loop(lambda j, u: (True, [u + j], []), [v], count=i)[0][0]
 
         return True, [wb.branch(i % 2 == 0, inner, lambda: v * 2)], [v.flip(0)]
 
-    return wb.loop(trip, [x], count=5)
+    return wb.loop(iteration, [x], count=5)
 
 
 def reading_its_start(x):
@@ -59,7 +59,8 @@ def loops_left(function):
     text = wb.emit(function, X).stages["linalg"]
     count = """lambda module: (
         setattr(module.context, "allow_unregistered_dialects", True),
-        named("repairs.for_iree.drop_checks_in_kernels")(module),
+        [op.erase() for op in named("ir.mlir.walk")(module, "cf.assert")
+            if op.parent.name == "linalg.generic"],
         named("runners.small_loops.make_dispatches")(module),
         len(named("ir.mlir.walk")(module, "scf.for", "scf.while")),
     )[-1]"""

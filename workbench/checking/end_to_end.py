@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
-from workbench import formatting, registry, schemas, tensors
 from workbench.checking.cases import vary
-from workbench.checking.judging import conventions
-from workbench.checking.judging.outcome import PROTOTYPE, Outcome
-from workbench.compiler.as_code import MOST_ELEMENTS, as_python
+from workbench.checking.oracle import conventions
+from workbench.checking.oracle.outcome import PROTOTYPE, Outcome
+from workbench.core import registry
 from workbench.errors import WorkbenchError
-from workbench.tensors import tensors_in
-from workbench.torch_private import eager
+from workbench.support import formatting, schemas, tensors
+from workbench.support.as_code import MOST_ELEMENTS, as_python
+from workbench.support.tensors import tensors_in
+from workbench.support.torch_private import eager
 
 _PASSES, _LARGEST_PASS = 4, 32  # elements
 _WIDTH = 88  # black's
@@ -61,7 +62,7 @@ def tests(name: str, failures: Sequence[Outcome], passed: Sequence[Outcome]) -> 
     op, texts, seen = registry.op_named(name), [], Counter[str]()
     valid = [f for f in failures if not _raises(op, f.inputs) and _size(f) <= MOST_ELEMENTS]
     cases = {
-        (as_python(o.inputs), bool(o.route.dynamic)): o for o in [*valid, *_varied(op, passed)]
+        (as_python(o.inputs), bool(o.config.dynamic)): o for o in [*valid, *_varied(op, passed)]
     }
     for outcome in cases.values():
         seen[title := _title(name, outcome)] += 1
@@ -106,7 +107,7 @@ def _varied(op: Any, passed: Sequence[Outcome]) -> list[Outcome]:
 def _shapes(outcome: Outcome) -> list[list[int]]:
     """With -1 for each `?`."""
     traced = tensors_in(outcome.traced_on or outcome.inputs)
-    return [[-1 if outcome.route.dynamic and n > 1 else n for n in x.shape] for x in traced]
+    return [[-1 if outcome.config.dynamic and n > 1 else n for n in x.shape] for x in traced]
 
 
 def _is_dynamic(outcome: Outcome) -> bool:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from workbench.checking.judging.outcome import Cause, Outcome
-from workbench.compiler.as_code import as_data
+from workbench.checking.oracle.outcome import Cause, Outcome
+from workbench.support.as_code import as_data
 
 
 def outcome_data(outcome: Outcome) -> dict[str, Any]:

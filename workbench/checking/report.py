@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
-from workbench import files
 from workbench.checking import end_to_end, export
-from workbench.checking.judging.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status
+from workbench.checking.oracle.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status, in_words
 from workbench.checking.report_html import cause_html, matrix_html
-from workbench.common.records import EVALUATOR, RUNTIME
-from workbench.compiler.bug_report import quoted, versions
-from workbench.drawing.html import GREEN, GREY, RED, coloured, folded
 from workbench.errors import CheckFailed, WorkbenchError
+from workbench.support import files
+from workbench.support.bug_report import quoted, versions
+from workbench.support.common.records import EVALUATOR, RUNTIME
+from workbench.support.drawing.html import GREEN, GREY, RED, coloured, folded
 
-UPSTREAM_FAULT = "Right here, but only because the workbench repairs a fault of torch-mlir:"
+UPSTREAM_FAULT = "Correct here, but only because the workbench works around a fault of torch-mlir:"
 JSON_VERSION = 1
 _SHOWN_CAUSES, _DRAWN_CAUSES = 6, 3
 
@@ -27,11 +27,13 @@ class Report:
     outcomes: Sequence[Outcome]
     required: Sequence[str] = ()  # the targets that were asked for by name
     causes: Sequence[Cause] = ()
-    upstream_faults: Sequence[Cause] = ()  # wrong results that only the workbench's repairs prevent
+    upstream_faults: Sequence[Cause] = ()  # wrong results that only our workarounds prevent
     seed: int = 0
     notes: Sequence[str] = ()
     others: Mapping[str, str] = field(default_factory=dict)  # by target, the variant that ran there
-    unjudged: Sequence[Cause] = ()  # of MLIR without a reference, which may yet be reported
+    without_reference: Sequence[
+        Cause
+    ] = ()  # of MLIR without a reference, which may yet be reported
     is_stopped: bool = False  # by an interrupt
     left_out: int = 0  # cases for which the op's `assume` is false
 
@@ -108,11 +110,13 @@ class Report:
 
     def bug_report(self, path: str | os.PathLike | None = None, *, cause: int = 0) -> str:
         """Markdown for one cause, with its IR, input, command and versions. `path` must be new."""
-        known = [*self.causes, *self.upstream_faults, *self.unjudged]
+        known = [*self.causes, *self.upstream_faults, *self.without_reference]
         if cause not in range(len(known)):
             raise WorkbenchError(f"there is no cause {cause}: the check found {len(known)}")
         failure = known[cause].smallest
-        title = f"{quoted(self.subject)}: {failure.verdict} at the layer `{failure.layer}`"
+        title = (
+            f"{quoted(self.subject)}: {in_words(failure.verdict)} at the layer `{failure.layer}`"
+        )
         return known[cause].repro.markdown(title, str(known[cause]), path)
 
     def e2e_tests(self, path: str | os.PathLike | None = None) -> str:
@@ -139,15 +143,15 @@ class Report:
         """Why the report may prove less than its counts suggest."""
         lines = list(self.notes)
         lines += [f"on {target} the variant {name} ran" for target, name in self.others.items()]
-        for lender, is_onnx in [("PyTorch", False), ("ONNX's functions", True)]:
+        for source, is_onnx in [("PyTorch", False), ("ONNX", True)]:
             if ops := [op for op in self.borrowed if op.startswith("onnx.") == is_onnx]:
-                lines.append(f"borrowed from {lender}: {', '.join(ops)}")
+                lines.append(f"fallback decompositions from {source}: {', '.join(ops)}")
         if count := len({o.number for o in self.outcomes if o.reference == EVALUATOR}):
             lines.append(
                 f"in {count} case(s) the reference is {EVALUATOR}: {RUNTIME} cannot run it"
             )
         if rejected := {o.number for o in self.passed if o.detail == REJECTED}:
-            lines.append(f"in {len(rejected)} case(s) the right result was an error")
+            lines.append(f"in {len(rejected)} case(s) the correct result was an error")
         if self.left_out:
             lines.append(f"the op's `assume` left out {self.left_out} case(s)")
         disputed = {(o.number, o.detail.splitlines()[0]) for o in self.unspecified}
@@ -155,21 +159,25 @@ class Report:
             lines.append(f"in {count} case(s) the result is unspecified: {why}")
         others = (outcome for outcome in self.refusals if not outcome.is_left)
         reasons = Counter((o.target, o.detail.splitlines()[0]) for o in others)
-        lines += [f"{count} refused on {target}: {why}" for (target, why), count in reasons.items()]
+        lines += [
+            f"{count} unsupported on {target}: {why}" for (target, why), count in reasons.items()
+        ]
         if left := self._left():
             cases = len({outcome.number for outcome in left})
             lines.append(f"in {cases} case(s), such as {left[0].case}: {left[0].detail}")
         elif self.is_stopped:
             lines.append("it was stopped, and this is what it had found")
         elif not self.ok and not self.failures:
-            lines.append(f"no result was right on {', '.join(self._unproven()) or 'any target'}")
+            lines.append(f"no result was correct on {', '.join(self._unproven()) or 'any target'}")
         return lines
 
     def __repr__(self) -> str:
         lines = [f"{self.subject}: {'ok' if self.ok else 'NOT ok'}"]
         for target, how in dict.fromkeys((o.target, o.how) for o in self.outcomes):
             counts = Counter(o.verdict for o in self.outcomes if (o.target, o.how) == (target, how))
-            tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+            tally = ", ".join(
+                f"{count} {in_words(verdict)}" for verdict, count in counts.most_common()
+            )
             lines.append(f"  {target:<10} {how:<25} {tally}")
         lines += self.remarks()
         lines += [f"\n{cause}" for cause in self.causes[:_SHOWN_CAUSES]]

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from html import escape
 
-from workbench.checking.judging.outcome import PROTOTYPE, Cause, Outcome, Verdict
-from workbench.drawing import html
-from workbench.drawing.html import GREEN, GREY, ORANGE, RED, coloured
-from workbench.tensors import tensors_in
+from workbench.checking.oracle.outcome import PROTOTYPE, Cause, Outcome, Verdict, in_words
+from workbench.support.drawing import html
+from workbench.support.drawing.html import GREEN, GREY, ORANGE, RED, coloured
+from workbench.support.tensors import tensors_in
 
 SIGNS: dict[Verdict, tuple[str, str]] = {
     "right": ("✓", GREEN),
@@ -23,7 +23,7 @@ _GROUP = f"{_CELL};border-left:1px solid #8888"
 
 
 def cause_html(cause: Cause, drawn: bool) -> str:
-    from workbench.drawing import pictures  # matplotlib takes half a second to load
+    from workbench.support.drawing import pictures  # matplotlib takes half a second to load
 
     failure = cause.smallest
     steps = [(name, value) for name, value in cause.values if name.partition(" ")[0] != "result"]
@@ -36,7 +36,7 @@ def cause_html(cause: Cause, drawn: bool) -> str:
 
 
 def compared(failure: Outcome) -> list:
-    from workbench.drawing import pictures
+    from workbench.support.drawing import pictures
 
     panels, pairs = [], list(zip(*failure.results, strict=False))
     for n, (actual, expected) in enumerate(pairs):
@@ -46,7 +46,7 @@ def compared(failure: Outcome) -> list:
 
 def matrix_html(outcomes: Sequence[Outcome]) -> str:
     """Failures come first. Cases that were only run in eager mode, and passed, are only counted."""
-    routes = {(o.target, o.how): o.route.layers for o in outcomes}
+    configs = {(o.target, o.how): o.config.layers for o in outcomes}
     # A program that fails on further values is listed under those, not under its first ones.
     rows: dict[tuple, dict[tuple, Outcome]] = {}
     for outcome in outcomes:
@@ -54,15 +54,15 @@ def matrix_html(outcomes: Sequence[Outcome]) -> str:
     failed = {(o.number, o.case) for o in outcomes if o.status == "failed"}
     worthy = [n for n, row in rows.items() if n in failed or any(t != PROTOTYPE for t, _ in row)]
     listed = sorted(worthy, key=lambda number: number not in failed)[:_MOST_ROWS]
-    head = _header(routes)
-    lines = [_row(rows[number], routes) for number in listed]
+    head = _header(configs)
+    lines = [_row(rows[number], configs) for number in listed]
     totals = "".join(
-        f'<td colspan="{len(layers)}" style="{_GROUP}">{_tally(outcomes, route)}</td>'
-        for route, layers in routes.items()
+        f'<td colspan="{len(layers)}" style="{_GROUP}">{_tally(outcomes, config)}</td>'
+        for config, layers in configs.items()
     )
     last = f"<tr><th>all {len({number for number, _ in rows})} case(s)</th>{totals}</tr>"
     first = _table(head, [*lines[:_FIRST_ROWS], last])
-    legend = "&emsp;".join(f"{coloured(*sign)} {verdict}" for verdict, sign in SIGNS.items())
+    legend = "&emsp;".join(f"{coloured(*sign)} {in_words(v)}" for v, sign in SIGNS.items())
     rest = lines[_FIRST_ROWS:]
     others = (
         f"and {len(worthy) - len(listed)} more in report.outcomes" if worthy[_MOST_ROWS:] else ""
@@ -77,33 +77,33 @@ def _table(head: str, rows: list[str]) -> str:
     return f'<div style="overflow-x:auto">{table}</div>'
 
 
-def _header(routes: dict[tuple, list[str]]) -> str:
+def _header(configs: dict[tuple, list[str]]) -> str:
     groups = "".join(
         f'<th colspan="{len(layers)}" style="{_GROUP}">{escape(target)}<br>{escape(how)}</th>'
-        for (target, how), layers in routes.items()
+        for (target, how), layers in configs.items()
     )
     names = "".join(
         f'<td style="{_CELL if n else _GROUP}">{layer.replace(PROTOTYPE, "eager")}</td>'
-        for layers in routes.values()
+        for layers in configs.values()
         for n, layer in enumerate(layers)
     )
     return f"<tr><th></th>{groups}</tr><tr><td></td>{names}</tr>"
 
 
-def _row(row: dict[tuple, Outcome], routes: dict[tuple, list[str]]) -> str:
+def _row(row: dict[tuple, Outcome], configs: dict[tuple, list[str]]) -> str:
     case = next(iter(row.values())).case
     short = html.shortened(case, _LONGEST_CASE)
     cells = [f'<td style="{_CELL};text-align:left" title="{escape(case)}">{escape(short)}</td>']
-    for route, layers in routes.items():
-        verdicts = dict(row[route].verdicts()) if route in row else {}
+    for config, layers in configs.items():
+        verdicts = dict(row[config].verdicts()) if config in row else {}
         for n, layer in enumerate(layers):
             sign = coloured(*SIGNS[verdicts[layer]]) if layer in verdicts else ""
             cells.append(f'<td style="{_CELL if n else _GROUP}">{sign}</td>')
     return f"<tr>{''.join(cells)}</tr>"
 
 
-def _tally(outcomes: Sequence[Outcome], route: tuple) -> str:
-    counts = Counter(o.verdict for o in outcomes if (o.target, o.how) == route)
+def _tally(outcomes: Sequence[Outcome], config: tuple) -> str:
+    counts = Counter(o.verdict for o in outcomes if (o.target, o.how) == config)
     return " ".join(
         coloured(f"{counts[v]} {sign}", colour) for v, (sign, colour) in SIGNS.items() if counts[v]
     )

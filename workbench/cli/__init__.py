@@ -5,10 +5,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from workbench import files
 from workbench.cli.common import note, write_bug_report
 from workbench.cli.parser import parser
 from workbench.errors import Stopped, WorkbenchError
+from workbench.support import files
 
 
 def main(argv: Sequence[str] | None = None) -> int:

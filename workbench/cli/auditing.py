@@ -7,21 +7,21 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench import files
 from workbench.cli.common import given, load_modules, note
 from workbench.errors import WorkbenchError
-from workbench.targets import checked_runners, checked_targets, lowered_targets
+from workbench.support import files
+from workbench.support.common.targets import checked_runners, checked_targets, lowered_targets
 
 if TYPE_CHECKING:
-    from workbench.auditing.results import Audit
+    from workbench.tools.audit.results import Audit
 
 _DEFAULTS: dict[str, Any] = {"budget": 8, "seed": 0, "runners": ["jit"], "timeout": 10.0}
 _LISTED = 20
 
 
 def audit(options: Namespace) -> int:
-    """Check the wheel's lowering, your build's or ours, of every op that has samples."""
-    from workbench.auditing import page, results
+    """Check stock torch-mlir, your build or the workbench on every op that has samples."""
+    from workbench.tools.audit import page, results
 
     baseline = results.read(options.baseline) if options.baseline else None
     if options.merge:
@@ -41,9 +41,9 @@ def audit(options: Namespace) -> int:
 
 
 def _run(options: Namespace, baseline: "Audit | None") -> tuple[Path, "Audit"]:
-    from workbench.auditing import audit, catalogue, one_op, results
-    from workbench.compiler.port import port_of
-    from workbench.process.jobs import positive
+    from workbench.core.external import compiler_for
+    from workbench.support.process.jobs import positive
+    from workbench.tools.audit import catalogue, one_op, results, run
 
     earlier = {name: baseline.settings[name] for name in results.SHAPING} if baseline else {}
     chosen = _DEFAULTS | earlier | given(options, "budget", "seed", "timeout")
@@ -63,13 +63,13 @@ def _run(options: Namespace, baseline: "Audit | None") -> tuple[Path, "Audit"]:
         raise WorkbenchError("decompositions would hide the faults of --opt: give one or the other")
     load_modules(options)
     settings = one_op.Settings(
-        **chosen, decompose=is_ours, shard=options.shard, port=port_of(options.opt)
+        **chosen, shard=options.shard, compiler=compiler_for(is_ours, opt=options.opt)
     )
     names = catalogue.chosen(options.ops, options.shard)
-    header = audit.journal_header(names, settings, options.load)
+    header = run.journal_header(names, settings, options.load)
     journal = _journal(output := _output(options, header))
     try:
-        return output, audit.audit(names, settings, jobs, journal, header)
+        return output, run.audit(names, settings, jobs, journal, header)
     except KeyboardInterrupt:
         note(f"stopped: {journal} has what is done, and the same command goes on from there")
         raise
@@ -81,7 +81,7 @@ def _journal(output: Path) -> Path:
 
 def _output(options: Namespace, header: str) -> Path:
     """Only an earlier audit is replaced, and only if it is named."""
-    from workbench.auditing import page, results
+    from workbench.tools.audit import page, results
 
     def is_free(path: Path) -> bool:
         journal = _journal(path)

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import workbench
-from workbench import files
 from workbench.cli.common import given, load_modules, note, write_bug_report
 from workbench.cli.inputs import read, shapes
+from workbench.support import files
 
 
 def check(options: Namespace) -> int:
     """Check an op or an ONNX model against its reference, or that MLIR runs."""
-    from workbench import registry
     from workbench.checking import end_to_end
-    from workbench.checking.judging.subjects import unknown
-    from workbench.compiler.load import ONNX_SUFFIXES
+    from workbench.checking.oracle.under_test import unknown
+    from workbench.support.sources.load import ONNX_SUFFIXES
 
     subject, inputs = _subject(options)
     if options.e2e:
@@ -27,11 +26,9 @@ def check(options: Namespace) -> int:
     if isinstance(subject, Path) and subject.suffix.lower() not in ONNX_SUFFIXES:
         files.read_bytes(subject)  # a file that is missing is no fault found
         chosen["reference"] = unknown
-    if inputs and not isinstance(subject, Path) and not registry.registration(subject):
-        chosen["decompose"] = False  # with inputs, `check` would take the op for a function
     report = workbench.check(subject, *inputs, shapes=shapes(options.shape), **chosen)
     print(report.to_json() if options.json else report)
-    if options.bug_report and (report.causes or report.upstream_faults or report.unjudged):
+    if options.bug_report and (report.causes or report.upstream_faults or report.without_reference):
         write_bug_report(report, options.bug_report)
     if options.e2e:
         report.e2e_tests(options.e2e)
@@ -40,7 +37,7 @@ def check(options: Namespace) -> int:
 
 
 def triage(options: Namespace) -> int:
-    """List all that stands between a model and a right result."""
+    """List all that stands between a model and a correct result."""
     load_modules(options)
     names = "target", "runner", "decompose", "timeout", "seed", "jobs", "rtol", "atol"
     chosen = given(options, *names)
@@ -54,14 +51,14 @@ def bench(options: Namespace) -> int:
     """Time an op or an ONNX model beside eager torch, ONNX Runtime and upstream's lowering."""
     subject, inputs = _subject(options)
     chosen = given(options, "sizes", "threads", "dynamic", "timeout", "opt")
-    benchmark = workbench.bench(subject, *inputs, runners=options.runner, **chosen)
+    benchmark = workbench.bench(subject, *inputs, runner=options.runner, **chosen)
     print(benchmark.to_json() if options.json else benchmark)
     return 0 if benchmark.ok else 1
 
 
 def _subject(options: Namespace) -> tuple[Any, list]:
-    from workbench import registry
-    from workbench.compiler.load import SUFFIXES
+    from workbench.core import registry
+    from workbench.support.sources.load import SUFFIXES
 
     load_modules(options)
     is_file = options.subject.lower().endswith(SUFFIXES) or os.path.isfile(options.subject)

@@ -16,7 +16,7 @@ def given(options: Namespace, *names: str) -> dict[str, Any]:
 
 
 def load_modules(options: Namespace) -> None:
-    from workbench.authoring import modules
+    from workbench.support import modules
 
     with contextlib.redirect_stdout(sys.stderr):  # what they print is not our output
         for path in options.load:

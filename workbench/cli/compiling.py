@@ -1,28 +1,30 @@
 """`workbench emit` and `workbench run`."""
 
-import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import workbench
-from workbench import files
 from workbench.cli.common import STANDARD_STREAM, given, load_modules, note
 from workbench.cli.inputs import in_order, paths, read
 from workbench.errors import WorkbenchError
+from workbench.support import files
 
 if TYPE_CHECKING:
-    from workbench.compiler.program import Program
+    from workbench.core.program import Program
 
 
 def emit(options: Namespace) -> None:
     """Lower a file to a target, and print the MLIR."""
+    from workbench.tools import lit
+
     _keep_apart([options.output], [options.file, *options.load])
     if options.lit:
         options.decompose = False  # torch-mlir-opt has none of ours
     program = _program(options)
-    text = _test(program, options) if options.filecheck or options.lit else program.mlir
+    imported = program.stages["imported"] if options.lit else ""
+    text = lit.for_upstream(imported, program.target, options.opt) if imported else program.mlir
     if options.output == STANDARD_STREAM:
         sys.stdout.write(text)
     else:
@@ -33,22 +35,10 @@ def emit(options: Namespace) -> None:
         note(f"note: {program.target} cannot assert, so nothing checks for: {message}")
 
 
-def _test(program: "Program", options: Namespace) -> str:
-    from workbench.authoring import lit
-
-    if options.lit:
-        return lit.for_upstream(program.stages["imported"], program.target, options.opt)
-    imported = program.stages["imported"]
-    folder = Path() if options.output == STANDARD_STREAM else options.output.parent
-    words = ["--target", program.target, *([f"--opt={options.opt}"] if options.opt else [])]
-    words += [f"--no-{part}" for part in ("decompose", "repairs") if not getattr(options, part)]
-    load = [os.path.relpath(path.resolve(), folder.resolve()) for path in options.load]
-    return lit.for_workbench(imported, _emitted(imported, options).mlir, words, load)
-
-
 def run(options: Namespace) -> None:
     """Compile a file, and run it on inputs from files."""
-    from workbench import npy, tensors
+    from workbench.cli import npy
+    from workbench.support import tensors
 
     if options.output == [STANDARD_STREAM]:
         options.output = []
@@ -72,10 +62,6 @@ def _program(options: Namespace) -> "Program":
             note("(reading MLIR from standard input; Ctrl-D ends it)")
         source = sys.stdin.buffer.read()
     load_modules(options)
-    return _emitted(source, options)
-
-
-def _emitted(source: Any, options: Namespace) -> "Program":
     names = "target", "decompose", "timeout", "repairs", "opt"
     return workbench.emit(source, **given(options, *names))
 

@@ -6,13 +6,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from workbench import files
 from workbench.errors import WorkbenchError, first_line
+from workbench.support import files
 
 
 def read(words: list[Path], source: Any) -> list:
     """By position; or for an ONNX model, if any has a name, one dict."""
-    from workbench.compiler.load import ONNX_SUFFIXES
+    from workbench.support.sources.load import ONNX_SUFFIXES
 
     pairs = [pair for word in words for pair in _pairs(word)]
     is_onnx = isinstance(source, Path) and source.suffix.lower() in ONNX_SUFFIXES
@@ -37,7 +37,7 @@ def paths(words: list[Path]) -> list[Path]:
 def in_order(inputs: list, source: Path) -> list:
     """For a command that makes nothing up."""
     from workbench.checking.cases.model_inputs import ModelInputs
-    from workbench.compiler.load import onnx_model
+    from workbench.support.sources.load import onnx_model
 
     if not (inputs and isinstance(inputs[0], dict)):
         return inputs
@@ -62,7 +62,7 @@ def _is_named(word: Path) -> bool:
 
 
 def _pairs(word: Path) -> list[tuple[str, Any]]:
-    from workbench import npy
+    from workbench.cli import npy
 
     if _is_named(word):
         name, _, text = str(word).partition("=")
@@ -80,7 +80,7 @@ def _pairs(word: Path) -> list[tuple[str, Any]]:
 
 
 def _array(path: Path) -> Any:
-    from workbench import npy
+    from workbench.cli import npy
 
     if path.suffix.lower() != ".pb":
         return npy.read(path)

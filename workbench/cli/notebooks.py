@@ -11,8 +11,8 @@ from workbench.errors import WorkbenchError
 
 def new(options: Namespace) -> None:
     """Write the notebook for a new op."""
-    from workbench.authoring.new import new
-    from workbench.authoring.uses import Model
+    from workbench.notebook.new import new
+    from workbench.notebook.uses import Model
 
     load_modules(options)
     if not (path := options.model) and (options.input or options.shape):
@@ -23,7 +23,7 @@ def new(options: Namespace) -> None:
 
 def ops(options: Namespace) -> None:
     """List who lowers each op on each target, and where that is written."""
-    from workbench.authoring import listing
+    from workbench.notebook import listing
 
     load_modules(options)
     rows = listing.rows(options.pattern)
@@ -32,14 +32,14 @@ def ops(options: Namespace) -> None:
 
 def share(options: Namespace) -> None:
     """Write a copy of a notebook that installs the workbench, for Colab."""
-    from workbench.authoring.share import share
+    from workbench.notebook.share import share
 
     print(f"wrote {share(options.notebook, options.output, options.source, options.load)}")
 
 
 def ship(options: Namespace) -> None:
     """Run a notebook and, if its checks are ok, write its exported cells to a module."""
-    from workbench.authoring import ship
+    from workbench.notebook import ship
 
     if not options.check:
         module = ship.ship(options.notebook, options.output, options.output_dir, options.load)
@@ -53,7 +53,7 @@ def ship(options: Namespace) -> None:
 
 def test(options: Namespace) -> int:
     """Run notebooks headless through papermill."""
-    from workbench.authoring import headless, notebooks
+    from workbench.notebook import headless, notebooks
 
     paths = notebooks.find(options.notebooks or [Path("notebooks")])
     parameters = {name: headless.parameter_value(text) for name, text in options.parameter}

@@ -8,7 +8,7 @@ from typing import Any
 import workbench
 from workbench.cli import auditing, checking, compiling, notebooks
 from workbench.cli.common import STANDARD_STREAM
-from workbench.targets import RUNNERS, TARGETS
+from workbench.support.common.targets import RUNNERS, TARGETS
 
 _STREAM: dict[str, Any] = {"type": Path, "default": STANDARD_STREAM}
 _PATHS: dict[str, Any] = {"type": Path, "action": "append", "default": []}
@@ -37,8 +37,7 @@ def parser() -> argparse.ArgumentParser:
     for add in (emit, run):
         add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
         add("--target", help=f"{', '.join(TARGETS)} (default: linalg)")
-    emit("--filecheck", action="store_true", help="write a lit test, with RUN and CHECK lines")
-    emit("--lit", action="store_true", help="the same for torch-mlir's tree, with torch-mlir-opt")
+    emit("--lit", action="store_true", help="write a lit test for torch-mlir's tree")
     emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
     run("--input", **_INPUTS, help=_INPUT_FORMS)
     run("-o", "--output", **_NPY_FILES, help="one file for each result (default: print them)")
@@ -85,7 +84,7 @@ def parser() -> argparse.ArgumentParser:
     for add in (emit, run, check, triage):
         add("--no-decompose", dest="decompose", action="store_false", help="upstream alone")
     for add in (emit, run, check):
-        add("--no-repairs", dest="repairs", action="store_false", help="do not repair upstream")
+        add("--no-repairs", dest="repairs", action="store_false", help="without workarounds")
         add("--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault")
     for add in (emit, run, check, audit, bench):
         add("--opt", metavar="COMMAND", help="your torch-mlir-opt, or any command from IR to IR")

@@ -10,11 +10,11 @@ from torch import Tensor
 
 import workbench as wb
 
-Subgraph = Callable[..., Sequence[Tensor]]
+Body = Callable[..., Sequence[Tensor]]
 HEADER = '<ir_version: 9, opset_import: ["" : 17]>'
 
 DOUBLING = """doubling (int64 count, bool go, float[2] x) => (float[2] y, float[n, 2] olds) {
-  y, olds = Loop(count, go, x) <body = trip (int64 i, bool going, float[2] v)
+  y, olds = Loop(count, go, x) <body = iteration (int64 i, bool going, float[2] v)
                                          => (bool again, float[2] w, float[2] old) {
     old = Identity(v)
     w = Add(v, v)
@@ -26,7 +26,7 @@ DOUBLING = """doubling (int64 count, bool go, float[2] x) => (float[2] y, float[
 
 GROWING = """growing (int64 count, float[2] x) => (float[n] y, int64[1, m] where) {
   none = Constant<value = int64[1, 1] {0}>()
-  y, where = Loop(count, "", x, none) <body = trip (int64 i, bool going, v, old)
+  y, where = Loop(count, "", x, none) <body = iteration (int64 i, bool going, v, old)
                                             => (bool again, w, new) {
     again = Identity(going)
     w = Concat<axis = 0>(v, x)
@@ -49,14 +49,14 @@ def loop_workload(size: int) -> tuple:
 
 @wb.decomposition("onnx.Loop", cases=loop_cases, workload=loop_workload)
 def onnx_loop(
-    count: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor, body: Subgraph
+    count: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor, body: Body
 ) -> list[Tensor]:
-    def trip(number: Tensor, *carried: Tensor) -> tuple:
+    def iteration(number: Tensor, *carried: Tensor) -> tuple:
         again, *results = body(number, torch.tensor(True), *carried)
         return again, results[: len(carried)], results[len(carried) :]
 
     going = True if condition is None else condition
-    carried, outputs = wb.loop(trip, initial, count=count, condition=going)
+    carried, outputs = wb.loop(iteration, initial, count=count, condition=going)
     return [*carried, *outputs]
 
 
@@ -72,7 +72,7 @@ def if_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 @wb.decomposition("onnx.If", cases=if_cases)
-def onnx_if(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Tensor]:
+def onnx_if(condition: Tensor, *, then_branch: Body, else_branch: Body) -> Sequence[Tensor]:
     return wb.branch(condition, then_branch, else_branch)
 
 
@@ -90,7 +90,7 @@ def scan_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 @wb.decomposition("onnx.Scan", cases=scan_cases)
 def onnx_scan(
-    *operands: Tensor, body: Subgraph, num_scan_inputs: int, **options: list[int]
+    *operands: Tensor, body: Body, num_scan_inputs: int, **options: list[int]
 ) -> list[Tensor]:
     def option(name: str, position: int) -> int:
         return options[name][position] if name in options else 0
@@ -102,11 +102,11 @@ def onnx_scan(
         inputs.append(x.flip(0) if option("scan_input_directions", i) else x)
         torch._check(x.shape[0] == inputs[0].shape[0], lambda: "the scan inputs differ in length")
 
-    def trip(number: Tensor, *states: Tensor) -> tuple:
+    def iteration(number: Tensor, *states: Tensor) -> tuple:
         results = body(*states, *(x.index_select(0, number[None]).squeeze(0) for x in inputs))
         return True, results[:split], results[split:]
 
-    states, stacked = wb.loop(trip, operands[:split], count=inputs[0].shape[0])
+    states, stacked = wb.loop(iteration, operands[:split], count=inputs[0].shape[0])
     outputs = []
     for i, y in enumerate(stacked):
         y = y.flip(0) if option("scan_output_directions", i) else y

@@ -1,19 +1,19 @@
 """The second job: put each decomposed op's trace in its place.
 
-Only the kernel can trace. So a job that meets an op without one stops, and its draft says what it
-wants. It is then given again, with more traces.
+Only the host can trace. So a job that meets an op without one stops, and returns a list of what it
+wants. It is then run again, with more traces.
 """
 
 from collections.abc import Iterable, Mapping
 
 from torch_mlir import ir
 
-from workbench.common.build import bytecode
-from workbench.common.records import IN_A_BODY, Draft, Plan, Site, Step, cycle_in
-from workbench.errors import Finding, Refusal
+from workbench.errors import Diagnostic, Refusal
+from workbench.support.common.build import bytecode
+from workbench.support.common.records import IN_A_BODY, ModuleState, Plan, Site, Step, cycle_in
 from workbench.worker import steps
 from workbench.worker.ir import edits, mlir, sites
-from workbench.worker.repairs import broadcasting
+from workbench.worker.workarounds import broadcasting
 
 STAGE = "decompose"
 _MICROSOFTS_IN_UPSTREAM = {
@@ -27,20 +27,20 @@ Traces = Mapping[str, bytes | None]  # by a site's key; None leaves that site to
 Chain = tuple[Site, ...]  # a site, after those whose traces it is in
 
 
-def decompose(draft: Draft, plan: Plan, traces: Traces) -> Draft:
+def decompose(state: ModuleState, plan: Plan, traces: Traces) -> ModuleState:
     """Before upstream's conversion of ONNX ops, and again after it."""
-    with mlir.opened(draft.code) as module:
+    with mlir.opened(state.code) as module:
         wanted = apply(module, plan, traces)
-        if draft.has_onnx and not wanted:
+        if state.has_onnx and not wanted:
             found = sites.find(module, plan).values()
             refuse(site for site in found if site.subgraphs and site.obstacle)
             hand_over(module)
-            draft = draft._replace(
-                broadcasting=draft.broadcasting | _broadcasting_in_bodies(module)
+            state = state._replace(
+                broadcasting=state.broadcasting | _broadcasting_in_bodies(module)
             )
             steps.run_pipeline(module, "onnx", "func.func(convert-torch-onnx-to-torch)")
-            draft, wanted = draft._replace(has_onnx=False), apply(module, plan, traces)
-        return draft._replace(code=bytecode(module), wanted=wanted)
+            state, wanted = state._replace(has_onnx=False), apply(module, plan, traces)
+        return state._replace(code=bytecode(module), wanted=wanted)
 
 
 def hand_over(module: ir.Module) -> None:
@@ -100,5 +100,5 @@ def untraced(
 
 
 def refuse(blocked: Iterable[Site]) -> None:
-    if findings := [Finding(f"{site.name}: {site.obstacle}", site.origin) for site in blocked]:
+    if findings := [Diagnostic(f"{site.name}: {site.obstacle}", site.origin) for site in blocked]:
         raise Refusal("these ops cannot be decomposed", findings, stage=STAGE)

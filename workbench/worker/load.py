@@ -1,18 +1,18 @@
-"""The first job: from MLIR or a trace to drafts, one for each module. A parser may crash."""
+"""The first job: from MLIR or a trace to modules, one for each module. A parser may crash."""
 
 import re
 from collections.abc import Collection
 
 from torch_mlir import ir
 
-from workbench.common.build import bytecode
-from workbench.common.records import Draft, Plan
-from workbench.common.regions import MAX_NESTING, too_deep
-from workbench.common.signature import ValueType
-from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
+from workbench.errors import Diagnostic, InvalidIR, Origin, WorkbenchError
+from workbench.support.common.build import bytecode
+from workbench.support.common.records import ModuleState, Plan
+from workbench.support.common.regions import MAX_NESTING, too_deep
+from workbench.support.common.signature import ValueType
 from workbench.worker import decompose
 from workbench.worker.ir import edits, mlir, weights
-from workbench.worker.repairs import broadcasting
+from workbench.worker.workarounds import broadcasting
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
 _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
@@ -21,16 +21,16 @@ _UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '(torch\.[\w.]+)
 _UNNAMED_BUFFER = "-"
 
 
-def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list[Draft]:
+def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list[ModuleState]:
     """`absent` names the resources whose data is not in the text."""
-    drafts, line = [], 0
+    states, line = [], 0
     for piece in _SPLIT.split(_FENCE.sub("", text)):
         with mlir.context():
             try:
                 module = mlir.parse("\n" * line + piece)  # keep the file's line numbers
             except WorkbenchError as error:
                 findings = [
-                    Finding(f.message, Origin(tuple((name, n) for _, n in f.origin.lines)))
+                    Diagnostic(f.message, Origin(tuple((name, n) for _, n in f.origin.lines)))
                     for f in error.findings
                 ]
                 raise WorkbenchError(_why_not_valid(name, findings), findings) from None
@@ -39,12 +39,12 @@ def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list
                 if isinstance(place, ir.FileLineColLoc) and place.filename == _UNNAMED_BUFFER:
                     op.location = ir.Location.file(name, place.start_line, place.start_col)
             weights.as_literals(module, absent)
-            drafts += _drafts(module, plan)
+            states += _states(module, plan)
         line += piece.count("\n")
-    return _not_empty(drafts, name)
+    return _not_empty(states, name)
 
 
-def _why_not_valid(name: str, findings: list[Finding]) -> str:
+def _why_not_valid(name: str, findings: list[Diagnostic]) -> str:
     for finding in findings:
         if unknown := _UNKNOWN_OP.search(finding.message):
             remedy = f'write it as torch.operator "{unknown[1]}"(...)'
@@ -52,40 +52,40 @@ def _why_not_valid(name: str, findings: list[Finding]) -> str:
     return f"{name} is not valid MLIR"
 
 
-def read_bytecode(code: bytes, name: str, _: Collection[str], plan: Plan) -> list[Draft]:
+def read_bytecode(code: bytes, name: str, _: Collection[str], plan: Plan) -> list[ModuleState]:
     try:
         with mlir.opened(code) as module:
-            return _not_empty(_drafts(module, plan), name)
+            return _not_empty(_states(module, plan), name)
     except InvalidIR as error:
         error.summary = f"{name} is damaged MLIR bytecode, or of another MLIR version"
         raise
 
 
-def _not_empty(drafts: list[Draft], name: str) -> list[Draft]:
-    if not drafts:
+def _not_empty(states: list[ModuleState], name: str) -> list[ModuleState]:
+    if not states:
         raise WorkbenchError(f"{name} is empty of functions: put the ops in a func.func")
-    return drafts
+    return states
 
 
-def read_traced(code: bytes, plan: Plan) -> list[Draft]:
+def read_traced(code: bytes, plan: Plan) -> list[ModuleState]:
     with mlir.opened(code) as module:
         edits.in_the_dialects_form(module)
         # The trace has seen to the sizes that may broadcast.
-        return [draft._replace(broadcasting=frozenset()) for draft in _drafts(module, plan)]
+        return [state._replace(broadcasting=frozenset()) for state in _states(module, plan)]
 
 
-def _drafts(module: ir.Module, plan: Plan) -> list[Draft]:
-    # Pipelines do not descend into nested modules, so each becomes a draft of its own.
+def _states(module: ir.Module, plan: Plan) -> list[ModuleState]:
+    # Pipelines do not descend into nested modules, so each becomes a module of its own.
     parents = dict.fromkeys(function.parent for function in mlir.walk(module, "func.func"))
-    drafts: list[Draft] = []
+    states: list[ModuleState] = []
     for parent in reversed(parents):
-        drafts.insert(0, draft_of(parent, plan))
+        states.insert(0, state_of(parent, plan))
         if parent != module.operation:
             parent.erase()
-    return drafts
+    return states
 
 
-def draft_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> Draft:
+def state_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> ModuleState:
     """`alike` names the nodes whose operands' `?` are known to be equal."""
     ops = mlir.walk(module)
     _require_shallow(ops)
@@ -101,9 +101,9 @@ def draft_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> D
     is_typed = all(map(ValueType.parse, tensors))
     entry = "torch-onnx" if has_onnx else "torchdynamo-export" if is_typed else "torch-function"
     wanted = decompose.untraced(module, plan, {})
-    draft = Draft(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
+    state = ModuleState(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
     is_dynamic = any("?" in tensor for tensor in tensors)
-    return draft._replace(broadcasting=broadcasting.places(module, alike)) if is_dynamic else draft
+    return state._replace(broadcasting=broadcasting.places(module, alike)) if is_dynamic else state
 
 
 def _require_shallow(ops: list[ir.Operation]) -> None:
@@ -112,4 +112,4 @@ def _require_shallow(ops: list[ir.Operation]) -> None:
         if len(op.regions) and op.name in ("torch.operator", "torch.prim.If", "torch.prim.Loop"):
             depths[op] = depths.get(op.parent, 0) + 1
             if depths[op] > MAX_NESTING:
-                raise too_deep(Finding(mlir.op_name(op), mlir.origin(op.location)))
+                raise too_deep(Diagnostic(mlir.op_name(op), mlir.origin(op.location)))

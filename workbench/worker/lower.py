@@ -5,62 +5,79 @@ import hashlib
 import cachetools
 from torch_mlir import ir
 
-from workbench.common.build import bytecode
-from workbench.common.records import CYCLE, Draft, Lowered, Plan, Site, Step
-from workbench.errors import Finding, WorkbenchError
-from workbench.worker import decompose, repairs, steps
+from workbench.errors import Diagnostic, WorkbenchError
+from workbench.support.common.build import bytecode
+from workbench.support.common.records import CYCLE, Lowered, ModuleState, Plan, Site, Step
+from workbench.worker import decompose, steps, workarounds
 from workbench.worker.ir import edits, history, mlir, sites
 from workbench.worker.regions import outline
+from workbench.worker.workarounds import Phase, broadcasting
 
 _MOST_ROUNDS = 8
 
 
-def lower(draft: Draft, plan: Plan, traces: decompose.Traces) -> Lowered | Draft:
+def lower(state: ModuleState, plan: Plan, traces: decompose.Traces) -> Lowered | ModuleState:
     """Upstream's own decompositions can produce our ops, so the two take turns."""
-    if not draft.rounds:
-        code, dtypes, repaired = _first_round(draft.code, torch_pipeline(draft, plan), plan)
-        draft = draft._replace(code=code, dtypes=dtypes, repairs=repaired, rounds=1)
-    with mlir.opened(draft.code) as module:
+    if not state.rounds:
+        code, dtypes, applied = _first_round(state.code, torch_pipeline(state, plan), plan)
+        state = state._replace(code=code, dtypes=dtypes, workarounds=applied, rounds=1)
+    with mlir.opened(state.code) as module:
         while True:
-            pending, declined = _sites_left(module, plan, traces, draft.rounds)
-            if not pending and declined <= draft.declined:
+            pending, declined = _sites_left(module, plan, traces, state.rounds)
+            if not pending and declined <= state.declined:
                 break
             if wanted := decompose.apply(module, plan, traces, is_late=True):
-                return draft._replace(code=bytecode(module), wanted=wanted)
-            draft = draft._replace(declined=draft.declined | declined, rounds=draft.rounds + 1)
-            repaired = _round(module, torch_pipeline(draft, plan), plan)
-            draft = draft._replace(repairs=draft.repairs + repaired)
-        edits.restore_results(module, {name: types[1] for name, types in draft.functions.items()})
-        last = repairs.in_torch(module, plan.target, draft.broadcasting) if plan.repairs else []
-        lowered = _to_target(module, plan, draft.dtypes)
-        return lowered._replace(repairs=[*dict.fromkeys([*draft.repairs, *last, *lowered.repairs])])
+                return state._replace(code=bytecode(module), wanted=wanted)
+            state = state._replace(declined=state.declined | declined, rounds=state.rounds + 1)
+            applied = _round(module, torch_pipeline(state, plan), plan)
+            state = state._replace(workarounds=state.workarounds + applied)
+        edits.restore_results(module, {name: types[1] for name, types in state.functions.items()})
+        last = _finish_torch(module, plan, state.broadcasting)
+        lowered = _to_target(module, plan, state.dtypes)
+        return lowered._replace(
+            workarounds=[*dict.fromkeys([*state.workarounds, *last, *lowered.workarounds])]
+        )
 
 
 @cachetools.cached(
     cachetools.LRUCache(2**21, lambda result: len(result[0])),
-    lambda code, pipeline, plan: (hashlib.sha256(code).digest(), pipeline, plan.repairs),
+    lambda code, pipeline, plan: (hashlib.sha256(code).digest(), pipeline, plan.compiler),
 )
 def _first_round(code: bytes, pipeline: str, plan: Plan) -> tuple[bytes, frozenset[str], tuple]:
     """The targets share it. For a small ONNX model it takes longer than all the rest."""
     with mlir.opened(code) as module:
         dtypes = edits.dtypes(module)
-        repaired = _round(module, pipeline, plan)
-        return bytecode(module), dtypes, repaired
+        applied = _round(module, pipeline, plan)
+        return bytecode(module), dtypes, applied
 
 
 def _round(module: ir.Module, pipeline: str, plan: Plan) -> tuple[str, ...]:
-    repaired = repairs.before_folding(module) if plan.repairs else []
+    applied = _work_around(module, plan, Phase.DTYPES, Phase.FOLDING)
     steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
-    return tuple(repaired)
+    return tuple(applied)
 
 
-def torch_pipeline(draft: Draft, plan: Plan) -> str:
+def _finish_torch(module: ir.Module, plan: Plan, may_broadcast: frozenset[str]) -> list[str]:
+    """People take this stage to their own compiler."""
+    _work_around(module, plan, Phase.STRUCTURE)
+    if plan.compiler.workarounds and not plan.target.is_static:
+        broadcasting.stretch_ones(module, may_broadcast)
+    return _work_around(module, plan, Phase.DTYPES, Phase.TORCH)  # the last round made ops too
+
+
+def _work_around(module: ir.Module, plan: Plan, *phases: Phase) -> list[str]:
+    if not plan.compiler.workarounds:
+        return []
+    return workarounds.apply(module, plan.target, plan.compiler.disabled, *phases)
+
+
+def torch_pipeline(state: ModuleState, plan: Plan) -> str:
     """It is told to keep the ops that we decompose, unless some are for it to lower."""
-    left = {*plan.partial, *draft.declined}
+    left = {*plan.partial, *state.declined}
     ours = ",".join(name for name in plan.ops if not name.startswith("onnx.") and name not in left)
-    pipeline = f"{draft.entry}-to-torch-backend-pipeline"
+    pipeline = f"{state.entry}-to-torch-backend-pipeline"
     pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
-    if draft.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
+    if state.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
         pipeline += ",func.func(torch-reduce-op-variants)"
     return pipeline
 
@@ -79,7 +96,7 @@ def _sites_left(
         raise WorkbenchError(
             f"{CYCLE}: torch-mlir turns an op used for {names} back into it; "
             "write it with other ops",
-            [Finding(pending[0].name, pending[0].origin)],
+            [Diagnostic(pending[0].name, pending[0].origin)],
             stage=decompose.STAGE,
         )
     return pending, {site.name for site in kept if not traces.get(site.key, True)}
@@ -99,29 +116,36 @@ def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered
     if not target.pipeline:
         return Lowered(torch, torch, functions, has_regions=has_regions)
     steps.announce(Step(target.name))
-    dropped, repaired = _prepare(module, plan)
+    dropped, applied = _prepare(module, plan)
     outline.lower_each(module, target)
-    needs = steps.resolve(target.finish)(module, plan, dtypes) if target.finish else None
+    finish = steps.resolve(target.finish) if target.finish else _finish
+    needs = finish(module, plan, dtypes)
     outline.restore(module, target)
-    return Lowered(torch, bytecode(module), functions, repaired, dropped, needs, has_regions)
+    return Lowered(torch, bytecode(module), functions, applied, dropped, needs, has_regions)
+
+
+def _finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> None:
+    _work_around(module, plan, Phase.LOWERED)
 
 
 def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
-    """The messages of the checks that the target cannot state, and the repairs that were needed."""
+    """The messages of the checks that the target cannot state, and the workarounds applied."""
     dropped = []
-    if plan.target.is_static and not plan.upstream_only:
+    if plan.target.is_static and plan.compiler.is_ours:
         dropped = edits.drop_checks(module)
         outline.outline(module, plan.target)
-    return dropped, repairs.before_lowering(module, plan.target) if plan.repairs else []
+    applied = _work_around(module, plan, Phase.REWRITING, Phase.CONVERTING)
+    mlir.erase_unused(module)
+    return dropped, applied
 
 
-def passes(decomposed: Draft, torch: bytes, plan: Plan) -> dict[str, list[tuple[str, str]]]:
+def passes(decomposed: ModuleState, torch: bytes, plan: Plan) -> dict[str, list[tuple[str, str]]]:
     """For each stage that a pipeline leads to, the passes that change something on the way."""
     with mlir.opened(decomposed.code) as module:
         found = {"torch": history.by_pass(module, torch_pipeline(decomposed, plan))}
     if plan.target.pipeline:
         with mlir.opened(torch) as module:
             _prepare(module, plan)
-            repaired = ("the workbench's repairs", history.elided(module))
-            found[plan.target.name] = [repaired, *history.by_pass(module, plan.target.pipeline)]
+            prepared = ("the workbench's workarounds", history.elided(module))
+            found[plan.target.name] = [prepared, *history.by_pass(module, plan.target.pipeline)]
     return found

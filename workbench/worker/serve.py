@@ -5,9 +5,9 @@ import resource
 import subprocess
 import sys
 
-from workbench.common.channel import Channel
-from workbench.common.records import FAULTS, Step
-from workbench.errors import WorkbenchError, first_line
+from workbench.errors import answer
+from workbench.support.common.records import FAULTS, Step
+from workbench.support.process.channel import Channel
 from workbench.worker import steps
 
 _EVERYDAY_JOBS = ("load.read_traced", "lower.lower", "runners.jit.build")
@@ -34,17 +34,12 @@ def main() -> None:
     while True:
         job, args, stage = channel.receive()
         channel.send(Step(stage))  # from here on, a death is the job's doing
-        channel.send(_answer(job, args))
+        channel.send(answer(_run, job, args))
         del args  # they may hold a model's weights
 
 
-def _answer(job: str, args: tuple) -> tuple[bool, object]:
-    try:
-        return True, steps.resolve(job)(*args)
-    except WorkbenchError as error:
-        return False, error
-    except Exception as error:
-        return False, WorkbenchError(first_line(error))
+def _run(job: str, args: tuple) -> object:
+    return steps.resolve(job)(*args)
 
 
 if __name__ == "__main__":

@@ -12,30 +12,30 @@ from typing import Any
 
 from torch_mlir import ir
 
-from workbench.common.build import bytecode
-from workbench.common.records import Step
+from workbench.support.common.build import bytecode
+from workbench.support.common.records import Step
 from workbench.worker.ir import mlir
 
-OWN_OPT = (sys.executable, "-m", "workbench.runtime.opt")  # for passes that torch-mlir-opt lacks
+OWN_OPT = (sys.executable, "-m", "workbench.worker.opt")  # for passes that torch-mlir-opt lacks
 
-_kernel: tuple[Callable[[Step], None], int] | None = None
+_host: tuple[Callable[[Step], None], int] | None = None
 
 
 def connect(send: Callable[[Step], None], step_file: int) -> None:
-    """`step_file` is a file from which the kernel reads the input of a step that failed."""
-    global _kernel
-    _kernel = send, step_file
+    """`step_file` is a file from which the host reads the input of a step that failed."""
+    global _host
+    _host = send, step_file
 
 
 @functools.cache
 def resolve(name: str) -> Any:
-    """What the kernel, or a record of targets.py, means by a name. `os:getpid` is not ours."""
+    """What the host, or a record of targets.py, means by a name. `os:getpid` is not ours."""
     return pkgutil.resolve_name(name if ":" in name else f"workbench.worker.{name}")
 
 
 def announce(step: Step, given: bytes = b"") -> None:
-    if _kernel:
-        send, step_file = _kernel
+    if _host:
+        send, step_file = _host
         os.ftruncate(step_file, 0)
         with open(step_file, "ab", closefd=False) as file:
             file.write(given)

@@ -4,10 +4,10 @@ import re
 
 from torch_mlir import ir
 
-from workbench.common.build import bytecode, create
-from workbench.common.records import Plan, Step, TosaRequirements
 from workbench.errors import NoLowering, Refusal, WorkbenchError
-from workbench.worker import repairs, steps
+from workbench.support.common.build import bytecode, create
+from workbench.support.common.records import Plan, Step, TosaRequirements
+from workbench.worker import steps, workarounds
 from workbench.worker.ir import mlir
 from workbench.worker.regions import outline
 
@@ -18,8 +18,12 @@ _WIDEST = TosaRequirements("1.1.draft", ("pro_int", "pro_fp"), _TYPES + _FEATURE
 
 def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequirements:
     """`dtypes` are the source's own. Raises if nothing that TOSA offers will do."""
-    if plan.repairs:
-        repairs.after_tosa(module, "float64" in dtypes)
+    if plan.compiler.workarounds:
+        mlir.run_passes(module, "func.func(tosa-arith-const-to-tosa-const)")
+        disabled = plan.compiler.disabled | ({"narrow_float64"} if "float64" in dtypes else set())
+        workarounds.apply(module, plan.target, disabled, workarounds.Phase.LOWERED)
+        mlir.erase_unused(module)
+        mlir.run_passes(module, "cse")
     outline.restore(module, plan.target)  # only now, or the regions would share their constants
     command = *steps.OWN_OPT, f"--pass-pipeline=builtin.module({_validation(_WIDEST)})"
     with steps.announced(Step("tosa-validate", command), bytecode(module)):

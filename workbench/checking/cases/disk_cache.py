@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench import files, tensors
-from workbench.common.signature import numpy_dtype
 from workbench.errors import WorkbenchError
+from workbench.support import files, tensors
+from workbench.support.common.signature import numpy_dtype
 
 _NAMED_IN_TORCH = torch.dtype | torch.layout | torch.memory_format
 

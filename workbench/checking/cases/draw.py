@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from workbench.tensors import SIGNED
+from workbench.support.tensors import SIGNED
 
 T = TypeVar("T")
 

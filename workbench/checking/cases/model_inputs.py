@@ -11,12 +11,12 @@ import onnx
 import torch
 from torch import Tensor
 
-from workbench import tensors
 from workbench.checking.cases import vary
 from workbench.checking.cases.draw import Draw
-from workbench.common.regions import onnx_constants, onnx_inputs
-from workbench.compiler.weights import LEAST_ELEMENTS
 from workbench.errors import NoReference, WorkbenchError
+from workbench.support import tensors
+from workbench.support.common.onnx_graph import onnx_constants, onnx_inputs
+from workbench.support.sources.weights import LEAST_ELEMENTS
 
 MOST_ELEMENTS = 2**28  # of one input that is made up
 _MOST_TRIED = 2**22  # elements of an input whose sizes are guessed

@@ -12,8 +12,8 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from workbench import tensors
-from workbench.common.regions import (
+from workbench.support import tensors
+from workbench.support.common.onnx_graph import (
     onnx_attributes,
     onnx_constants,
     onnx_graphs,
@@ -22,8 +22,8 @@ from workbench.common.regions import (
     onnx_nodes,
     rename,
 )
-from workbench.common.signature import numpy_dtype
-from workbench.compiler.load import onnx_model, parse_onnx
+from workbench.support.common.signature import numpy_dtype
+from workbench.support.sources.load import onnx_model, parse_onnx
 
 _BY_AXIS = re.compile(r"axes|pads|starts|ends|steps|roi|scales|sizes?|repeats|split|\w*shape")
 # The attribute that names the type in which an op computes.

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from workbench import files, tensors
-from workbench.compiler.as_code import as_data
-from workbench.compiler.load import as_path
 from workbench.errors import WorkbenchError, first_line
+from workbench.support import files, tensors
+from workbench.support.as_code import as_data
+from workbench.support.sources.load import as_path
 
 MOST_ELEMENTS = 256
 _COMMENT = re.compile(r"^(?:#|//) workbench inputs: (.*)$", re.MULTILINE)

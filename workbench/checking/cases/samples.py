@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench import registry, schemas, tensors
 from workbench.checking.cases.disk_cache import cached
 from workbench.checking.cases.draw import Draw
-from workbench.common.regions import onnx_nodes
-from workbench.process import jobs
-from workbench.torch_private.eager import Intercept, op_infos
+from workbench.core import registry
+from workbench.support import schemas, tensors
+from workbench.support.common.onnx_graph import onnx_nodes
+from workbench.support.process import jobs
+from workbench.support.torch_private.eager import Intercept, op_infos
 
 LARGEST = 4096  # elements of a tensor in a case that nobody chose
 _MOST_SAMPLES = 150

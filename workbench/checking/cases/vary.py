@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench import schemas, tensors
 from workbench.checking.cases.draw import Draw
 from workbench.checking.cases.samples import LARGEST
-from workbench.common.regions import onnx_nodes
-from workbench.compiler.load import is_model
-from workbench.tensors import map_tensors, tensors_in
+from workbench.support import schemas, tensors
+from workbench.support.common.onnx_graph import onnx_nodes
+from workbench.support.sources.load import is_model
+from workbench.support.tensors import map_tensors, tensors_in
 
 _SIZES = (0, 1, 1, 2, 3, 4, 5, 8, 17, 33, 70, 300, 1100)
 _INDEX_TYPES = (torch.int32, torch.int64)

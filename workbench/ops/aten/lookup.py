@@ -37,8 +37,8 @@ def first_result(actual: tuple, expected: tuple, table: Tensor, *options: Any) -
     info = torch.finfo(table.dtype)
     slack = (1 + len(options[0]) ** 0.5) * info.eps * sizes + info.tiny  # for each sum's order
     is_near = (actual[0].double() - expected[0].double()).abs() <= slack
-    mended = torch.where(is_near, expected[0], actual[0])
-    torch.testing.assert_close(mended, expected[0], rtol=0, atol=0, equal_nan=True)
+    fixed = torch.where(is_near, expected[0], actual[0])
+    torch.testing.assert_close(fixed, expected[0], rtol=0, atol=0, equal_nan=True)
 
 
 def bags_are_whole(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any) -> bool:

@@ -166,8 +166,8 @@ def matrix_exp(x: Tensor) -> Tensor:
     for k in range(18, 0, -1):
         series = identity + small @ series / k
 
-    def square(trip: Tensor, power: Tensor) -> tuple:
-        return True, [torch.where(trip < halvings, power @ power, power)], []
+    def square(iteration: Tensor, power: Tensor) -> tuple:
+        return True, [torch.where(iteration < halvings, power @ power, power)], []
 
     most = torch.nn.functional.pad(halvings.reshape(halvings.numel()), (0, 1)).amax()
     return wb.loop(square, [series], count=most)[0][0].to(x.dtype)

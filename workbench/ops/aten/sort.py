@@ -101,8 +101,8 @@ def by_placing(keys: Tensor, bits: int) -> Tensor:
     )
     pairs = torch.stack([torch.where(places < n, known, -1), order.to(keys.dtype)], -1)
 
-    def one_pass(trip: Tensor, pairs: Tensor) -> tuple:
-        digits = torch.bitwise_right_shift(pairs[:, 0].long(), DIGIT_BITS * trip) & (BASE - 1)
+    def one_pass(iteration: Tensor, pairs: Tensor) -> tuple:
+        digits = torch.bitwise_right_shift(pairs[:, 0].long(), DIGIT_BITS * iteration) & (BASE - 1)
         to = destinations(digits.reshape(rows, groups, GROUP)).reshape(pairs.shape[0])
         blank = torch.empty_like(pairs)
         with wb.upstream():

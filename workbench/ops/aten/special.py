@@ -96,7 +96,7 @@ def polygamma_cases(draw: wb.Draw) -> Iterator[tuple]:
 def avoids_poles(n: int, x: Tensor) -> bool:
     """There and at ∞, eager torch gives ∞, NaN or a number, as its roundings fall.
 
-    Its first derivative has nine right digits, also in float64.
+    Its first derivative has nine correct digits, also in float64.
     """
     if n == 1 and x.dtype == torch.float64:
         return False
@@ -166,9 +166,9 @@ def incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
     low, high = torch.where(is_below, x, 0.0), torch.where(is_below, a + 1, x)
 
     def add_a_term(
-        trip: Tensor, term: Tensor, total: Tensor, c: Tensor, d: Tensor, fraction: Tensor
+        iteration: Tensor, term: Tensor, total: Tensor, c: Tensor, d: Tensor, fraction: Tensor
     ) -> tuple:
-        n = (trip + 1).to(x.dtype)
+        n = (iteration + 1).to(x.dtype)
         term, top, bottom = term * low / (a + n), n * (a - n), high - a + 1 + 2 * n
         c, d = bottom + top / c, 1 / (bottom + top * d)
         changes = torch.where(is_below, term > eps * total, (c * d - 1).abs() > 2 * eps)

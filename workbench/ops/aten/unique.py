@@ -297,8 +297,8 @@ def order_of_rows(table: Tensor) -> Tensor:
         return table.reshape(count).argsort(stable=True)
     flat = table.reshape(table.numel())
 
-    def by_column(trip: Tensor, order: Tensor) -> tuple:
-        column = pick(flat, order * width + (width - 1 - trip))
+    def by_column(iteration: Tensor, order: Tensor) -> tuple:
+        column = pick(flat, order * width + (width - 1 - iteration))
         return True, [pick(order, column.argsort(stable=True))], []
 
     return wb.loop(by_column, [torch.arange(count)], count=width)[0][0]

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.core.tracing.broadcasting import STRETCH
 from workbench.ops.index import common_size
-from workbench.tensors import SIGNED, to_torch
-from workbench.tracing.broadcasting import STRETCH
+from workbench.support.tensors import SIGNED, to_torch
 
 T = torch.tensor
 

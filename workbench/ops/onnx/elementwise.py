@@ -33,7 +33,7 @@ from workbench.ops.onnx.common import (
     stretched,
     unsigned,
 )
-from workbench.tensors import SIGNED
+from workbench.support.tensors import SIGNED
 
 
 def cast_cases(draw: wb.Draw) -> Iterator[tuple]:

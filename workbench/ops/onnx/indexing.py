@@ -35,7 +35,7 @@ from workbench.ops.onnx.common import (
     taken,
 )
 from workbench.ops.onnx.reduction import never_empty
-from workbench.tensors import SIGNED
+from workbench.support.tensors import SIGNED
 
 NO_INDICES = case("y = Gather(x, i)", x=torch.ones(3, 2), i=torch.zeros(1, 0, dtype=torch.int64))
 

@@ -30,7 +30,7 @@ from workbench.ops.onnx.common import (
     taken,
 )
 from workbench.ops.onnx.reduction import extreme, never_empty
-from workbench.tensors import SIGNED
+from workbench.support.tensors import SIGNED
 
 
 def times_matrix(rows: Tensor, matrix: Tensor) -> Tensor:

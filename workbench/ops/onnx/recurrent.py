@@ -85,7 +85,7 @@ def run(step: Callable, inputs: Tensor, first: list, lengths: Any, is_back: bool
     """In one direction: the outputs, and then the last states."""
     steps = inputs.shape[0]
 
-    def trip(count: Tensor, *old: Tensor) -> tuple:
+    def iteration(count: Tensor, *old: Tensor) -> tuple:
         time = steps - 1 - count if is_back else count
         new = step(taken(inputs, 0, time[None]).squeeze(0), *old)
         if lengths is None:
@@ -94,7 +94,7 @@ def run(step: Callable, inputs: Tensor, first: list, lengths: Any, is_back: bool
         kept = [torch.where(is_on, a, b) for a, b in zip(new, old, strict=True)]
         return True, kept, [torch.where(is_on, new[0], 0)]
 
-    last, (y,) = wb.loop(trip, first, count=steps)
+    last, (y,) = wb.loop(iteration, first, count=steps)
     if lengths is not None:
         last = tuple(torch.where((lengths > 0)[:, None], state, 0) for state in last)
     return [y.flip(0) if is_back else y, *last]

@@ -30,7 +30,7 @@ from workbench.ops.onnx.common import (
     sizes_of,
     stretched,
 )
-from workbench.tensors import SIGNED
+from workbench.support.tensors import SIGNED
 
 
 def reduced(

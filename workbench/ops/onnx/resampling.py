@@ -398,5 +398,5 @@ def onnx_non_max_suppression(
 
     is_left = scores == scores if least is None else scores > least
     _, (chosen,) = wb.loop(pick, [is_left], count=most, condition=is_left.any())
-    image, kind, trip = (chosen.permute(1, 2, 0) >= 0).nonzero().unbind(1)
-    return torch.stack([image, kind, chosen[trip, image, kind]], 1)
+    image, kind, iteration = (chosen.permute(1, 2, 0) >= 0).nonzero().unbind(1)
+    return torch.stack([image, kind, chosen[iteration, image, kind]], 1)

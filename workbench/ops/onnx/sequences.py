@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import workbench as wb
-from workbench.common.containers import MAX_RANK
 from workbench.ops.onnx.common import number, require_all, size_from, sizes_of
+from workbench.support.common.containers import MAX_RANK
 
 Packed = tuple[Tensor, Tensor]
 

@@ -2,8 +2,8 @@
 
 from torch_mlir import ir
 
-from workbench.common.build import cast, recreate
-from workbench.common.signature import ValueType
+from workbench.support.common.build import cast, recreate
+from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 
 

@@ -2,7 +2,7 @@
 
 from torch_mlir import ir
 
-from workbench.common.build import create, producer_of
+from workbench.support.common.build import create, producer_of
 from workbench.worker.ir import mlir
 
 _LONGEST_CHAIN = 100  # MLIR copies the whole fused body for each op that it adds

@@ -8,8 +8,8 @@ import tempfile
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from workbench.common.records import ELIDED, Region
 from workbench.errors import Origin
+from workbench.support.common.records import ELIDED, Region
 from workbench.worker.ir import mlir
 
 _DUMP = re.compile(r"^// -----// IR Dump After [^:]*: ([\w-]+).*\n", re.MULTILINE)

@@ -1,34 +1,35 @@
-"""Each distinct op alone in a module, so that a pipeline can be tried on one op at a time."""
+"""Cutting ops out of a module, into a function of their own."""
 
 import math
 
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from workbench.common.build import bytecode, producer_of
-from workbench.common.records import Specimen
-from workbench.common.signature import ValueType
+from workbench.support.common.build import bytecode, producer_of
+from workbench.support.common.records import Reproducer
+from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 
 _LARGEST_CONSTANT = 1024  # elements; a larger one becomes an argument
 
 
-def isolate_ops(code: bytes) -> list[Specimen]:
-    """Ops that another specimen contains come before it."""
+def isolate_ops(code: bytes) -> list[Reproducer]:
+    """Ops that another reproducer contains come before it."""
     with mlir.opened(code) as module:
         numbers: dict[ir.Operation, int] = {}
-        distinct: dict[str, Specimen] = {}
+        distinct: dict[str, Reproducer] = {}
         for op in mlir.walk(module, order=ir.WalkOrder.POST_ORDER):
             if not _stands_alone(op):
                 continue
             helpers, arguments = context_of(op)
-            alone = _module_of(op, helpers, arguments)
+            returned = [r for r in op.results if _is_value(r) or ValueType.parse(r.type)]
+            alone = module_of([*helpers, op], arguments, returned, op)
             text = alone.operation.get_asm(large_elements_limit=16, large_resource_limit=0)
             if text not in distinct:
                 inside = [inner for outer in [*helpers, op] for inner in mlir.walk(outer)]
                 contains = frozenset(numbers[inner] for inner in inside if inner in numbers)
                 about = mlir.op_name(op), _types(op), mlir.origin(op.location)
-                distinct[text] = Specimen(len(distinct), *about, bytecode(alone), contains)
+                distinct[text] = Reproducer(len(distinct), *about, bytecode(alone), contains)
             numbers[op] = distinct[text].number
         return list(distinct.values())
 
@@ -79,25 +80,31 @@ def _is_small_constant(op: ir.Operation) -> bool:
     )
 
 
-def _module_of(
-    op: ir.Operation, helpers: list[ir.Operation], arguments: list[ir.Value]
+def module_of(
+    ops: list[ir.Operation], arguments: list[ir.Value], returned: list[ir.Value], home: ir.Operation
 ) -> ir.Module:
+    """With copies of `ops` as @main, which has the attributes of the function around `home`."""
     module = ir.Module.create()
-    home = op
     while home.name != "func.func" and home.parent is not None:
         home = home.parent
-    returned = [r for r in op.results if _is_value(r) or ValueType.parse(r.type)]
     types = [a.type for a in arguments], [r.type for r in returned]
-    function = func.FuncOp("op", types, ip=ir.InsertionPoint(module.body))
+    function = func.FuncOp("main", types, ip=ir.InsertionPoint(module.body))
     for name in home.attributes:
         if name.startswith("torch."):
             function.attributes[name] = home.attributes[name]
     block = function.add_entry_block()
     copies = dict(zip(arguments, block.arguments, strict=True))
     with ir.InsertionPoint(block):
-        copy([*helpers, op], copies)
+        copy(ops, copies)
         ir.Operation.create("func.return", [], [copies[result] for result in returned])
     return module
+
+
+def is_made_again(op: ir.Operation | None) -> bool:
+    """Whether each function that is cut out gets a copy, where it can be folded or written to."""
+    if op is None or len(op.regions) or len(op.results) != 1:
+        return False
+    return op.name == "tensor.empty" or "const" in op.name
 
 
 def copy(ops: list[ir.Operation], copies: dict[ir.Value, ir.Value]) -> None:

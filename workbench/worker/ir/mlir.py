@@ -10,10 +10,10 @@ from typing import Any
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from workbench.common.build import new_context, producer_of
-from workbench.common.records import LEFT_TO_UPSTREAM
-from workbench.common.signature import ValueType
-from workbench.errors import Finding, InvalidIR, Origin, WorkbenchError
+from workbench.errors import Diagnostic, InvalidIR, Origin, WorkbenchError
+from workbench.support.common.build import new_context, producer_of
+from workbench.support.common.records import LEFT_TO_UPSTREAM
+from workbench.support.common.signature import ValueType
 
 OPSET = "torch.onnx_meta.opset_version"  # an attribute of a function
 OWN_OPSET = "torch.onnx_meta.version"  # of an ONNX op that has another domain or opset
@@ -92,7 +92,7 @@ def diagnosed(summary: str, kind: type[WorkbenchError] = WorkbenchError) -> Iter
         yield
     except ir.MLIRError as error:
         findings = dict.fromkeys(
-            Finding(diagnostic.message[:_LONGEST_MESSAGE], origin(diagnostic.location))
+            Diagnostic(diagnostic.message[:_LONGEST_MESSAGE], origin(diagnostic.location))
             for diagnostic in error.error_diagnostics
         )
         raise kind(summary, list(findings)[:_MOST_FINDINGS]) from None
@@ -210,4 +210,4 @@ def add_helpers(module: ir.Module, text: str) -> None:
     symbols, helpers = ir.SymbolTable(module.operation), parse(text)
     for helper in list(helpers.body.operations):
         if helper.attributes["sym_name"].value not in symbols:
-            module.body.append(helper)
+            module.operation.regions[0].blocks[0].append(helper)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
-from workbench.common.build import cast, create, producer_of, terminator_of
-from workbench.common.records import SUBGRAPH_CALL, Constant, Plan, Site, Subgraph
-from workbench.common.signature import Signature, ValueType
+from workbench.support.common.build import cast, create, producer_of, terminator_of
+from workbench.support.common.records import SUBGRAPH_CALL, Body, Constant, Plan, Site
+from workbench.support.common.signature import Signature, ValueType
 from workbench.worker.ir import mlir
 
 _ONNX_ATTRIBUTE = "torch.onnx."
@@ -30,7 +30,7 @@ def find(
     found, decomposed = {}, set(plan.ops)
     # The audit ran on linalg, so it does not vouch for another target's conversion of an op.
     audited = frozenset() if is_late and plan.target.is_static else plan.audited
-    for op in [] if plan.upstream_only else mlir.walk(module, order=order):
+    for op in mlir.walk(module, order=order) if plan.compiler.is_ours else []:
         name = mlir.op_name(op)
         is_trusted = name in plan.target.primitives or name in audited
         is_site = name in decomposed or (not is_trusted and _gives_tensors(name, op))
@@ -122,12 +122,12 @@ def _describe(op: ir.Operation) -> tuple[Site, list[ir.Value]]:
             obstacles.append(f"{role} is a {value.type}: give it a rank and a dtype")
         return value_type
 
-    def subgraph(name: str, region: ir.Region) -> Subgraph:
+    def subgraph(name: str, region: ir.Region) -> Body:
         block = region.blocks[0]
         results = terminator_of(block).operands
         inputs = tuple(typed(value, f"an input of {name}") for value in block.arguments)
         types = tuple(typed(value, f"a result of {name}") for value in results)
-        return Subgraph(Signature(name, inputs, types), list(map(_small_constant, results)))
+        return Body(Signature(name, inputs, types), list(map(_small_constant, results)))
 
     def operand(value: ir.Value) -> Any:
         producer: Any = producer_of(value)

@@ -1,13 +1,13 @@
-"""Constants whose data is not in the module, but in the kernel."""
+"""Constants whose data is not in the module, but in the host."""
 
 import re
 from collections.abc import Collection, Sequence
 
 from torch_mlir import ir
 
-from workbench.common.build import named_weight, recreate
-from workbench.common.signature import ValueType
 from workbench.errors import Refusal
+from workbench.support.common.build import named_weight, recreate
+from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 
 _NAME = re.compile(r"dense_resource<([\w$.]+)>")
@@ -51,17 +51,20 @@ def to_last_arguments(module: ir.Module, absent: Collection[str]) -> list[tuple[
     return [(name, ValueType.parse_builtin(text)) for name, text in arguments]  # type: ignore[misc]
 
 
-def _constants(
-    module: ir.Module, names: Collection[str]
-) -> list[tuple[ir.Operation, ir.Attribute, str]]:
-    found = []
-    for op in mlir.walk(module) if names else ():
-        for key in op.attributes if len(op.results) == 1 and not len(op.operands) else ():
-            attribute = op.attributes[key]
-            named = not isinstance(attribute, ir.DenseElementsAttr) and _NAME.match(str(attribute))
-            if named and named[1] in names:
-                found.append((op, attribute, named[1]))
-    return found
+def resource_of(op: ir.Operation) -> tuple[str, ir.Attribute | None]:
+    """The name of the resource that a constant holds, if it does, and that attribute."""
+    for key in op.attributes if len(op.results) == 1 and not len(op.operands) else ():
+        attribute = op.attributes[key]
+        if not isinstance(attribute, ir.DenseElementsAttr) and (
+            named := _NAME.match(str(attribute))
+        ):
+            return named[1], attribute
+    return "", None
+
+
+def _constants(module: ir.Module, names: Collection[str]) -> list[tuple]:
+    found = ((op, *resource_of(op)) for op in (mlir.walk(module) if names else ()))
+    return [(op, attribute, name) for op, name, attribute in found if name in names]
 
 
 def _retype(function: ir.Operation) -> None:

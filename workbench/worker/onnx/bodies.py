@@ -6,11 +6,11 @@ import onnx
 import onnx.inliner
 from onnx import FunctionProto, NodeProto, helper
 
-from workbench.common.build import bytecode
-from workbench.common.records import IN_A_BODY, Constant, Site
-from workbench.common.regions import in_opset, onnx_nodes
-from workbench.common.signature import numpy_dtype
 from workbench.errors import NoLowering, WorkbenchError, first_line
+from workbench.support.common.build import bytecode
+from workbench.support.common.onnx_graph import in_opset, onnx_nodes
+from workbench.support.common.records import IN_A_BODY, Constant, Site
+from workbench.support.common.signature import numpy_dtype
 from workbench.worker.ir import mlir
 from workbench.worker.onnx import opsets, read
 from workbench.worker.onnx.inference import with_types

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from workbench.common.regions import OWN_DOMAIN, in_opset, onnx_name
+from workbench.support.common.onnx_graph import OWN_DOMAIN, in_opset, onnx_name
 from workbench.worker.onnx import values
 from workbench.worker.onnx.values import Value
 
@@ -56,7 +56,7 @@ class Builder:
         self.graph.initializer[-1].name = value.name
         return value
 
-    def draft(self, kind: str, domain: str, inputs: Sequence, wanted: Sequence) -> NodeProto:
+    def node(self, kind: str, domain: str, inputs: Sequence, wanted: Sequence) -> NodeProto:
         """A node that is yet to be added. It has an output wherever `wanted` is true."""
         names = [value.name if value else "" for value in inputs]
         made = [f"v{next(self.numbers)}" if is_wanted else "" for is_wanted in wanted]
@@ -78,12 +78,12 @@ class Builder:
 
     def op(self, kind: str, *inputs: Value | None, **attributes: Any) -> Value:
         """A standard op, in the form that it has in opset 18."""
-        node = self._with(attributes, self.draft(kind, in_opset(18), inputs, [True]))
+        node = self._with(attributes, self.node(kind, in_opset(18), inputs, [True]))
         return self.add(node, values.results(node, inputs, self.opsets))[0]
 
     def own(self, kind: str, inputs: Sequence, *results: Value, **attributes: Any) -> list[Value]:
         """An op of the workbench's, which the sequences notebook decomposes."""
-        node = self.draft(kind, OWN_DOMAIN, inputs, [True] * len(results))
+        node = self.node(kind, OWN_DOMAIN, inputs, [True] * len(results))
         return self.add(self._with(attributes, node), [v._replace(data=None) for v in results])
 
     def require(self, condition: Value, message: str) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from workbench.common.containers import MAX_RANK, OPTIONAL, SEQUENCE
-from workbench.common.regions import require_alike, unlike
 from workbench.errors import Refusal, WorkbenchError
+from workbench.support.common.containers import MAX_RANK, OPTIONAL, SEQUENCE
+from workbench.support.common.regions import require_alike, unlike
 from workbench.worker.onnx.builder import Builder
 from workbench.worker.onnx.values import Shape, Value
 

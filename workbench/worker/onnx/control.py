@@ -1,8 +1,8 @@
 """The types of loops and branches.
 
 ONNX's own inference gives up on what a loop carries, and exporters declare the sizes that they saw
-on one trip. Here a body is inferred again until its carried types hold on every trip. An If whose
-condition is known gives way to the branch that is taken, since the other may be invalid.
+on one iteration. Here a body is inferred again until its carried types hold on all. An If whose
+condition is known is replaced by the branch that is taken, since the other may be invalid.
 """
 
 from collections import ChainMap
@@ -13,8 +13,9 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from workbench.common.regions import BRANCHES, TRIP, onnx_name, require_alike
 from workbench.errors import Refusal, WorkbenchError
+from workbench.support.common.onnx_graph import onnx_name
+from workbench.support.common.regions import BRANCHES, ITERATION, require_alike
 from workbench.worker.onnx import rewrites
 from workbench.worker.onnx.builder import Builder
 from workbench.worker.onnx.containers import (
@@ -30,11 +31,11 @@ from workbench.worker.onnx.sequences import ContainerOps
 from workbench.worker.onnx.values import InvalidNode, Value, axis_of
 
 _SIDES = ("then_branch", "else_branch")
-_IF_NO_TRIPS = """g () => (result) {
+_IF_NO_ITERATIONS = """g () => (result) {
   sizes = Shape(stacked)
   zero = Constant<value_int = 0>()
-  trips = Gather(sizes, zero)
-  none = Equal(trips, zero)
+  iterations = Gather(sizes, zero)
+  none = Equal(iterations, zero)
   result = If(none) <then_branch = t () => (a) { a = Identity(nothing) },
                      else_branch = e () => (b) { b = Identity(stacked) }>
 }"""
@@ -91,7 +92,7 @@ class Control:
             except InvalidNode as error:
                 if not (graphs.get(rewrites.WIDENED) or self.loops):
                     raise
-                # What follows takes only the other branch's rank, or a later trip has other types.
+                # What follows takes only the other branch's rank, or later iterations change types.
                 holds = condition if side == _SIDES[1] else new.op("Not", condition)
                 new.require(holds, f"in or after the {side.replace('_', ' ')}, {error.summary}")
                 return inlined(other)
@@ -102,11 +103,11 @@ class Control:
     def _appending_loop(
         self, inputs: list, body: GraphProto, stacks: list, new: Builder, scope: Scope, place: Place
     ) -> list[Held]:
-        """What a trip only appends to a sequence is a scan output, so that nothing is copied."""
+        """What an iteration only appends to a sequence is a scan output, so nothing is copied."""
         count, condition, *carried = inputs + [None] * (2 - len(inputs))
         _require_inputs(body, [count, condition], carried)
         if len(body.output) <= len(carried):
-            require_alike(carried, body.output[1:], TRIP)
+            require_alike(carried, body.output[1:], ITERATION)
         while True:
             lists = [
                 n
@@ -139,9 +140,9 @@ class Control:
 
     def _loop_body(self, body: GraphProto, carried: list, scope: Scope, place: Place) -> tuple:
         shapes = [(1,) if Value.declared(v.type).shape else () for v in body.input[:2]]
-        trip = Value(TensorProto.INT64, shapes[0])
+        iteration = Value(TensorProto.INT64, shapes[0])
         going = Value(TensorProto.BOOL, shapes[-1], np.full(shapes[-1], True))  # as it runs
-        return self._settled(body, [trip, going], carried, [], scope, place)
+        return self._settled(body, [iteration, going], carried, [], scope, place)
 
     def _scan(self, inputs: list, options: dict, new: Builder, scope: Scope, place: Place) -> list:
         split, body = len(inputs) - options["num_scan_inputs"], options["body"]
@@ -163,7 +164,7 @@ class Control:
         self, body: GraphProto, first: list, carried: list, last: list, scope: Scope, place: Place
     ) -> tuple[GraphProto, list[Held], list[Any]]:
         """The body, the types that it carries, and its results."""
-        before, start = joined(self.carried.get(place, carried), carried, TRIP), len(first[:1])
+        before, start = joined(self.carried.get(place, carried), carried, ITERATION), len(first[:1])
         while True:
             inputs = dict(zip((v.name for v in body.input), first + before + last, strict=True))
             self.loops += 1
@@ -172,20 +173,20 @@ class Control:
             finally:
                 self.loops -= 1
             end = start + len(carried)  # a Loop's condition leads
-            shared = joined(before, results[start:end], TRIP)
+            shared = joined(before, results[start:end], ITERATION)
             if shared == before:
                 types = [*results[:start], *before, *results[end:]]
                 return _closed(new, results, types), before, results
             self.carried[place] = before = shared
 
     def _as_declared(self, stacked: Value, row: Value, new: Builder, place: Place) -> Value:
-        """With no trips, only the body's declaration can give the sizes of a scan output."""
+        """With no iterations, only the body's declaration can give the sizes of a scan output."""
         found, wanted = (stacked.shape or ())[1:], row.shape or ()
         pairs = list(zip(found, wanted, strict=False))
         if len(found) != len(wanted) or not any(a is None and b for a, b in pairs):
             return stacked
         shape = [0, *(b or 0 if a is None else a for a, b in pairs)]
-        choice = onnx.parser.parse_graph(_IF_NO_TRIPS)
+        choice = onnx.parser.parse_graph(_IF_NO_ITERATIONS)
         nothing = helper.make_tensor("nothing", stacked.dtype, shape, b"", raw=True)
         choice.initializer.append(nothing)
         return self.inference.nodes(choice, new, ChainMap({}, {"stacked": stacked}), place)[0]
@@ -207,7 +208,7 @@ def _closed(new: Builder, results: Sequence[Held], types: Sequence[Held]) -> Gra
 
 
 def _added(new: Builder, kind: str, operands: list, attributes: dict, types: list) -> list[Any]:
-    node = new.draft(kind, "", operands, results := tensors_of(types))
+    node = new.node(kind, "", operands, results := tensors_of(types))
     node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
     made = iter(new.add(node, results))
     return [mapped(lambda _: next(made), value_type) for value_type in types]

@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from workbench.common.containers import Containers
-from workbench.common.regions import at_node, onnx_inputs, onnx_name
 from workbench.errors import Refusal, WorkbenchError, first_line
+from workbench.support.common.containers import Containers
+from workbench.support.common.onnx_graph import at_node, onnx_inputs, onnx_name
 from workbench.worker.onnx import containers, opsets, rewrites, sequences, values
 from workbench.worker.onnx.builder import Builder
 from workbench.worker.onnx.containers import Container, Held, UnlikeRanks
@@ -129,7 +129,7 @@ class Inference:
                 ]
         if name == "onnx.STFT" and len(inputs[0].shape) == 2:  # as PyTorch exports a real signal
             inputs[0] = new.op("Unsqueeze", inputs[0], new.array([2]))
-        copy = new.draft(node.op_type, node.domain, inputs, node.output)
+        copy = new.node(node.op_type, node.domain, inputs, node.output)
         copy.attribute.extend(node.attribute)
         found = [
             ranked(self._merged(value, declared.get(output)), output) if output else value

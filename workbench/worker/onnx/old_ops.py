@@ -4,8 +4,8 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
-from workbench.common.regions import at_node, onnx_name
 from workbench.errors import Refusal
+from workbench.support.common.onnx_graph import at_node, onnx_name
 from workbench.worker.onnx.rewrites import Nodes, untyped
 
 

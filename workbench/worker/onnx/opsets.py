@@ -7,8 +7,14 @@ import onnx
 import onnx.inliner
 from onnx import helper
 
-from workbench.common.regions import at_node, in_opset, onnx_graphs, onnx_name, onnx_nodes
 from workbench.errors import Refusal
+from workbench.support.common.onnx_graph import (
+    at_node,
+    in_opset,
+    onnx_graphs,
+    onnx_name,
+    onnx_nodes,
+)
 from workbench.worker.onnx import old_ops
 
 OLDEST_OPSET = 17  # many of upstream's patterns refuse older ones

@@ -10,12 +10,12 @@ import onnx
 from torch_mlir import ir
 from torch_mlir.extras import onnx_importer
 
-from workbench.common.containers import Containers
-from workbench.common.records import Draft, Plan
-from workbench.common.regions import at_node, onnx_name, onnx_nodes
-from workbench.errors import Finding, Origin, WorkbenchError, first_line
+from workbench.errors import Diagnostic, Origin, WorkbenchError, first_line
+from workbench.support.common.containers import Containers
+from workbench.support.common.onnx_graph import at_node, onnx_name, onnx_nodes
+from workbench.support.common.records import ModuleState, Plan
 from workbench.worker.ir import mlir, weights
-from workbench.worker.load import draft_of
+from workbench.worker.load import state_of
 from workbench.worker.onnx import opsets
 from workbench.worker.onnx.inference import with_types
 from workbench.worker.onnx.values import SMALL, Value, ranked
@@ -42,23 +42,24 @@ def parse_text(text: str, name: str) -> onnx.ModelProto:
             error.args[0].decode(errors="replace") if type(error.args[0]) is bytes else str(error)
         )
         lines = tuple((name, int(number)) for number in re.findall(r"\(line: (\d+)", words)[:1])
-        cause = Finding(words.strip().rpartition("\n")[2], Origin(lines))
+        cause = Diagnostic(words.strip().rpartition("\n")[2], Origin(lines))
         raise WorkbenchError(f"{name} is not valid ONNX text", [cause]) from None
 
 
-def read_onnx(serialized: bytes, name: str, absent: Sequence[str], plan: Plan) -> list[Draft]:
+def read_onnx(serialized: bytes, name: str, absent: Sequence[str], plan: Plan) -> list[ModuleState]:
     """The model's last inputs are weights, which take the names in `absent`."""
     alike: set[str] = set()
-    model, kinds = _prepared(serialized, name, plan.upstream_only, plan.old_opsets, alike)
+    is_stock = not plan.compiler.is_ours
+    model, kinds = _prepared(serialized, name, is_stock, plan.old_opsets, alike)
     with mlir.context():
-        module = imported(model, plan.upstream_only)
+        module = imported(model, is_stock)
         weights.from_last_arguments(module, absent)
         mlir.verify(module)
         kinds = kinds._replace(inputs=kinds.inputs[: len(kinds.inputs) - len(absent)])
-        return [draft_of(module.operation, plan, alike)._replace(containers=kinds)]
+        return [state_of(module.operation, plan, alike)._replace(containers=kinds)]
 
 
-def imported(model: onnx.ModelProto, upstream_only: bool = False) -> ir.Module:
+def imported(model: onnx.ModelProto, is_stock: bool = False) -> ir.Module:
     """The importer forgets a node's domain, so such a node gets its name and opset afterwards."""
     versions = opsets.versions(model)
     for node in (node for node in onnx_nodes(model.graph) if node.domain):
@@ -66,11 +67,11 @@ def imported(model: onnx.ModelProto, upstream_only: bool = False) -> ir.Module:
         node.attribute.extend(onnx.helper.make_attribute(*pair) for pair in own.items())
         node.op_type = "Renamed"
     config = onnx_importer.Config()
-    if not upstream_only:  # or it expands some ops before a decomposition can take them
+    if not is_stock:  # or it expands some ops before a decomposition can take them
         config.function_expansion_allowlists_by_domain = {}
     info = onnx_importer.ModelInfo(model, config=config)
     module = info.create_module(ir.Context.current)
-    constants = None if upstream_only else _Constants(module.context)
+    constants = None if is_stock else _Constants(module.context)
     importer = onnx_importer.NodeImporter
     importer.define_function(info.main_graph, module.operation, constants).import_all()
     for op in mlir.walk(module, "torch.operator"):
@@ -81,7 +82,7 @@ def imported(model: onnx.ModelProto, upstream_only: bool = False) -> ir.Module:
     return module
 
 
-def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]:
+def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Diagnostic]]:
     """A model that returns what each node makes, and the op and node of each."""
     typed, _ = _prepared(serialized, "the model", False, (), set())
     infos = {value.name: value for value in typed.graph.value_info}
@@ -92,19 +93,19 @@ def with_every_value(serialized: bytes) -> tuple[onnx.ModelProto, list[Finding]]
 
 
 def _prepared(
-    serialized: bytes, name: str, upstream_only: bool, old: opsets.OpsetRanges, alike: set[str]
+    serialized: bytes, name: str, is_stock: bool, old: opsets.OpsetRanges, alike: set[str]
 ) -> tuple[onnx.ModelProto, Containers]:
-    """With `upstream_only`, upstream gets only what ONNX's own inference finds.
+    """With `is_stock`, upstream gets only what ONNX's own inference finds.
 
     `alike` gains the nodes at which only sizes of one name meet, since the import drops the names.
     """
     try:
         model, kinds = (
-            opsets.modernised(onnx.load_from_string(serialized), old, not upstream_only),
+            opsets.modernised(onnx.load_from_string(serialized), old, not is_stock),
             Containers(),
         )
         alike.update(_with_sizes_alike(model.graph))
-        if not upstream_only:
+        if not is_stock:
             model, kinds = with_types(model)
         onnx.checker.check_model(model)
         _require_ranks(model.graph)

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
-from workbench.common.regions import OWN_DOMAIN, in_opset, onnx_name, reads, rename
+from workbench.support.common.onnx_graph import OWN_DOMAIN, in_opset, onnx_name, reads, rename
 
 WIDENED = "widened"  # an attribute of an If: how many nodes were moved into it
 
@@ -77,7 +77,7 @@ def _mark_own_names(graph: GraphProto, mark: str) -> None:
 
 
 def appended(body: GraphProto, position: int) -> NodeProto | None:
-    """The node that appends to that carried value, if a trip does nothing else with it."""
+    """The node that appends to that carried value, if an iteration does nothing else with it."""
     before, after = body.input[position + 2].name, body.output[position + 1].name
     users = [node for node in body.node if {before, after} & {*reads(node)}]
     results = [value.name for value in body.output]
@@ -120,13 +120,15 @@ def map_as_loop(node: NodeProto, are_sequences: Sequence[bool]) -> GraphProto:
             "Require", operand, [], node.name, None, OWN_DOMAIN, message=message
         )
         outer.made.append(check)
-    trip, going, *olds = inner.names(2 + len(body.output))
+    iteration, going, *olds = inner.names(2 + len(body.output))
     for x, value, is_sequence in triples:
-        inner.add(*(("SequenceAt", x, trip) if is_sequence else ("Identity", x)), output=value.name)
+        inner.add(
+            *(("SequenceAt", x, iteration) if is_sequence else ("Identity", x)), output=value.name
+        )
     inner.made += body.node
     pairs = zip(olds, body.output, strict=True)
     news = [inner.add("SequenceInsert", old, value.name) for old, value in pairs]
-    ends = untyped([trip, going, *olds]), untyped([going, *news])
+    ends = untyped([iteration, going, *olds]), untyped([going, *news])
     step = helper.make_graph(inner.made, body.name, *ends, body.initializer)
     step.value_info.extend([*body.input, *body.value_info, *body.output])
     empty = [outer.add("SequenceEmpty", dtype=onnx.TensorProto.UNDEFINED) for _ in olds]

@@ -11,9 +11,9 @@ import onnx
 import onnxruntime
 from onnx.shape_inference import InferenceError
 
-from workbench.common.records import EVALUATOR, RUNTIME, Timed
-from workbench.common.regions import onnx_inputs, onnx_nodes
 from workbench.errors import NoReference, WorkbenchError, first_line
+from workbench.support.common.onnx_graph import onnx_inputs, onnx_nodes
+from workbench.support.common.records import EVALUATOR, RUNTIME, Timed
 
 
 @functools.lru_cache(maxsize=4)
@@ -59,7 +59,7 @@ def reference(model: bytes, arrays: list, limit: float) -> tuple[list, str]:
 
 
 def _is_misread(node: onnx.NodeProto) -> bool:
-    """onnx.reference passes over these options of a recurrent layer without a word."""
+    """onnx.reference passes over these options of a recurrent layer silently."""
     has_option = any(a.name in ("clip", "input_forget", "activations") for a in node.attribute)
     return node.op_type in ("RNN", "GRU", "LSTM") and (has_option or any(node.input[4:5]))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import TensorProto
 
-from workbench.common.containers import OPTIONAL
 from workbench.errors import WorkbenchError
+from workbench.support.common.containers import OPTIONAL
 from workbench.worker.onnx.builder import Builder
 from workbench.worker.onnx.containers import (
     FLAG,

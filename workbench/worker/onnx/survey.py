@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from workbench.common.records import Known
-from workbench.common.regions import onnx_inputs
+from workbench.support.common.onnx_graph import onnx_inputs
+from workbench.support.common.records import Known
 from workbench.worker.onnx.inference import Inference
 from workbench.worker.onnx.opsets import modernised
 from workbench.worker.onnx.values import Value

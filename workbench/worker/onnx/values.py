@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from workbench.common.regions import OWN_DOMAIN, onnx_name
 from workbench.errors import NoReference, Refusal, WorkbenchError
+from workbench.support.common.onnx_graph import OWN_DOMAIN, onnx_name
 from workbench.worker.onnx import shape_rules
 from workbench.worker.onnx.opsets import version_of
 from workbench.worker.onnx.shape_rules import UNKNOWN, Shape

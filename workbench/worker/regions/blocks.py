@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from workbench.common.build import terminator_of
+from workbench.support.common.build import terminator_of
 
 
 def like(op: ir.Operation, name: str, operands: Sequence[ir.Value]) -> ir.Operation:

@@ -9,16 +9,16 @@ from types import ModuleType
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from workbench.common.build import BOOL, INT, create, integer, terminator_of
-from workbench.common.regions import FOREVER
-from workbench.errors import Finding, Refusal
-from workbench.targets import Target
-from workbench.worker import repairs, steps
-from workbench.worker.ir import isolate, mlir
+from workbench.errors import Diagnostic, Refusal
+from workbench.support.common.build import BOOL, INT, create, integer, terminator_of
+from workbench.support.common.regions import FOREVER
+from workbench.support.common.targets import Target
+from workbench.worker import steps
+from workbench.worker.ir import isolate, mlir, values
+from workbench.worker.ir.values import constant_of, type_of
 from workbench.worker.regions import scalars
 from workbench.worker.regions.scalars import as_it_was, as_tensor
-from workbench.worker.repairs import values
-from workbench.worker.repairs.values import constant_of, type_of
+from workbench.worker.workarounds.declaring import rewrite_each
 
 _FUNCTIONS = "workbench.regions"  # an attribute of the opaque op
 _PREFIX = "workbench_region_"
@@ -32,18 +32,20 @@ def outline(module: ir.Module, target: Target) -> None:
         op = found[0]  # an outer one, whose numbers the inner ones then find as tensors
         if any(None in type_of(result).shape for result in op.results):
             summary = f"on {target.name} a loop or a branch needs static shapes: use linalg"
-            raise Refusal(summary, [Finding(op.name, mlir.origin(op.location))])
+            raise Refusal(summary, [Diagnostic(op.name, mlir.origin(op.location))])
         with ir.InsertionPoint(op), op.location:
             results = (_loop if op.name == "torch.prim.Loop" else _branch)(op, dialect)
             for old, new in zip(op.results, results, strict=False):
                 old.replace_all_uses_with(as_it_was(new, old.type))
         op.erase()
-    repairs.apply(module, [scalars.unwrap, lambda op: _row_written(op, dialect)])
+    rewrite_each(mlir.walk(module, *scalars.WRAPPING), scalars.unwrap)
+    writes = mlir.walk(module, "torch.aten.slice_scatter")
+    rewrite_each(writes, lambda op: _row_written(op, dialect))
     mlir.erase_unused(module)
 
 
 def _loop(op: ir.Operation, dialect: ModuleType) -> list[ir.Value]:
-    """It carries whether it goes on, its own values, its trip and count, and all that it reads."""
+    """It carries its condition, its own values, its counter and limit, and all that it reads."""
     block = op.regions[0].blocks[0]
     (count, going, *carried), (helpers, captured) = op.operands, isolate.context_of(op, inside=True)
     if isinstance(known := constant_of(count), int) and known <= 0:
@@ -63,8 +65,8 @@ def _loop(op: ir.Operation, dialect: ModuleType) -> list[ir.Value]:
         again, *after = _moved(block, helpers, dict(bound))
         if counting:
             one = values.literal(1, "int64")
-            trip = create("torch.aten.add.Tensor", one.type, counting[0], one, integer(1))
-            counting = trip, counting[1]
+            iteration = create("torch.aten.add.Tensor", one.type, counting[0], one, integer(1))
+            counting = iteration, counting[1]
             again = _and_more(again, *counting)
         return [again, *after, *counting, *outer]
 
@@ -85,8 +87,8 @@ def _branch(op: ir.Operation, dialect: ModuleType) -> list[ir.Value]:
     )
 
 
-def _and_more(going: ir.Value, trip: ir.Value, count: ir.Value) -> ir.Value:
-    is_before = create("torch.aten.lt.Tensor", going.type, trip, count)
+def _and_more(going: ir.Value, iteration: ir.Value, count: ir.Value) -> ir.Value:
+    is_before = create("torch.aten.lt.Tensor", going.type, iteration, count)
     return create("torch.aten.logical_and", going.type, going, is_before)
 
 
@@ -124,7 +126,7 @@ def _opaque(
 
 def _row_written(op: ir.Operation, dialect: ModuleType) -> ir.Value | None:
     """As a loop stacks its outputs. Upstream wants the position to be a constant."""
-    if op.name != "torch.aten.slice_scatter" or constant_of(op.operands[3]) is not None:
+    if constant_of(op.operands[3]) is not None:
         return None
     whole, row, dim, start = list(op.operands)[:4]
     if constant_of(dim) != 0 or type_of(row).shape[0] != 1 or not type_of(start).scalar:

@@ -1,8 +1,8 @@
-"""A target's loops and branches in `scf`, which both runners take, and whose faults they repair."""
+"""A target's loops and branches in `scf`, which both runners take."""
 
 from torch_mlir import ir
 
-from workbench.common.build import create, index, terminator_of
+from workbench.support.common.build import create, index, terminator_of
 from workbench.worker.ir import mlir
 from workbench.worker.regions import blocks
 

@@ -2,15 +2,14 @@
 
 from torch_mlir import ir
 
-from workbench.common.build import create, producer_of
-from workbench.common.signature import ValueType
-from workbench.errors import Finding, Refusal
-from workbench.worker.ir import mlir
-from workbench.worker.repairs import values
-from workbench.worker.repairs.values import constant_of, type_of
+from workbench.errors import Diagnostic, Refusal
+from workbench.support.common.build import create, producer_of
+from workbench.support.common.signature import ValueType
+from workbench.worker.ir import mlir, values
+from workbench.worker.ir.values import constant_of, type_of
 
 _READING = ("aten.item", "aten.Int.Tensor", "aten.Bool.Tensor", "aten.Float.Tensor")
-_WRAPPING = ("torch.prim.NumToTensor.Scalar", "torch.aten.scalar_tensor")
+WRAPPING = ("torch.prim.NumToTensor.Scalar", "torch.aten.scalar_tensor")
 _ON_TENSORS = {
     **{f"aten.{name}.int": f"aten.{name}.Tensor" for name in ("add", "sub", "mul")},
     **{f"aten.{name}.int": f"aten.{name}.Tensor" for name in ("lt", "le", "gt", "ge", "eq", "ne")},
@@ -38,7 +37,7 @@ def as_tensor(x: ir.Value) -> ir.Value:
             f"torch.{_ON_TENSORS[name]}", result, *map(as_tensor, producer.operands), *alpha
         )
     summary = "a number that steers a loop or a branch is no tensor on this target: use linalg"
-    raise Refusal(summary, [Finding(name, mlir.origin(x.location))])
+    raise Refusal(summary, [Diagnostic(name, mlir.origin(x.location))])
 
 
 def as_it_was(tensor: ir.Value, wanted: ir.Type) -> ir.Value:
@@ -50,8 +49,8 @@ def as_it_was(tensor: ir.Value, wanted: ir.Type) -> ir.Value:
 
 
 def unwrap(op: ir.Operation) -> ir.Value | None:
-    """As a loop's trip number is wrapped."""
-    if op.name not in _WRAPPING or constant_of(op.operands[0]) is not None:
+    """As a loop's iteration number is wrapped."""
+    if constant_of(op.operands[0]) is not None:
         return None
     return values.tensor_of(as_tensor(op.operands[0]), type_of(op.result).dtype)
 

@@ -2,9 +2,9 @@
 
 from torch_mlir import ir
 
-from workbench.common.build import create
+from workbench.support.common.build import create
+from workbench.worker.ir import values
 from workbench.worker.regions import blocks
-from workbench.worker.repairs import values
 
 
 def builtin_type(value: ir.Value) -> ir.RankedTensorType:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from torch_mlir import ir
 
-from workbench.common.build import create
+from workbench.support.common.build import create
+from workbench.worker.ir import values
 from workbench.worker.regions import blocks
-from workbench.worker.repairs import in_tosa, values
 
-builtin_type, opaque = values.builtin_type, in_tosa.opaque
+builtin_type, opaque = values.builtin_type, values.opaque
 
 
 def loop(op: ir.Operation, body: ir.Block) -> ir.Operation:

@@ -1,31 +1,33 @@
 """The jobs that build, load and run a function. A runner is a module here, with three members:
 
-`build(module, target, optimize)` gives an artifact; `Function(artifact, signature, threads)` is
-called with arrays and a number of repeats; `flushes_subnormals(module)` is true if they count as 0.
+`build(module, target, optimize, work_around)` gives an artifact, and calls `work_around` with each
+of its phases; `Function(artifact, signature, threads)` is called with arrays and a number of
+repeats; `flushes_subnormals(module)` is true if they count as 0.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from workbench.common.records import Build, Timed
-from workbench.targets import Target
-from workbench.worker import steps
+from workbench.support.common.records import Build, Recipe, Timed
+from workbench.worker import steps, workarounds
 from workbench.worker.ir import mlir, weights
 from workbench.worker.runners import assertions
 
 _functions: dict[int, Callable[[list[np.ndarray], int], Timed]] = {}
 
 
-def build(
-    runner: str, code: bytes, target: Target, function: str, optimize: bool, absent: tuple[str, ...]
-) -> Build:
-    chosen = steps.resolve(f"runners.{runner}")
-    with mlir.opened(code) as module:
-        checks = assertions.prepare(module, function)
+def build(recipe: Recipe, absent: tuple[str, ...]) -> Build:
+    """`absent` names the weights that the host holds."""
+    chosen = steps.resolve(f"runners.{recipe.runner}")
+    with mlir.opened(recipe.code) as module:
+        checks = assertions.prepare(module, recipe.signature.name)
         wanted = weights.to_last_arguments(module, set(absent))
         flushes = chosen.flushes_subnormals(module)
-        return Build(chosen.build(module, target, optimize), checks, flushes, wanted)
+        work_around = functools.partial(workarounds.apply, module, recipe.target, recipe.disabled)
+        artifact = chosen.build(module, recipe.target, recipe.optimize, work_around)
+        return Build(artifact, checks, flushes, wanted)
 
 
 def load(

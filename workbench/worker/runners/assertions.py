@@ -3,8 +3,8 @@
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from workbench.common.build import create, producer_of
-from workbench.errors import Finding
+from workbench.errors import Diagnostic
+from workbench.support.common.build import create, producer_of
 from workbench.worker.ir import mlir
 
 ENTRY = "workbench_entry"  # the user's own name might be `free` or `exp`
@@ -43,7 +43,7 @@ func.func private @workbench_require(%holds: i1, %start: i32) {
 """
 
 
-def prepare(module: ir.Module, function: str) -> list[Finding]:
+def prepare(module: ir.Module, function: str) -> list[Diagnostic]:
     """Keep one public function, named ENTRY. A check's message becomes its place in the list."""
     for number, op in enumerate(mlir.walk(module, "func.func")):
         old = op.attributes["sym_name"].value
@@ -57,7 +57,7 @@ def prepare(module: ir.Module, function: str) -> list[Finding]:
     mlir.run_passes(module, "inline,symbol-dce")
     checks = []
     for number, op in enumerate(mlir.walk(module, "cf.assert")):
-        checks.append(Finding(op.attributes["msg"].value, mlir.origin(op.location)))
+        checks.append(Diagnostic(op.attributes["msg"].value, mlir.origin(op.location)))
         op.attributes["msg"] = ir.StringAttr.get(f"workbench check {number} failed")
     return checks
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from workbench.common.records import Timed
-from workbench.common.signature import Signature, ValueType, runners_dtype
 from workbench.errors import WorkbenchError
+from workbench.support.common.records import Timed
+from workbench.support.common.signature import Signature, ValueType, runners_dtype
 from workbench.worker.runners.assertions import ENTRY, TRY
 
 _MOST_RESIDENT = 2**29  # bytes

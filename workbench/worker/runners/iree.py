@@ -4,6 +4,7 @@ import functools
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from typing import Any
 
 import iree.runtime as rt
@@ -11,16 +12,16 @@ import numpy as np
 from iree.compiler.tools.binaries import find_tool
 from torch_mlir import ir
 
-from workbench.common.records import Step, Timed
-from workbench.common.signature import Signature, ValueType, runners_dtype
-from workbench.errors import Crash, Finding, InvalidArgument, NoLowering, Origin, WorkbenchError
-from workbench.targets import Target
+from workbench.errors import Crash, Diagnostic, InvalidArgument, NoLowering, Origin, WorkbenchError
+from workbench.support.common.records import Step, Timed
+from workbench.support.common.signature import Signature, ValueType, runners_dtype
+from workbench.support.common.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import mlir
 from workbench.worker.regions import running
-from workbench.worker.repairs import for_iree, iree_math
 from workbench.worker.runners import small_loops
 from workbench.worker.runners.assertions import ENTRY
+from workbench.worker.workarounds import Phase
 
 FLAGS = (
     "--iree-hal-target-device=local",
@@ -30,7 +31,7 @@ FLAGS = (
     # Else each vector of a `?` size is masked, which takes up to ten times as long.
     "--iree-llvmcpu-vector-pproc-strategy=peel",
 )
-# IREE's later stages get nested structured loops wrong, and plain branches right.
+# IREE's later stages get nested structured loops wrong, and plain branches correct.
 _TO_BRANCHES = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))"
 # IREE's own library has no `cos`, `exp` and the like for float64. The system's linker finds them.
 _WITH_THE_C_LIBRARY = "--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"
@@ -47,24 +48,17 @@ def flushes_subnormals(module: ir.Module) -> bool:
     return any(re.search(r"f(16|32|64)", str(x.type)) for op in computing for x in op.operands)
 
 
-def build(module: ir.Module, target: Target, optimize: bool) -> bytes:
-    module.context.allow_unregistered_dialects = True  # the repairs make ops of IREE's own
+def build(module: ir.Module, target: Target, optimize: bool, work_around: Callable) -> bytes:
+    module.context.allow_unregistered_dialects = True  # the workarounds make ops of IREE's own
     running.to_scf(module)
-    for_iree.drop_checks_in_kernels(module)
-    for_iree.gather_reflections(module)
-    for_iree.angle_of_zeros(module)
-    for_iree.fence_constant_terms(module)
-    iree_math.reduce_angles(module)
-    iree_math.keep_small_results(module)
+    work_around(Phase.IREE_KERNELS)
     executables = small_loops.make_dispatches(module)
-    for_iree.keep_what_is_overwritten(module)
-    for_iree.pass_values_by_list(module)
+    work_around(Phase.IREE_BUFFERS)
     for executable in executables:
         module.body.append(executable.body.operations[0])
     done = _compile(module, target)
     if re.search(b"unrealized_conversion_cast|stack allocation", done.stderr):
-        for_iree.fence_gathers(module)
-        for_iree.fence_operands(module)
+        work_around(Phase.IREE_RETRY)
         done = _compile(module, target)
     if b"undefined symbol" in done.stderr:
         done = _compile(module, target, *_WITH_THE_C_LIBRARY)
@@ -89,16 +83,16 @@ def _compile(module: ir.Module, target: Target, *more: str) -> subprocess.Comple
     return subprocess.run(command, input=text, capture_output=True, check=False)
 
 
-def _findings(stderr: str) -> list[Finding]:
+def _findings(stderr: str) -> list[Diagnostic]:
     """Each error, with the lines that it and its "called from" notes point at."""
-    findings: list[Finding] = []
+    findings: list[Diagnostic] = []
     for file, line, kind, message in _DIAGNOSTIC.findall(stderr):
         place = ((file, int(line)),) if int(line) else ()
         if kind == "error":
-            findings.append(Finding(message[:400], Origin(place)))
+            findings.append(Diagnostic(message[:400], Origin(place)))
         elif findings and message == "called from":
             findings[-1] = findings[-1]._replace(origin=Origin(findings[-1].origin.lines + place))
-    return findings[:5] or [Finding(stderr.strip()[:400])]
+    return findings[:5] or [Diagnostic(stderr.strip()[:400])]
 
 
 @functools.cache
@@ -135,7 +129,9 @@ class Function:
         except Exception as error:
             if mismatch := re.search(r"INVALID_ARGUMENT; (.*?mismatch;.*?);", str(error)):
                 # A size that tracing pinned: IREE checks it before our own check is reached.
-                raise InvalidArgument("a run-time check failed", [Finding(mismatch[1])]) from None
+                raise InvalidArgument(
+                    "a run-time check failed", [Diagnostic(mismatch[1])]
+                ) from None
             if "RESOURCE_EXHAUSTED; libc allocator" in str(error):  # which does not say how much
                 types = ", ".join(map(str, signature.results))
                 raise Crash(f"out of memory, on the way to {types}: use smaller sizes") from None

@@ -1,21 +1,22 @@
 """The `jit` runner: torch-mlir's ExecutionEngine, with bounds and shape checks or optimised."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from torch_mlir import ir
 from torch_mlir.execution_engine import ExecutionEngine
 
-from workbench.common.build import bytecode
-from workbench.common.records import Step, Timed
-from workbench.common.signature import Signature
 from workbench.errors import WorkbenchError
-from workbench.targets import Target
+from workbench.support.common.build import bytecode
+from workbench.support.common.records import Step, Timed
+from workbench.support.common.signature import Signature
+from workbench.support.common.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import fusion, mlir
 from workbench.worker.regions import running
-from workbench.worker.repairs import broadcasting, for_jit
 from workbench.worker.runners import assertions, c_interface, loop_order, parts
+from workbench.worker.workarounds import Phase, broadcasting
 
 _SMALL = 2**14  # elements
 _VERIFY = "generate-runtime-verification{verbose-level=0}"
@@ -78,7 +79,7 @@ def flushes_subnormals(module: ir.Module) -> bool:
     return False
 
 
-def build(module: ir.Module, target: Target, optimize: bool) -> tuple[bytes, int]:
+def build(module: ir.Module, target: Target, optimize: bool, work_around: Callable) -> tuple:
     """The module in LLVM's dialect, and the level at which LLVM is to optimise it."""
     functions = map(mlir.function_type, mlir.functions(module).values())
     types = {t for function in functions for t in function.inputs}
@@ -89,14 +90,16 @@ def build(module: ir.Module, target: Target, optimize: bool) -> tuple[bytes, int
     command = [*steps.OWN_OPT, f"--jit={target.name}", *(["--optimize"] if optimize else [])]
     with steps.announced(Step("jit", command), bytecode(module)):
         try:
-            _to_llvm(module, target, [] if optimize else [_VERIFY], narrow)
+            _to_llvm(module, target, [] if optimize else [_VERIFY], narrow, work_around)
         except WorkbenchError as error:
             error.summary = f"lowering {target.name} to LLVM: {error.summary}"
             raise
     return bytecode(module), 3 if optimize else 2 if heavy else 0
 
 
-def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool) -> None:
+def _to_llvm(
+    module: ir.Module, target: Target, verify: list, narrow: bool, work_around: Callable
+) -> None:
     """Shapes are verified before any cast is folded away, and then each access."""
     running.to_scf(module)
     broadcasting.drop_shortcuts(module)
@@ -109,19 +112,18 @@ def _to_llvm(module: ir.Module, target: Target, verify: list[str], narrow: bool)
     fusion.fuse_elementwise(module)
     _run(module, *_PREPARE)
     loop_order.put_contiguous_innermost(module)
-    for_jit.state_aliasing(module)
-    for_jit.align_carried_values(module)
+    work_around(Phase.JIT_TENSORS)
     _run(module, *_TO_BUFFERS)
-    for_jit.copy_slices_with_gaps(module)
+    work_around(Phase.JIT_BUFFERS)
     _run(module, *_FREE_BUFFERS, *verify, "canonicalize,cse")
     assertions.erase_repeats(module)
     assertions.as_calls(module)
     if narrow:
         mlir.add_helpers(module, _ROUNDING_HELPERS)
     _run(module, *_TO_SCALARS)
-    for_jit.call_the_c_library(module)
+    work_around(Phase.JIT_SCALARS)
     _run(module, *_TO_LLVM)
-    for_jit.check_allocations(module)
+    work_around(Phase.JIT_LLVM)
 
 
 def _run(module: ir.Module, *passes: str) -> None:

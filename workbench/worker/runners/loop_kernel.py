@@ -5,12 +5,12 @@ import math
 from torch_mlir import ir
 from torch_mlir.dialects import arith, func, linalg, memref, scf
 
-from workbench.common.build import create, index, producer_of, terminator_of
 from workbench.errors import Refusal
+from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import fusion, isolate, mlir
-from workbench.worker.repairs import for_jit
-from workbench.worker.repairs.values import is_tensor
+from workbench.worker.ir.values import is_tensor
 from workbench.worker.runners import loop_order
+from workbench.worker.workarounds import for_jit
 
 _SMALL = 2**14  # elements, past which a dispatch of IREE's own is faster
 _STACK_BYTES, _ALIGNMENT = 30_000, 64  # IREE allows 32 KiB
@@ -26,9 +26,10 @@ def is_small(x: ir.Value) -> bool:
     return x.type.has_static_shape and 0 < math.prod(x.type.shape) <= _SMALL
 
 
-def is_made_again(x: ir.Value) -> bool:
-    name = getattr(producer_of(x), "name", "")
-    return name == "tensor.empty" and is_small(x) if is_tensor(x) else name == "arith.constant"
+def is_local(x: ir.Value) -> bool:
+    """Whether the kernel makes it for itself. It has no room for a large or a constant tensor."""
+    fits = not is_tensor(x) or (is_small(x) and getattr(x.owner, "name", "") == "tensor.empty")
+    return fits and isolate.is_made_again(producer_of(x))
 
 
 def of_loop(loop: ir.Operation, name: str, given: list[ir.Value]) -> tuple[ir.Module, list[str]]:
@@ -80,7 +81,7 @@ def _function(
 def _copy_in_place(loop: ir.Operation, given: dict, outputs: list[ir.Value]) -> None:
     """The copy starts from `outputs`, and leaves its results there."""
     copies = {x: _as_tensor(own, x.type) if is_tensor(x) else own for x, own in given.items()}
-    isolate.copy([x.owner.operation for x in mlir.read_by(loop) if is_made_again(x)], copies)
+    isolate.copy([x.owner.operation for x in mlir.read_by(loop) if is_local(x)], copies)
     places = [n for n, x in enumerate(loop.operands) if is_tensor(x)]
     starts = {}
     for place, output in zip(places, outputs, strict=True):
@@ -121,7 +122,7 @@ def _is_row_of(new: ir.Value, old: ir.Value) -> bool:
 
 
 def _use_the_stack(module: ir.Module, entry: ir.Block) -> None:
-    """No buffer outlasts its trip, so one will do for all of them."""
+    """No buffer outlasts its iteration, so one will do for all of them."""
     used = 0
     for op in mlir.walk(module, "memref.alloc"):
         wanted = op.result.type

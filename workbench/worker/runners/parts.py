@@ -3,8 +3,8 @@
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from workbench.common.build import producer_of
-from workbench.worker.ir import mlir
+from workbench.support.common.build import producer_of
+from workbench.worker.ir import isolate, mlir
 
 _LONG, _PART = 6000, 600  # ops, with those in their regions
 
@@ -17,7 +17,7 @@ def split_long_function(module: ir.Module) -> None:
     part: list[ir.Operation] = []
     size = 0
     for op in [op.operation for op in blocks[0].operations][:-1]:
-        if not _is_made_again(op):
+        if not isolate.is_made_again(op):
             part.append(op)
             size += len(mlir.walk(op))
         if size >= _PART:
@@ -25,13 +25,6 @@ def split_long_function(module: ir.Module) -> None:
             part, size = [], 0
     if part:  # or it might write to a result that shares its buffer with another, unseen
         _outline(part, function, "workbench_last_part")
-
-
-def _is_made_again(op: ir.Operation | None) -> bool:
-    """In each part that uses it, where it can be folded, or written to."""
-    if op is None or len(op.regions) or len(op.results) != 1:
-        return False
-    return op.name == "tensor.empty" or "const" in op.name
 
 
 def _outline(part: list[ir.Operation], home: ir.Operation, name: str) -> None:
@@ -51,7 +44,11 @@ def _outline(part: list[ir.Operation], home: ir.Operation, name: str) -> None:
     block, given, copies = function.add_entry_block(), [], {x: x for x in own}
 
     def local(value: ir.Value) -> ir.Value:
-        if value not in copies and (producer := producer_of(value)) and _is_made_again(producer):
+        if (
+            value not in copies
+            and (producer := producer_of(value))
+            and isolate.is_made_again(producer)
+        ):
             operands = list(map(local, producer.operands))
             copies[value] = (copy := producer.clone(ir.InsertionPoint(block))).result
             for position, operand in enumerate(operands):

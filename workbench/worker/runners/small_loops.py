@@ -5,10 +5,10 @@ import re
 
 from torch_mlir import ir
 
-from workbench.common.build import create, index, terminator_of
 from workbench.errors import WorkbenchError
+from workbench.support.common.build import create, index, terminator_of
 from workbench.worker.ir import mlir
-from workbench.worker.repairs.values import dynamic_sizes, is_tensor
+from workbench.worker.ir.values import dynamic_sizes, is_tensor
 from workbench.worker.runners import loop_kernel
 
 _PLAIN_OPS = re.compile(r"(arith|math|tensor|linalg|scf|cf)\.")
@@ -27,7 +27,7 @@ _EXECUTABLE = """
 
 
 def make_dispatches(module: ir.Module) -> list[ir.Module]:
-    """Gives their executables, each in a module of its own, out of the reach of other repairs."""
+    """Gives their executables, each in a module of its own, out of the reach of workarounds."""
     loops = mlir.walk(module, "scf.for", "scf.while")
     executables: list[ir.Module] = []
     while loops:
@@ -35,7 +35,7 @@ def make_dispatches(module: ir.Module) -> list[ir.Module]:
         if not _is_small(loop):
             continue
         inside = len(mlir.walk(loop, "scf.for", "scf.while")) - 1
-        given = [x for x in mlir.read_by(loop) if not loop_kernel.is_made_again(x)]
+        given = [x for x in mlir.read_by(loop) if not loop_kernel.is_local(x)]
         with contextlib.suppress(WorkbenchError):  # it cannot be done in place, or on the stack
             if _has_few_operands(loop, given):
                 kernel, checks = loop_kernel.of_loop(loop, name, given)

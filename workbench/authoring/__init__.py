@@ -1,1 +1,0 @@
-"""Running notebooks headless, and shipping their exported cells."""

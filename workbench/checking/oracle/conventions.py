@@ -1,0 +1,110 @@
+"""What PyTorch leaves unspecified for some ops, so that a correct decomposition is not failed."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.support.torch_private import eager
+
+_ANY_INDEX = {"median", "nanmedian", "kthvalue", "mode", "topk", "sort"}
+
+
+def tie_rule(op: Any, only_indices: bool = False) -> Callable | None:
+    """Among equal values any index will do, if it points at the value and none is used twice."""
+    name = str(op).removeprefix("aten.").partition(".")[0]
+    only_indices |= name == "argsort"
+    if name != "argsort" and not (name in _ANY_INDEX and len(eager.schema(op).returns) == 2):
+        return None
+
+    def compare(actual: Any, expected: Any, *args: Any, **kwargs: Any) -> None:
+        given = _by_name(op, args, kwargs)
+        x, dim = torch.atleast_1d(given["self"]), given["dim"]
+
+        def in_rank(y: Tensor) -> Tensor:
+            return y if y.dim() == x.dim() else y.unsqueeze(dim)
+
+        if only_indices:
+            last = x.size(dim) - 1
+            actual, expected = (
+                (x.gather(dim, in_rank(i).clamp(0, last)), i) for i in (actual, expected)
+            )
+        values, indices = map(in_rank, actual)
+        wanted = expected[0].reshape(values.shape)
+        if given.get("stable"):
+            assert torch.equal(actual[1], expected[1]), "a stable sort must keep ties in order"
+        assert ((indices >= 0) & (indices < x.size(dim))).all(), "an index is out of range"
+        assert indices.sort(dim).values.diff(dim=dim).all(), "an index is used twice"
+        _same(x.gather(dim, indices), values, "an index does not point at its value")
+        if given.get("sorted") is False:
+            values, wanted = values.sort(dim).values, wanted.sort(dim).values
+        _same(values, wanted, "the values differ")
+
+    return compare
+
+
+def precondition(op: Any) -> Callable | None:
+    """What must hold of the arguments for eager torch to be a reference."""
+    name = op.overloadpacket.__name__
+    holds = next((f for pattern, f in _PRECONDITIONS.items() if re.fullmatch(pattern, name)), None)
+    return holds and (lambda *args, **kwargs: holds(op, _by_name(op, args, kwargs)))
+
+
+def _is_sorted(op: Any, given: dict[str, Any]) -> bool:
+    """A search of a sequence that is not in order, or holds NaN, may give anything."""
+    x = torch.atleast_1d(given.get("sorted_sequence", given.get("boundaries")))
+    if given.get("sorter") is not None:
+        x = x.gather(-1, given["sorter"])
+    return bool((x[..., :-1] <= x[..., 1:]).all() and not x.isnan().any())
+
+
+def _has_finite_weights(op: Any, given: dict[str, Any]) -> bool:
+    """Some of torch's kernels multiply the padding's zeros by the weights, and others skip them."""
+    has_zeros = given.get("transposed") or "transpose" in str(op) or given["padding"] == "same"
+    pads = [] if isinstance(given["padding"], str) else given["padding"]
+    return not (has_zeros or torch.tensor(pads).any()) or bool(given["weight"].isfinite().all())
+
+
+def _has_a_value_for_each_channel(op: Any, given: dict[str, Any]) -> bool:
+    """The kernel reads past the end of a shorter tensor."""
+    vectors = (given[name] for name in ("weight", "bias", "running_mean", "running_var"))
+    return all(x is None or x.shape == given["input"].shape[1:2] for x in vectors)
+
+
+def _is_wider_than_one(op: Any, given: dict[str, Any]) -> bool:
+    """For a width of 1, eager torch repeats the first row of the result."""
+    return op(*given.values()).shape[-1] > 1
+
+
+def _stays_inside(op: Any, given: dict[str, Any]) -> bool:
+    """Strides address memory, of which a program gets only the tensor's own elements, in order."""
+    x, steps = given["self"], zip(given["size"], given["stride"], strict=False)
+    last = (given["storage_offset"] or 0) + sum((size - 1) * stride for size, stride in steps)
+    return x.is_contiguous() and not x.storage_offset() and last < x.numel()
+
+
+def _has_a_batch(op: Any, given: dict[str, Any]) -> bool:
+    """Of none, eager torch returns memory that it has not written."""
+    return given["self"].numel() > 0 and given["reduction"] in range(3)
+
+
+_PRECONDITIONS: dict[str, Callable] = {
+    "multi(label)?_margin_loss": _has_a_batch,
+    "as_strided.*": _stays_inside,
+    "searchsorted|bucketize": _is_sorted,
+    r"conv(olution|(_transpose)?\dd)": _has_finite_weights,
+    "native_batch_norm": _has_a_value_for_each_channel,
+    r"_upsample_\w+_aa": _is_wider_than_one,
+}
+
+
+def _by_name(op: Any, args: tuple, kwargs: dict) -> dict[str, Any]:
+    arguments = eager.schema(op).arguments
+    given = dict(zip((a.name for a in arguments), args, strict=False))
+    return {a.name: a.default_value for a in arguments} | given | kwargs
+
+
+def _same(a: Tensor, b: Tensor, message: str) -> None:
+    assert ((a == b) | (a.isnan() & b.isnan())).all(), message

@@ -1,0 +1,108 @@
+"""Results that are unspecified, since the references disagree with each other about them."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from workbench.checking.oracle import references
+from workbench.checking.oracle.compare import Tolerance, agreeing
+from workbench.errors import Crash, NoReference, first_line
+from workbench.support import tensors
+from workbench.support.common.records import EVALUATOR, RUNTIME
+
+BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
+WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
+WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
+BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then differ"
+# Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
+# by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
+_MANY_FORMULAS = re.compile(
+    r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|softmax_backward"
+    r"|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
+    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN"
+    r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
+)
+
+# Whether an interpolation reads a tap without weight is open too, and 0 times an infinity is NaN.
+_INTERPOLATIONS = re.compile(
+    r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
+)
+
+
+class SecondOpinion:
+    """What the other of ONNX's two references makes of a case. It runs when it is first asked."""
+
+    def __init__(self, reference: Callable, inputs: tuple, usual: str) -> None:
+        self._reference, self._inputs, self._usual = reference, inputs, usual
+
+    @functools.cached_property
+    def _answer(self) -> list[Tensor] | Exception:
+        try:
+            with references.asking_the_other(self._usual):
+                return tensors.as_tensors(references.call(self._reference, self._inputs))
+        except Exception as error:
+            return error
+
+    @property
+    def results(self) -> list[Tensor]:
+        return self._answer if isinstance(self._answer, list) else []
+
+    @property
+    def rejects(self) -> bool:
+        """Whether it found fault with the case, which is more than being unable to run it."""
+        return not isinstance(self._answer, list | NoReference | Crash)
+
+
+def follows_the_shape_rule(op: Callable, inputs: tuple, got: list[Tensor] | str) -> bool:
+    """Whether results of a wrong type, or the words of an error, are what that rule gives."""
+    try:
+        ruled = tensors.leaves(op(*tensors.map_tensors(inputs, lambda _, x: x.to("meta"))))
+    except Exception as error:
+        return isinstance(got, str) and first_line(error) in got
+    return isinstance(got, list) and [*map(tensors.type_of, ruled)] == [*map(tensors.type_of, got)]
+
+
+def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[Tensor]) -> list:
+    """`expected`, with the actual value at each element that depends on the formula for that op."""
+    is_odd = not all(x.isfinite().all() for x in tensors.tensors_in(inputs))
+    are_alike = [*map(tensors.type_of, actual)] == [*map(tensors.type_of, expected)]
+    if not (is_odd and are_alike and _MANY_FORMULAS.match(op)):
+        return expected
+
+    def merged(got: Tensor, wanted: Tensor) -> Tensor:
+        is_open = ~(got.isfinite() | wanted.isfinite())
+        return torch.where(
+            is_open | (wanted.isnan() & bool(_INTERPOLATIONS.match(op))), got, wanted
+        )
+
+    return [*map(merged, actual, expected)]
+
+
+def settled(
+    actual: list[Tensor], expected: list[Tensor], others: list, tolerance: Tolerance, is_wider: bool
+) -> list[Tensor]:
+    """`expected`, with the actual value at each element that `others` leave open.
+
+    Where the two references disagree, either value will do, and any that is not finite if one of
+    them is not. A run that `is_wider` counts only where the expected value is not finite.
+    """
+    merged = list(expected)
+    with contextlib.suppress(ValueError):  # the numbers of results differ
+        for n, (got, wanted, other) in enumerate([*zip(actual, expected, others, strict=True)]):
+            if other is None or tensors.type_of(got) != tensors.type_of(wanted):
+                continue
+            if other.shape != wanted.shape:
+                continue
+            is_narrower = (other.dtype, wanted.dtype) == (torch.float32, torch.float64)
+            ours, usual, other = (
+                x.to(other.dtype if is_narrower else got.dtype) for x in (got, wanted, other)
+            )
+            is_finite = usual.isfinite() & other.isfinite()
+            will_do = agreeing(ours, other, tolerance, n) | ~(is_finite | ours.isfinite())
+            is_open = will_do & ~agreeing(other, usual, tolerance, n)
+            merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
+    return merged

@@ -1,1 +1,0 @@
-"""What both processes use: types, the records and the channel between them, and making IR."""

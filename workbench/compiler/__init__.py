@@ -1,1 +1,0 @@
-"""The kernel's side of the way from a source to a running function."""

@@ -1,0 +1,1 @@
+"""From a source to a running function: register, trace, decompose, lower and compile."""

@@ -1,0 +1,60 @@
+"""When one of torch-mlir's pipelines fails: finding every op at fault, and saying what to do."""
+
+import re
+import time
+
+from workbench.errors import Crash, Diagnostic, NoLowering, Refusal, WorkbenchError
+from workbench.support.common.records import Step
+from workbench.support.common.targets import TARGETS
+from workbench.support.process import jobs
+
+_STAGE = "finding the ops at fault"
+_PROBE_SECONDS = 10.0  # one op alone takes milliseconds
+_SEARCH_SECONDS = 60.0
+_ILLEGAL = re.compile(r"failed to legalize operation 'torch\.")  # and then the op's whole text
+
+
+def explained(error: WorkbenchError, step: Step, code: bytes, timeout: float | None) -> Exception:
+    culprits = _culprits(code, step.probe, min(_PROBE_SECONDS, jobs.time_limit(timeout)))
+    kind: type[WorkbenchError] = NoLowering
+    is_static = step.stage in TARGETS and TARGETS[step.stage].is_static
+    if isinstance(error, Crash):
+        kind, summary = type(error), f"the compiler {error.summary}"
+    elif not culprits:
+        summary = "the pipeline failed"
+    elif is_static and all("?" in culprit.message.partition(":")[0] for culprit in culprits):
+        kind = Refusal
+        summary = f"on {step.stage} these ops need static shapes: drop the `?`, or use linalg"
+    else:
+        summary = "these ops do not lower: write a decomposition for each, or use another target"
+    return kind(summary, culprits or error.findings, stage=step.stage, command=error.command)
+
+
+def _culprits(code: bytes, pipeline: str, seconds: float) -> list[Diagnostic]:
+    """A pipeline stops at its first failure, and a crash names nothing, so try each op alone."""
+    try:
+        reproducers = jobs.call("ir.isolate.isolate_ops", code, stage=_STAGE)
+    except WorkbenchError:
+        return []
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    failed: set[int] = set()
+    findings: dict[tuple, Diagnostic] = {}
+    for reproducer in reproducers:
+        if reproducer.contains & failed:
+            continue
+        if time.monotonic() > deadline:
+            return [*findings.values(), Diagnostic("(time ran out before every op was tried)")]
+        try:
+            jobs.call(
+                "ir.mlir.try_passes", reproducer.code, pipeline, stage=_STAGE, timeout=seconds
+            )
+        except WorkbenchError as error:
+            failed.add(reproducer.number)
+            reason = error.findings[0].message if error.findings else error.summary
+            if _ILLEGAL.match(reason):
+                reason = "no lowering"
+            finding = Diagnostic(
+                f"{reproducer.name} {reproducer.types}: {reason}", reproducer.origin
+            )
+            findings.setdefault((reproducer.name, reproducer.origin), finding)
+    return list(findings.values())

@@ -1,0 +1,227 @@
+"""`wb.emit`, and what it returns: the IR at each stage, and the way to a running function."""
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from workbench.core.executable import CompiledFunction, executable
+from workbench.core.external import Opt, compiler_for, lowering_for
+from workbench.core.lowering import Lowering
+from workbench.core.repeating import Emission
+from workbench.errors import Origin, RegionWarning, WorkbenchError
+from workbench.support.common.records import ELIDED, Lowered, Recipe, Region, TosaRequirements
+from workbench.support.common.signature import Signature
+from workbench.support.common.targets import JIT, LINALG, checked_runners, checked_targets
+from workbench.support.drawing.ir import stage_html
+from workbench.support.process import jobs
+from workbench.support.sources import weights
+
+_NOT_FOR_IREE_ALONE = (
+    "this text has {}, which iree-compile may get wrong silently: the workbench works around "
+    'that only in runner="iree", so compare your results with that runner\'s'
+)
+
+
+def emit(
+    source: Any,
+    *examples: Any,
+    target: str | None = None,
+    dynamic: Any = False,
+    decompose: bool = True,
+    timeout: float | None = None,
+    repairs: bool = True,
+    opt: Opt = None,
+) -> "Program":
+    """Lower `source` to `target`: "torch", "linalg" (the default), "tosa" or "stablehlo".
+
+    `source` is a callable or `nn.Module` with example arguments, an `ExportedProgram`, an
+    `onnx.ModelProto`, ONNX or MLIR text, or a path to `.onnx`, `.onnxtxt`, `.mlir` or `.mlirbc`.
+
+    `dynamic=True` turns each dimension of size 2 or more into `?`; a list such as `[[0], None]`
+    picks the dimensions of each argument. `decompose=False` gives upstream's own behaviour;
+    `repairs=False` keeps our decompositions, but not our workarounds for upstream's lowerings.
+    `timeout` limits each compiler step, in seconds.
+
+    `opt` is your own build of `torch-mlir-opt`, or any command from IR to IR. It takes the place
+    of our decompositions and workarounds, and the default target is the one that it writes.
+    """
+    if target is not None:
+        checked_targets([target])
+    lowering = lowering_for(target, compiler_for(decompose, repairs, opt), timeout)
+    return Program(lowering, source, examples, dynamic)
+
+
+class Stages(Mapping[str, str]):
+    """Stage name to text, in order. Printed on demand, since weights make the text large."""
+
+    def __init__(self, names: list[str], text: Callable[[str], str]) -> None:
+        self._names, self._text = names, text
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._names:
+            raise KeyError(f"{name!r} is not one of the stages {self._names}")
+        return self._text(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<stages {', '.join(self._names)}>"
+
+
+class Program:
+    """One or more functions, lowered to `target`."""
+
+    def __init__(self, lowering: Lowering, source: Any, examples: Sequence, dynamic: Any) -> None:
+        self._lowering = lowering
+        with Emission(lowering, source, (*examples,), dynamic).reporting():
+            self._modules = lowering.modules(source, examples, dynamic)
+        self._emission = Emission(lowering, source if callable(source) else None)  # the IR will do
+        self._lowered = [module.lowered for module in self._modules]
+        self.target = lowering.plan.target.name
+        shared = [name for name in lowering.stages if all(name in m.stages for m in self._modules)]
+        self._codes = {name: [module.stages[name] for module in self._modules] for name in shared}
+        self.stages = Stages(list(self._codes), self._text)
+
+    @functools.cached_property
+    def mlir(self) -> str:
+        """The whole text of the last stage, weights included."""
+        if hazard := self._hazard_for_iree():
+            warnings.warn(RegionWarning(_NOT_FOR_IREE_ALONE.format(hazard)), stacklevel=3)
+        return self._text(self.target)
+
+    def _hazard_for_iree(self) -> str:
+        if any(lowered.has_regions for lowered in self._lowered):
+            return "a loop or a branch"
+        job = "workarounds.iree_buffers.may_read_the_overwritten"
+        if self.target == LINALG.name and any(self._printed(job, self.target)):
+            return "a write into a tensor of values made from that tensor"
+        return ""
+
+    @property
+    def tosa(self) -> TosaRequirements | None:
+        """The specification version, profiles, extensions and level that TOSA output needs."""
+        needs = [lowered.tosa for lowered in self._lowered if lowered.tosa]
+        return functools.reduce(operator.or_, needs) if needs else None
+
+    @property
+    def dropped_checks(self) -> list[str]:
+        """Run-time checks that the target cannot state. `compile` still enforces them."""
+        return [message for lowered in self._lowered for message in lowered.dropped_checks]
+
+    @property
+    def repairs(self) -> tuple[str, ...]:
+        """The names of the workarounds that were applied to arithmetic that upstream gets wrong."""
+        return tuple(
+            dict.fromkeys(name for lowered in self._lowered for name in lowered.workarounds)
+        )
+
+    @property
+    def borrowed(self) -> tuple[str, ...]:
+        """The ops for which PyTorch's own decomposition was used, or ONNX's own function."""
+        return self._lowering.choices.borrowed
+
+    def elided(self, stage: str | None = None) -> str:
+        """A stage's text for reading, without the contents of large constants."""
+        return self._text(stage or self.target, **ELIDED)
+
+    @functools.cached_property
+    def passes(self) -> list[tuple[str, str]]:
+        """Each stage, and before it each pass that changed something, with the elided text."""
+        steps = [(f"stage {stage}", self.elided(stage)) for stage in self.stages]
+        if len(self._modules) > 1:
+            return steps
+        (_, decomposed, lowered), plan = self._modules[0], self._lowering.plan
+        between = self._lowering.job("lower.passes", decomposed, lowered.torch, plan, stage="torch")
+        found: list[tuple[str, str]] = []
+        for stage, step in zip(self.stages, steps, strict=True):
+            found += [*(s for s in between.get(stage, ()) if s[1] != found[-1][1]), step]
+        return found
+
+    def origins(self, stage: str | None = None) -> list[tuple[str, Origin]]:
+        """Each line of a stage's elided text, with the source lines and ops that it came from."""
+        found = self._printed("ir.history.origins", stage or self.target)
+        return [line for lines in found for line in lines]
+
+    def regions(self) -> list[Region]:
+        """Each function of the `torch` stage, as a tree of its loops and branches."""
+        stage = "torch" if "torch" in self.stages else "imported"
+        return [tree for trees in self._printed("ir.history.regions", stage) for tree in trees]
+
+    def compile(
+        self,
+        runner: str = "jit",
+        *,
+        function: str | None = None,
+        timeout: float | None = None,
+        optimize: bool = False,
+        threads: int | None = None,
+    ) -> CompiledFunction:
+        """Build a callable with "jit" or "iree". `function` picks one of several by name.
+
+        `timeout` limits the build and each call, in seconds. `optimize` leaves out the jit's own
+        checks of shapes and bounds, so that loops are vectorised; the program's checks stay.
+        `threads` is the number that IREE uses.
+        """
+        checked_runners([runner])
+        if threads is not None and threads not in range(1, 65):
+            raise WorkbenchError(f"threads must be a whole number from 1 to 64, not {threads!r}")
+        timeout = self._lowering.timeout if timeout is None else timeout
+        (lowered, name), held = self._choose(function), self._lowering.weights
+        reporting = functools.partial(self._emission.reporting, runner, function=function)
+        with reporting():
+            signature, recipes = Signature.parse(name, *lowered.functions[name]), []
+            if lowered.dropped_checks:  # they run first, on their own
+                checks = self._in_linalg(lowered, only_checks=True).code
+                recipes.append(Recipe(JIT.name, checks, LINALG, signature._replace(results=())))
+            if not (target := self._lowering.plan.target).pipeline:
+                target, lowered = LINALG, self._in_linalg(lowered, only_checks=False)
+            disabled = self._lowering.plan.compiler.disabled
+            recipes.append(Recipe(runner, lowered.code, target, signature, optimize, disabled))
+            steps = [executable(recipe, held, timeout, threads or 0) for recipe in recipes]
+        containers = self._modules[0].decomposed.containers
+        return CompiledFunction(steps, lowered.workarounds, reporting, containers)
+
+    def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
+        plan = self._lowering.plan._replace(target=LINALG)
+        job = "lower.lower_from_torch", lowered.torch, plan, only_checks
+        return self._lowering.job(*job, stage=LINALG.name)
+
+    def _choose(self, wanted: str | None) -> tuple[Lowered, str]:
+        found = [(lowered, name) for lowered in self._lowered for name in lowered.functions]
+        names = [name for _, name in found]
+        if wanted is None and len(found) == 1:
+            return found[0]
+        name = (wanted or "main").removeprefix("@")
+        if names.count(name) == 1:
+            return found[names.index(name)]
+        if name in names:
+            raise WorkbenchError(f"several `// -----` parts define @{name}: rename all but one")
+        problem = f"there is no function @{name}" if wanted else "there is no one function to run"
+        choices = ", ".join(names) or "(none is public)"
+        raise WorkbenchError(f"{problem}: pass function= (--function) with one of: {choices}")
+
+    def _printed(self, job: str, stage: str, *args: Any) -> list:
+        """What a job makes of each module at a stage."""
+        if stage not in self.stages:
+            raise WorkbenchError(f"unknown stage {stage!r}: choose from {', '.join(self.stages)}")
+        return [jobs.call_cached(job, code, *args, stage="printing") for code in self._codes[stage]]
+
+    def _text(self, stage: str, **options: Any) -> str:
+        parts = self._printed("ir.mlir.to_text", stage, options, len(self._modules) > 1)
+        held = {} if options else self._lowering.weights
+        return "\n// -----\n\n".join(weights.with_data(part, held) for part in parts)
+
+    def __repr__(self) -> str:
+        return self.elided()
+
+    def _repr_html_(self) -> str:
+        return stage_html(self.target, self.elided())

@@ -1,0 +1,1 @@
+"""Writing, running, shipping and sharing notebooks, and what they display."""

@@ -1,0 +1,159 @@
+"""`workbench new`: the notebook for an op, with all but the body in place."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import torch
+
+from workbench.checking.oracle import under_test
+from workbench.checking.oracle.oracle import Oracle
+from workbench.checking.search import samples_of
+from workbench.core import registry
+from workbench.notebook import notebooks, signatures
+from workbench.notebook.uses import Model, case_code, cases_code, triage_code
+from workbench.support import files, schemas
+from workbench.support.tensors import map_tensors, tensors_in
+from workbench.support.torch_private import eager
+
+_NOTEBOOK = """\
+# {name}
+
+```
+{about}
+```
+
+Write the body below, and run the rest. Cells that start with `#| export` are the ones that ship.
+
+*If `import workbench` fails, run `make lab` or `pip install .` in its repository.*
+%% code
+seed = 0
+cases = 12
+budget = 24
+targets = ["linalg"]
+runner = "jit"
+%% code
+#| export
+{imports}import torch
+from torch import Tensor
+
+import workbench as wb
+
+{cases}
+%% text
+## The decomposition
+
+A size may be a `?`: compute with it, but do not branch on it. State what must hold with
+`torch._check(condition, lambda: "why")`.
+%% code
+#| export
+@wb.decomposition({op}, cases={listed})
+def {function}({parameters}) -> {result}:
+    raise NotImplementedError("write the body of {function}, the decomposition of {name}")
+%% code
+wb.explore({function})
+%% text
+## The check
+
+It varies the example and the op's own test samples, and shows the smallest input that fails.
+%% code
+report = wb.check({function}, targets=targets, runner=runner, cases=cases, budget=budget, seed=seed)
+report.assert_ok()
+%% text
+## The MLIR
+%% code
+{emitting}
+wb.show(program, "torch", by="line")
+program
+%% text
+## Shipping
+%% code
+wb.ship_button({shipping})"""
+_TRIAGE = """
+%% text
+## The model again
+
+With this decomposition, {name} is no longer among its findings.
+%% code
+{triage}
+found"""
+_IMPORTS = {
+    r"\bIterator\b": "from collections.abc import Iterator\n",
+    r"\bCallable\b": "from collections.abc import Callable\n",
+    r"\b(inf|nan)\b": "from math import inf, nan\n",
+    r"\bAny\b": "from typing import Any\n",
+}
+
+
+def new(name: str, output: Path | None, model: Model | None = None) -> Path:
+    op = registry.find_op(name)
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", schemas.op_name(op).removeprefix("aten."))
+    function = signatures.identifier(re.sub(r"\W+", "_", words).lower().strip("_"))
+    folder = Path("notebooks" if Path("notebooks").is_dir() else ".")
+    path = output or folder / f"{function}.ipynb"
+    files.require_new(path)
+    fields = _fields(op, function, path, model)
+    parts = re.split(r"\n%% (\w+)\n", _NOTEBOOK + (_TRIAGE if model else ""))
+    makers = {"text": nbformat.v4.new_markdown_cell, "code": nbformat.v4.new_code_cell}
+    pairs = enumerate(zip(["text", *parts[1::2]], parts[::2], strict=True), 1)
+    cells = [makers[kind](text.format(**fields), id=f"cell-{n}") for n, (kind, text) in pairs]
+    cells[1].metadata.tags = ["parameters"]
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": notebooks.KERNEL})
+    files.require_new(path)  # finding the example took a while
+    notebooks.write(path, notebook)
+    return path
+
+
+def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str, str]:
+    if isinstance(op, str):
+        spelt, (about, parameters, result) = repr(op), signatures.of_onnx(op)
+        emitting = "import onnx\n\nprogram = wb.emit(onnx.parser.parse_model(EXAMPLE[0]))"
+    else:
+        spelt, (about, parameters, result) = f"torch.ops.{op}", signatures.of_aten(op)
+        emitting = f"{signatures.by_position(op)}\n\n\nprogram = wb.emit(call, *EXAMPLE)"
+    cases = cases_code(schemas.op_name(op), model) if model else f"EXAMPLE = {_example(op)}"
+    code = f"{parameters} {result} {cases}"
+    imports = "".join(line for use, line in _IMPORTS.items() if re.search(use, code))
+    in_checkout = registry.module_beside(path)
+    module = "" if in_checkout else f", output={path.with_suffix('.py').name!r}"
+    return {
+        "name": schemas.op_name(op),
+        "op": spelt,
+        "about": about,
+        "function": function,
+        "parameters": parameters,
+        "result": result,
+        "cases": cases,
+        "listed": "uses" if model else "[EXAMPLE]",
+        "triage": triage_code(model, path) if model else "",
+        "imports": imports and f"{imports}\n",
+        "emitting": emitting,
+        "shipping": f"{path.name!r}{module}",
+    }
+
+
+def _example(op: Any) -> str:
+    """Code for the smallest of the op's samples that is not trivial, or else for a guess."""
+    subject = under_test.of_op(op)
+    oracle = Oracle(subject, [], None)
+    guesses = [] if isinstance(op, str) else [_guess(op)]
+
+    def awkwardness(case: tuple) -> tuple:
+        sizes = [x.numel() for x in tensors_in(case)] or [0]
+        return min(sizes) < 2, abs(max(sizes) - 8)
+
+    if not (valid := list(filter(oracle.has_values, samples_of(subject) + guesses))):
+        hint = '("<a model, as ONNX text>", ...)' if isinstance(op, str) else "(...,)"
+        return f"{hint}  # no sample was found: put the op's arguments here"
+    case = min(valid, key=awkwardness)
+    rounded = map_tensors(case, lambda _, x: (x * 8).round() / 8 if x.is_floating_point() else x)
+    return case_code(rounded if oracle.has_values(rounded) else case)
+
+
+def _guess(op: Any) -> tuple:
+    x = torch.arange(6.0).reshape(2, 3)
+    by_kind = {"Tensor": x, "bool": False, "float": 0.5, "number": 2, "List[int]": [1]}
+    needed = [a for a in eager.schema(op).arguments if not a.has_default_value()]
+    kinds = (str(argument.real_type).replace("SymInt", "int") for argument in needed)
+    return tuple(None if kind.startswith("Optional") else by_kind.get(kind, 1) for kind in kinds)

@@ -1,0 +1,93 @@
+"""Reading a notebook, and saving one as it is committed."""
+
+import copy
+import re
+import symtable
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from workbench.errors import WorkbenchError, first_line
+from workbench.support import files
+from workbench.support.drawing.html import STORE_INSTEAD, WIDGET_VIEW
+
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+EXPORT = re.compile(r"\A\s*#\s?\|\s*export[ \t]*(\n|\Z)")
+
+
+def find(places: list[Path]) -> list[Path]:
+    """The given files, and the notebooks in the given folders and in their `ops/` library."""
+    paths = []
+    for place in places:
+        found = (sorted(place.glob(f"{part}*.[iI][pP][yY][nN][bB]")) for part in ("", "ops/[!.]*/"))
+        inside = [path for part in found for path in part] if place.is_dir() else [place]
+        if not inside:
+            raise WorkbenchError(f"there are no notebooks in {place}")
+        paths += inside
+    return paths
+
+
+def read(path: Path) -> NotebookNode:
+    text = files.decode(files.read_bytes(path), path)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+        for cell in notebook.cells:
+            cell.source = cell.source.replace("\r\n", "\n")
+    except Exception as error:  # nbformat raises many kinds
+        cause = first_line(error)[:200]
+        raise WorkbenchError(f"{path} is truncated or not a Jupyter notebook ({cause})") from None
+    return notebook
+
+
+def tags(cell: NotebookNode) -> list[str]:
+    return cell.metadata.get("tags", [])
+
+
+def exported(notebook: NotebookNode) -> dict[int, str]:
+    """The cells that ship, by their numbers."""
+    cells = ((n, cell) for n, cell in enumerate(notebook.cells, 1) if cell.cell_type == "code")
+    return {number: cell.source for number, cell in cells if EXPORT.match(cell.source)}
+
+
+def bound_names(source: str) -> set[str]:
+    """What a cell assigns, defines or imports."""
+    try:
+        symbols = symtable.symtable(source, "cell", "exec").get_symbols()
+    except SyntaxError:
+        return set()
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+
+
+def write(path: Path, notebook: NotebookNode) -> None:
+    files.write_atomically(path, (nbformat.writes(notebook) + "\n").encode())
+
+
+def with_outputs(notebook: NotebookNode, ran: list[NotebookNode]) -> NotebookNode:
+    """`notebook` with the outputs of its executed cells, less all that differs from run to run."""
+    notebook = copy.deepcopy(notebook)
+    notebook.metadata.pop("widgets", None)
+    notebook.metadata.get("language_info", {}).pop("version", None)
+    for cell, executed in zip(notebook.cells, ran, strict=True):
+        cell.metadata.pop("execution", None)
+        if cell.cell_type == "code":
+            cell.execution_count, cell.outputs = None, _lasting(executed.outputs)
+    return notebook
+
+
+def _lasting(outputs: list[NotebookNode]) -> list[NotebookNode]:
+    kept: list[NotebookNode] = []
+    for output in outputs:
+        data = output.get("data", {})
+        is_bare_widget = data.pop(WIDGET_VIEW, None) and "text/html" not in data
+        if output.get("name") == "stderr" or is_bare_widget or output.get("data") == {}:
+            continue
+        if stand_in := output.get("metadata", {}).get(STORE_INSTEAD):
+            output.data, output.metadata = {"text/plain": stand_in}, {}
+        if "execution_count" in output:
+            output.execution_count = None
+        if output.output_type == "stream" and kept and kept[-1].output_type == "stream":
+            kept[-1].text += output.text  # where a stream is cut depends on timing
+        else:
+            kept.append(output)
+    return kept

@@ -1,1 +1,0 @@
-"""Only `python -m workbench.runtime.opt`, which saved error reports name."""

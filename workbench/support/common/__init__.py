@@ -1,0 +1,1 @@
+"""What both processes use: types, targets, the records between them, and making IR."""

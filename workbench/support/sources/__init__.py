@@ -1,0 +1,1 @@
+"""Reading MLIR and ONNX sources, from memory or from files."""

@@ -1,0 +1,1 @@
+"""Triage, audit, bench and lit tests: each is `check` or `emit`, put together differently."""

@@ -1,0 +1,27 @@
+"""Workarounds for what torch-mlir, MLIR and IREE lower wrongly or not at all.
+
+Each has a case in tests/worker/test_workarounds.py that fails once it is no longer needed.
+"""
+
+import importlib
+
+from workbench.worker.workarounds.declaring import Phase, apply, declared
+
+__all__ = ["Phase", "apply", "declared"]
+
+# Within a phase, workarounds apply in the order in which these modules declare them.
+for _name in (
+    *("shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic", "division"),
+    *(
+        "widening",
+        "folding",
+        "indices",
+        "broadcasting",
+        "loops",
+        "long_sums",
+        "in_linalg",
+        "in_tosa",
+    ),
+    *("for_jit", "iree_kernels", "iree_math", "iree_buffers", "iree_regions"),
+):
+    importlib.import_module(f"{__name__}.{_name}")

@@ -1,0 +1,103 @@
+"""Workarounds, in the torch dialect, for arithmetic."""
+
+import math
+
+from torch_mlir import ir
+
+from workbench.support.common import primitives
+from workbench.support.common.build import create, integer
+from workbench.support.common.signature import ValueType
+from workbench.worker.ir import mlir, values
+from workbench.worker.ir.expressions import Tensor, where
+from workbench.worker.ir.values import constant_of, dtype_of, tensor_of, type_of
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+ADDITIONS = [f"aten.{op}.{form}" for op in ("add", "sub", "rsub") for form in ("Tensor", "Scalar")]
+# The factors of x, x², … of each, which are enough for float32 below _NEAR_ZERO.
+_SERIES = {
+    "aten.log1p": [-((-1) ** n) / n for n in range(1, 13)],
+    "aten.expm1": [1 / math.factorial(n) for n in range(1, 8)],
+}
+_NEAR_ZERO = 0.25
+
+
+@workaround(Phase.TORCH, primitives.SHIFTS, reported=True)
+def shift_past_the_width(op: ir.Operation) -> ir.Value | None:
+    """A shift by the width or more, or by a negative count, is undefined. Torch shifts all out."""
+    if dtype_of(op.result) not in ("int32", "int64") or mlir.is_left_to_upstream(op):
+        return None
+    (x, count), bits = map(Tensor, op.operands), int(dtype_of(op.result)[3:])
+    if values.same_everywhere(count) in range(bits):
+        return None
+    is_out = (count < 0) | (count >= bits)
+    shifted = create(op.name, op.result.type, x, where(is_out, bits - 1, count))
+    return shifted if "right" in op.name else where(is_out, 0, shifted)
+
+
+@workaround(Phase.REWRITING, "aten.neg", on="linalg tosa", reported=True)
+def negate_integer(op: ir.Operation) -> ir.Value | None:
+    """An integer `neg` goes through a float on linalg. On TOSA it saturates, or fails on int64."""
+    if dtype_of(op.result) not in ("int32", "int64"):
+        return None
+    return create("torch.aten.mul.Scalar", op.result.type, op.operands[0], integer(-1))
+
+
+@workaround(Phase.CONVERTING, "aten.mul.Tensor aten.mul.Scalar", on="tosa", reported=True)
+def product_with_zero(op: ir.Operation) -> ir.Value | None:
+    """`x * 0` is folded to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
+    numbers = {operand: values.same_everywhere(operand) for operand in op.operands}
+    factor, zero = sorted(op.operands, key=lambda operand: numbers[operand] == 0)
+    if numbers[factor] == 0 or numbers[zero] != 0 or "float" not in dtype_of(factor):
+        return None
+    x, dtype = Tensor(factor), dtype_of(op.result)
+    product = tensor_of((x - x) * (-x if math.copysign(1, numbers[zero]) < 0 else x), dtype)
+    if str(product.type) == str(op.result.type):
+        return product
+    zeros = values.literal(0.0, dtype, type_of(op.result).shape)
+    return create("torch.aten.sub.Tensor", op.result.type, product, zeros, integer(1))
+
+
+@workaround(Phase.CONVERTING, "aten.reciprocal", on="linalg")
+def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
+    """`1 / 0` stops the program, where torch gives infinity."""
+    if "float" not in dtype_of(op.result):
+        return None
+    one = values.literal(1.0, dtype_of(op.result))
+    return create("torch.aten.div.Tensor", op.result.type, one, op.operands[0])
+
+
+@workaround(Phase.CONVERTING, _SERIES, on="tosa", reported=True)
+def series_near_zero(op: ir.Operation) -> ir.Value | None:
+    """`log1p` and `expm1` become `log(1 + x)` and `exp(x) - 1`, which lose all of a small `x`."""
+    if dtype_of(op.operands[0]) not in ("float16", "bfloat16", "float32"):
+        return None
+    x = Tensor(tensor_of(op.operands[0], "float32"))
+    last, *others = reversed(_SERIES[mlir.op_name(op)])
+    series = x * last
+    for factor in others:
+        series = (series + factor) * x
+    result = where(abs(x) < _NEAR_ZERO, series, create(op.name, x.type, x))
+    return tensor_of(result, dtype_of(op.result))
+
+
+@workaround(Phase.CONVERTING, ADDITIONS, on="tosa", reported=True)
+def add_int64_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """int64 is added and subtracted in 32 bits."""
+    if dtype_of(op.result) != "int64":
+        return None
+    a, b, alpha = op.operands
+    a, b = (_int64_of_rank(x, len(type_of(op.result).shape)) for x in (a, b))
+    if "rsub" in op.name:
+        a, b = b, a
+    if constant_of(alpha) != 1:
+        b = create("torch.aten.mul.Scalar", b.type, b, alpha)
+    name = "tosa.add" if "add" in op.name else "tosa.sub"
+    exact = create(name, values.builtin_type(op.result), *map(values.to_builtin, (a, b)))
+    return values.as_result(op, exact)
+
+
+def _int64_of_rank(x: ir.Value, rank: int) -> ir.Value:
+    x = tensor_of(x, "int64")
+    while len(shape := type_of(x).shape) < rank:
+        x = create("torch.aten.unsqueeze", ValueType((1, *shape), "int64").mlir, x, integer(0))
+    return x

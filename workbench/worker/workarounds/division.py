@@ -1,0 +1,124 @@
+"""Workarounds, in the torch dialect, for remainders and for quotients that are rounded."""
+
+import itertools
+
+from torch_mlir import ir
+
+from workbench.support.common.build import create
+from workbench.worker.ir.expressions import Tensor, aten, narrowed, where, wide_operands
+from workbench.worker.ir.values import FLOATS, constant_of, dtype_of, tensor_of
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+_REMAINDERS, _QUOTIENTS = "aten.remainder.Tensor aten.remainder.Scalar", "aten.div.*_mode"
+_INTEGERS = ("int8", "int16", "int32", "int64")
+# A digit of 11 bits times half of a float32 is exact. Four of them make a quotient of 44 bits.
+_PLACES = [2.0**33, 2.0**22, 2.0**11, 1.0]
+
+
+@workaround(Phase.FOLDING, "aten.fmod.Tensor aten.fmod.Scalar", reported=True)
+def exact_fmod(op: ir.Operation) -> ir.Value | None:
+    """`fmod` is `a - trunc(a / b) * b` in floats, which at a rounded quotient is off by b."""
+    if dtype_of(op.result) not in (*_INTEGERS, "uint8", *FLOATS):
+        return None
+    if "unknown" in map(dtype_of, op.operands):
+        return None
+    a, b = wide_operands(op)
+    return narrowed(op, _fmod(a, b) if dtype_of(a) in FLOATS else _truncated(a, b)[1])
+
+
+@workaround(Phase.REWRITING, f"{_REMAINDERS} {_QUOTIENTS}", reported=True)
+def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
+    """Integer `//` and `%` go through a float, or overflow on TOSA."""
+    is_remainder = "remainder" in op.name
+    if not (is_remainder or _mode(op) == "floor") or dtype_of(op.result) not in _INTEGERS:
+        return None
+    a, b = wide_operands(op)
+    quotient, rest = _truncated(a, b)
+    exact, lower = (rest, rest + b) if is_remainder else (quotient, quotient - 1)
+    return narrowed(op, where(_is_rounded_up(rest, b), lower, exact))
+
+
+@workaround(Phase.REWRITING, _REMAINDERS, on="tosa stablehlo", reported=True)
+def sign_of_remainder(op: ir.Operation) -> ir.Value | None:
+    """A float `%` gets the dividend's sign, as in C, where torch gives it the divisor's."""
+    if dtype_of(op.result) not in FLOATS:
+        return None
+    a, b = wide_operands(op)
+    rest = _fmod(a, b)
+    return narrowed(op, where(_is_rounded_up(rest, b), rest + b, rest))
+
+
+@workaround(Phase.REWRITING, _QUOTIENTS, reported=True)
+def floor_divide_float(op: ir.Operation) -> ir.Value | None:
+    """A float `//` takes the floor of a rounded quotient, so `7 // 0.1` is 70 and not 69."""
+    if _mode(op) != "floor" or dtype_of(op.result) not in FLOATS:
+        return None
+    a, b = wide_operands(op)
+    rest = _fmod(a, b)
+    quotient = _nearest((a - rest) / b)
+    floor = where(_is_rounded_up(rest, b), quotient - 1, quotient)
+    return narrowed(op, where((a == 0) | (b == 0), a / b, floor))
+
+
+@workaround(Phase.REWRITING, _REMAINDERS, on="tosa", fault="TOSA")
+def long_division(op: ir.Operation) -> ir.Value | None:
+    """TOSA has no remainder of floats. Earlier workarounds leave only those of positive ones."""
+    if dtype_of(op.result) not in FLOATS:
+        return None
+    rest, b = map(Tensor, op.operands)
+    parts = _parts(b)
+    for place in _PLACES:
+        multiple = (rest / b * (1 / place) + 0.5).floor() * place
+        for part in parts:
+            rest = rest - multiple * part
+    return where(rest < 0, rest + b, rest)
+
+
+@workaround(Phase.REWRITING, _QUOTIENTS, on="tosa", reported=True)
+def truncate_quotient(op: ir.Operation) -> ir.Value | None:
+    """A division multiplies by the reciprocal, so 41 / 41 is just under 1, and truncates to 0."""
+    if _mode(op) != "trunc" or dtype_of(op.result) not in FLOATS:
+        return None
+    a, b = wide_operands(op)
+    rough, rest = a / b, a
+    for first, second in itertools.product(_parts(rough), _parts(b)):
+        rest = rest - first * second
+    better = rough + rest / b
+    quotient = narrowed(op, where(abs(better) > 0, better, rough))
+    return where(quotient < 0, quotient.ceil(), quotient.floor())
+
+
+def _parts(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Its upper 12 bits and the rest, by Veltkamp's method, scaled so as not to overflow."""
+    small = x * 2.0**-12
+    both = x + small
+    high = (both - (both - small)) * 2.0**12
+    return high, x - high
+
+
+def _mode(op: ir.Operation) -> object:
+    return constant_of(op.operands[2])
+
+
+def _truncated(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The quotient of integers, rounded towards zero, and what it leaves."""
+    trunc = create("torch.constant.str", "!torch.str", value=ir.StringAttr.get("trunc"))
+    quotient = aten("div.Tensor_mode", a, b, trunc)
+    return quotient, a - quotient * b
+
+
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    size_of_a, size_of_b = abs(a), abs(b)
+    size = size_of_a % size_of_b
+    return where(size_of_a < size_of_b, a, where(a < 0, -size, size))
+
+
+def _is_rounded_up(rest: Tensor, b: Tensor) -> Tensor:
+    """Whether the truncated quotient that left `rest` lies above the true one."""
+    return (rest != 0) & ((rest < 0) ^ (b < 0))
+
+
+def _nearest(x: Tensor) -> Tensor:
+    """`floor(x + 0.5)` would move an odd number that is too large to have a half."""
+    floor = x.floor()
+    return floor + tensor_of(x - floor > 0.5, dtype_of(x))

@@ -1,0 +1,33 @@
+"""Workarounds, in the torch dialect, for elementwise maxima, minima and clamps."""
+
+import math
+
+from torch_mlir import ir
+
+from workbench.support.common.build import create, real
+from workbench.worker.ir.expressions import Tensor
+from workbench.worker.ir.values import FLOATS, dtype_of, tensor_of
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+
+@workaround(Phase.REWRITING, "aten.maximum aten.minimum aten.clamp", on="linalg", reported=True)
+def keep_nan(op: ir.Operation) -> ir.Value | None:
+    """`maximum`, `minimum` and `clamp` drop a NaN in their first operand."""
+    if dtype_of(op.operands[0]) not in FLOATS:
+        return None
+    first = Tensor(tensor_of(op.operands[0], dtype_of(op.result)))
+    extreme = create(op.name, op.result.type, *op.operands)
+    return create("torch.aten.where.self", op.result.type, first != first, first, extreme)
+
+
+@workaround(Phase.REWRITING, "aten.clamp aten.relu", on="tosa", reported=True)
+def keep_infinity(op: ir.Operation) -> ir.Value | None:
+    """A bound that is not given becomes the largest float, so `relu` makes infinity finite."""
+    if dtype_of(op.result) not in FLOATS:
+        return None
+    if op.name == "torch.aten.relu":
+        return create("torch.aten.clamp", op.result.type, op.operands[0], real(0.0), real(math.inf))
+    for position, bound in ((1, -math.inf), (2, math.inf)):
+        if str(op.operands[position].type) == "!torch.none":
+            op.operands[position] = real(bound)
+    return None

@@ -1,0 +1,41 @@
+"""Workarounds, in the torch dialect, that keep a constant from a faulty folder of upstream's."""
+
+import re
+from collections.abc import Iterable
+
+from torch_mlir import ir
+
+from workbench.support.common.build import create, producer_of
+from workbench.worker.ir.values import dtype_of
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+
+@workaround(Phase.FOLDING, "aten.remainder.[TS]* aten.div.*_mode aten.floor_divide*")
+def divide_negative_constant(op: ir.Operation) -> None:
+    """Of constants, `//` is folded as unsigned, and `%` as in C."""
+    if any(map(_may_be_negative, _makers_of_constants(op.operands))) and dtype_of(op.operands[0]):
+        _hide_first_operand(op)
+
+
+def _hide_first_operand(op: ir.Operation) -> None:
+    """Upstream does not fold a maximum."""
+    if getattr(producer_of(x := op.operands[0]), "name", "") != "torch.aten.maximum":
+        op.operands[0] = create("torch.aten.maximum", x.type, x, x)
+
+
+def _makers_of_constants(given: Iterable[ir.Value]) -> list[ir.Operation]:
+    """All the ops that lead to these values, or none if an argument does."""
+    waiting, makers = list(given), {}
+    while waiting:
+        if not (producer := producer_of(value := waiting.pop())):
+            return []
+        if value not in makers:
+            makers[value] = producer
+            waiting += producer.operands
+    return list(makers.values())
+
+
+def _may_be_negative(op: ir.Operation) -> bool:
+    """Sizes never are, and their folding is what makes shapes static."""
+    subtracts = re.match(r"torch\.aten\.(r?sub|neg)", op.name)
+    return bool(subtracts) or "-" in str(op.attributes.get("value", ""))

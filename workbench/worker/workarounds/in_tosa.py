@@ -1,0 +1,102 @@
+"""Workarounds made in the TOSA that upstream produces."""
+
+import numpy as np
+from torch_mlir import ir
+
+from workbench.support.common.build import create, producer_of
+from workbench.worker.ir import mlir
+from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
+from workbench.worker.workarounds.shapes import LATE_VALUES
+
+# Pairs that TOSA cannot cast between, and a type on the way that loses nothing.
+_DETOURS = {
+    **{(small, "i64"): "i32" for small in ("i8", "i16")},
+    **{("i64", small): "i32" for small in ("i8", "i16")},
+    **{("i1", half): "i32" for half in ("f16", "bf16")},
+    ("f16", "bf16"): "f32",
+    ("bf16", "f16"): "f32",
+}
+
+
+@workaround(Phase.LOWERED, MODULE, on="tosa")
+def narrow_float64(module: ir.Operation) -> None:
+    """Some ops of a float32 program are computed in float64, which TOSA lacks."""
+    if any(str(result.type).endswith("f64>") for op in mlir.walk(module) for result in op.results):
+        mlir.run_passes(module, "func.func(tosa-narrow-f64-to-f32{aggressive-rewrite})")
+
+
+@workaround(Phase.LOWERED, "tosa.cast", on="tosa")
+def narrow_constant(op: ir.Operation) -> ir.Value | None:
+    """An int32 `arange` is an int64 constant and a cast, which would need the int64 extension."""
+    if (_element(op.operands[0]), _element(op.result)) != ("i64", "i32"):
+        return None
+    constant = producer_of(op.operands[0])
+    values = constant.attributes["values"] if constant and constant.name == "tosa.const" else None
+    if not isinstance(values, ir.DenseIntElementsAttr):
+        return None
+    narrow = np.array(values).astype(np.int32, order="C")
+    return create("tosa.const", op.result.type, values=ir.DenseElementsAttr.get(narrow))
+
+
+@workaround(Phase.LOWERED, "tosa.custom", on="tosa")
+def late_constant(op: ir.Operation) -> ir.Value | None:
+    """Empty and uint8 constants cannot pass the pipeline, so a stand-in held their place."""
+    if LATE_VALUES not in op.attributes:
+        return None
+    values = op.attributes[LATE_VALUES]
+    if 0 in values.type.shape:  # the backend contract admits this one op from outside TOSA
+        return create("arith.constant", values.type, value=values)
+    return create("tosa.const", values.type, values=values)
+
+
+@workaround(Phase.LOWERED, "tosa.cast", on="tosa")
+def cast_by_detour(op: ir.Operation) -> None:
+    """Casts are made between types that TOSA cannot cast between directly."""
+    if detour := _DETOURS.get((_element(op.operands[0]), _element(op.result))):
+        op.operands[0] = _cast(op.operands[0], detour)
+
+
+@workaround(Phase.LOWERED, "tosa.cast", on="tosa")
+def int64_to_float(op: ir.Operation) -> ir.Value | None:
+    """TOSA has no cast from int64 to a float. The low half is signed here, so nothing cancels."""
+    if _element(op.operands[0]) != "i64" or "f" not in _element(op.result):
+        return None
+
+    def splat(value: object, like: ir.Value) -> ir.Value:
+        shape = ir.RankedTensorType.get([1] * like.type.rank, like.type.element_type)
+        return create("tosa.const", shape, values=ir.Attribute.parse(f"dense<{value}> : {shape}"))
+
+    def shifted(x: ir.Value, by: int) -> ir.Value:
+        rounds = ir.BoolAttr.get(False)
+        bits = create("tosa.arithmetic_right_shift", x.type, x, splat(by, x), round=rounds)
+        return _cast(_cast(bits, "i32"), "f32")
+
+    low = _cast(op.operands[0], "i32")
+    rest = _cast(low, "f32")
+    high = create("tosa.sub", rest.type, shifted(op.operands[0], 32), shifted(low, 31))
+    no_shift = ir.Attribute.parse("dense<0> : tensor<1xi8>")
+    factors = splat(2.0**32, rest), create("tosa.const", no_shift.type, values=no_shift)
+    total = create("tosa.add", rest.type, create("tosa.mul", rest.type, high, *factors), rest)
+    return _cast(total, _element(op.result))
+
+
+@workaround(Phase.LOWERED, "tosa.cast tensor.cast", on="tosa", fault="TOSA")
+def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
+    """Other workarounds leave casts to the same type, which TOSA does not allow."""
+    return op.operands[0] if op.operands[0].type == op.result.type else None
+
+
+@workaround(Phase.LOWERED, "tosa.gather", on="tosa")
+def gather_int64(op: ir.Operation) -> None:
+    """A gather's indices are always narrowed to int32, but int64 data needs int64 indices."""
+    if _element(op.result) == "i64" != _element(op.operands[1]):
+        op.operands[1] = _cast(op.operands[1], "i64")
+
+
+def _cast(value: ir.Value, element: str) -> ir.Value:
+    wanted = ir.RankedTensorType.get(value.type.shape, ir.Type.parse(element))
+    return create("tosa.cast", wanted, value)
+
+
+def _element(value: ir.Value) -> str:
+    return str(value.type.element_type)

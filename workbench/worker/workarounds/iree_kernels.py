@@ -1,0 +1,91 @@
+"""Workarounds of the iree runner for kernels that IREE fuses or tiles wrongly."""
+
+import re
+
+from torch_mlir import ir
+from torch_mlir.dialects import linalg, tensor
+
+from workbench.support.common.build import create, index, producer_of, terminator_of
+from workbench.worker.ir import fusion, mlir
+from workbench.worker.ir.values import dynamic_sizes
+from workbench.worker.workarounds import iree_buffers
+from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
+
+_ACCUMULATING = ("arith.addi", "arith.addf", "arith.muli", "arith.mulf")
+
+
+@workaround(Phase.IREE_KERNELS, "cf.assert", fault="IREE")
+def drop_checks_in_kernels(op: ir.Operation) -> None:
+    """An assertion in a kernel is ignored in the end, but first keeps fusion from settling."""
+    if op.parent.name == "linalg.generic":
+        op.erase()
+
+
+@workaround(Phase.IREE_KERNELS, "linalg.generic", fault="IREE")
+def gather_reflections(op: ir.Operation) -> None:
+    """A reflecting pad reads by a map such as `-d1 + 63`, of which invalid tiles are made."""
+    if not (reflected := _reflected_dims(op)):
+        return
+    source, body = op.operands[0], op.regions[0].blocks[0]
+    with ir.InsertionPoint.at_block_begin(body):
+        places = [linalg.IndexOp(dim).result for dim in range(source.type.rank)]
+        for dim, last in reflected.items():
+            places[dim] = create("arith.subi", "index", index(last), places[dim])
+        body.arguments[0].replace_all_uses_with(tensor.extract(source, places))
+    op.operands[1] = create("tensor.empty", source.type, *dynamic_sizes(source))
+    identity = op.attributes["indexing_maps"][1]
+    op.attributes["indexing_maps"] = ir.ArrayAttr.get([identity, identity])
+
+
+def _reflected_dims(op: ir.Operation) -> dict[int, int]:
+    """The last index of each dimension that is read backwards, if that is all that `op` does."""
+    if len(op.operands) != 2 or op.operands[0].type != op.operands[1].type:
+        return {}
+    read, written = (each.value for each in op.attributes["indexing_maps"])
+    if not iree_buffers.copies(op) or written != ir.AffineMap.get_identity(read.n_dims, op.context):
+        return {}
+    reflected = {}
+    for dim, place in enumerate(map(str, read.results)):
+        if backwards := re.fullmatch(rf"-d{dim} \+ (\d+)", place):
+            reflected[dim] = int(backwards[1])
+        elif place != f"d{dim}":
+            return {}
+    return reflected
+
+
+@workaround(Phase.IREE_KERNELS, MODULE, fault="IREE")
+def fence_constant_terms(module: ir.Operation) -> None:
+    """A sum counts each vector of terms once if they fuse to a constant, as `x == x` does."""
+    totals = [op for op in mlir.walk(module, "linalg.generic") if iree_buffers.reduces(op)]
+    names = {f"total {number}": op for number, op in enumerate(totals)}
+    if not totals:
+        return
+    copy = module.operation.clone(ip=False)
+    for name, op in zip(
+        names, filter(iree_buffers.reduces, mlir.walk(copy, "linalg.generic")), strict=True
+    ):
+        end = terminator_of(op.regions[0].blocks[0])
+        for step in filter(None, map(producer_of, end.operands)):
+            step.location = ir.Location.name(name)
+    fusion.fuse_elementwise(copy)
+    mlir.run_passes(copy, "cse,canonicalize,cse,canonicalize")
+    for step in mlir.walk(copy, *_ACCUMULATING):
+        if not (
+            found := [names[name] for name in mlir.origin(step.location).names if name in names]
+        ):
+            continue
+        sources = (
+            x for each in list(step.parent.operands)[:-1] for x in iree_buffers.fusable_into(each)
+        )
+        if _reads_a_constant(step) or any(map(_fills, filter(None, map(producer_of, sources)))):
+            for op in found:
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[0] = iree_buffers.fenced(op.operands[0])
+
+
+def _reads_a_constant(op: ir.Operation) -> bool:
+    return any(maker.block != op.block for maker in filter(None, map(producer_of, op.operands)))
+
+
+def _fills(op: ir.Operation) -> bool:
+    return op.name == "linalg.generic" and _reads_a_constant(terminator_of(op.regions[0].blocks[0]))

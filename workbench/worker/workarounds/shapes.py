@@ -1,0 +1,165 @@
+"""Workarounds, in the torch dialect, for ops that make, reshape or reinterpret a tensor."""
+
+import functools
+import math
+
+import numpy as np
+from torch_mlir import ir
+from torch_mlir.dialects import arith, cf, linalg, tensor
+
+from workbench.support.common.build import create, index, producer_of
+from workbench.worker.ir.values import (
+    as_result,
+    builtin_type,
+    dimension,
+    empty_like,
+    literal,
+    opaque,
+    to_builtin,
+    type_of,
+)
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+LATE_VALUES = "workbench.values"
+_MAKING_TENSORS = "aten.* prims.* operator vtensor.literal tensor_static_info_cast"
+_UNKNOWN = ir.ShapedType.get_dynamic_size()
+
+
+@workaround(Phase.REWRITING, "bind_symbolic_shape")
+def drop_shape_hints(op: ir.Operation) -> None:
+    """`bind_symbolic_shape` has a lowering only in IREE."""
+    op.erase()
+
+
+@workaround(Phase.REWRITING, _MAKING_TENSORS, on="linalg")
+def empty_result(op: ir.Operation) -> ir.Value | None:
+    """Several lowerings crash on a dimension of size 0, and there is nothing to compute."""
+    return as_result(op, create("tensor.empty", builtin_type(op.result))) if _is_empty(op) else None
+
+
+@workaround(Phase.REWRITING, _MAKING_TENSORS, on="stablehlo")
+def empty_result_in_stablehlo(op: ir.Operation) -> ir.Value | None:
+    """A result of size 0 fails to lower."""
+    if not _is_empty(op):
+        return None
+    empty = builtin_type(op.result)
+    if type_of(op.result).dtype == "uint8":  # the one target that keeps it unsigned
+        empty = ir.RankedTensorType.get(empty.shape, ir.IntegerType.get_unsigned(8))
+    # Not a constant itself, which would fold back into a torch literal.
+    scalar = ir.RankedTensorType.get([], empty.element_type)
+    digits = "0.0" if isinstance(empty.element_type, ir.FloatType) else "0"
+    zero = ir.Attribute.parse(f"dense<{digits}> : {scalar}")
+    constant = create("stablehlo.constant", scalar, value=zero)
+    no_dims = ir.DenseI64ArrayAttr.get([])
+    nothing = create("stablehlo.broadcast_in_dim", empty, constant, broadcast_dimensions=no_dims)
+    return create("torch_c.from_builtin_tensor", op.result.type, nothing)
+
+
+@workaround(Phase.REWRITING, _MAKING_TENSORS, on="tosa", fault="TOSA")
+def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """No TOSA op may have a size of 0."""
+    if not _is_empty(op):
+        return None
+    return _late_constant(op, ir.Attribute.parse(f"dense<> : {builtin_type(op.result)}"))
+
+
+@workaround(Phase.REWRITING, "aten.sum aten.sum.dim_IntList", on="tosa stablehlo")
+def sum_of_nothing(op: ir.Operation) -> ir.Value | None:
+    """A sum of no elements fails to lower."""
+    result = type_of(op.result)
+    if 0 not in type_of(op.operands[0]).shape or None in result.shape:
+        return None
+    return literal(0, result.dtype, result.shape)
+
+
+@workaround(Phase.CONVERTING, "vtensor.literal", on="tosa")
+def uint8_constant_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """A uint8 literal becomes a `tosa.const` whose type and contents disagree."""
+    if type_of(op.result).dtype != "uint8":
+        return None
+    if not isinstance(op.attributes["value"], ir.DenseElementsAttr):
+        return None
+    return _late_constant(op, ir.DenseElementsAttr.get(np.array(op.attributes["value"])))
+
+
+def _late_constant(op: ir.Operation, values: ir.Attribute) -> ir.Value:
+    """A stand-in that no pass can fold. `in_tosa.late_constant` replaces it after lowering."""
+    shape = [size or _UNKNOWN for size in values.type.shape]
+    stand_in = opaque([ir.RankedTensorType.get(shape, values.type.element_type)], [])
+    stand_in.attributes[LATE_VALUES] = values
+    return as_result(op, stand_in.result)
+
+
+@workaround(Phase.REWRITING, "tensor_static_info_cast", on="tosa")
+def shape_cast_in_tosa(op: ir.Operation) -> ir.Value | None:
+    """The cast of a static result to the `?` that its function declares has no lowering."""
+    if "unknown" in (type_of(op.operands[0]).dtype, type_of(op.result).dtype):
+        return None
+    return as_result(op, to_builtin(op.operands[0]))
+
+
+@workaround(Phase.CONVERTING, "aten.view.dtype", on="linalg")
+def bitcast_in_linalg(op: ir.Operation) -> ir.Value | None:
+    """`aten.view.dtype` has no lowering."""
+    source, element = builtin_type(op.operands[0]), builtin_type(op.result).element_type
+    if getattr(source.element_type, "width", 0) != getattr(element, "width", -1):
+        return None
+    x = to_builtin(op.operands[0])
+    maps = [ir.AffineMap.get_identity(source.rank)] * 2
+    loops = [linalg.IteratorType.parallel] * source.rank
+
+    @linalg.generic([x], [empty_like(x, element)], maps, loops)
+    def bits(number: ir.Value, _: ir.Value) -> ir.Value:
+        return create("arith.bitcast", element, number)
+
+    return as_result(op, bits)
+
+
+@workaround(Phase.CONVERTING, "aten.view", on="linalg")
+def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
+    """A view's `?` sizes are matched up by a guess, which can take one of them for 1."""
+    listed = producer_of(op.operands[1])
+    if not listed or listed.name != "torch.prim.ListConstruct":
+        return None
+    before, after = type_of(op.operands[0]).shape, type_of(op.result).shape
+    if not before or not after or (None not in before and (0 not in before or None not in after)):
+        return None
+    x, result = to_builtin(op.operands[0]), builtin_type(op.result)
+    total = _product([dimension(x, dim) for dim in range(len(before))])
+    sizes = _view_sizes(list(listed.operands), total)
+    dynamic = [size for size, static in zip(sizes, after, strict=True) if static is None]
+    if 0 in before or 0 in after:
+        return as_result(op, create("tensor.empty", result, *dynamic))
+
+    def line(length: int) -> ir.Type:
+        return ir.RankedTensorType.get([length], result.element_type)
+
+    if len(before) > 1:
+        x = tensor.collapse_shape(line(_UNKNOWN), x, [list(range(len(before)))])
+    if len(after) > 1:
+        x = x if dynamic else create("tensor.cast", line(math.prod(result.shape)), x)
+        x = tensor.expand_shape(result, x, [list(range(len(after)))], dynamic, result.shape)
+    return as_result(op, x)
+
+
+def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:
+    """A view's sizes as indices, with a -1 worked out and the product checked against `total`."""
+    compare, zero, one = arith.CmpIPredicate, index(0), index(1)
+    sizes = [arith.index_cast(total.type, create("torch_c.to_i64", "i64", size)) for size in listed]
+    missing = [arith.cmpi(compare.slt, size, zero) for size in sizes]
+    known = _product([arith.select(m, one, size) for m, size in zip(missing, sizes, strict=True)])
+    divisor = arith.select(functools.reduce(arith.ori, missing), known, one)
+    cf.assert_(arith.cmpi(compare.ne, divisor, zero), "aten.view: -1 beside 0 is ambiguous")
+    rest = arith.divui(total, arith.maxsi(divisor, one))
+    sizes = [arith.select(m, rest, size) for m, size in zip(missing, sizes, strict=True)]
+    cf.assert_(arith.cmpi(compare.eq, _product(sizes), total), "aten.view: the sizes do not fit")
+    return sizes
+
+
+def _product(values: list[ir.Value]) -> ir.Value:
+    return functools.reduce(arith.muli, values)
+
+
+def _is_empty(op: ir.Operation) -> bool:
+    shape = type_of(op.result).shape if len(op.results) == 1 and not len(op.regions) else ()
+    return 0 in shape and None not in shape
