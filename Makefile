@@ -5,7 +5,7 @@ SEED ?= 0
 COUNT ?= 1000
 PYTHON313 ?= python3.13
 
-.PHONY: setup lab test test-slow test-colab notebooks audited support bench fuzz mutants false-alarms
+.PHONY: setup lab test test-slow test-colab notebooks docs audited bench fuzz mutants false-alarms
 
 setup: .venv/ready
 
@@ -38,8 +38,8 @@ notebooks: setup
 audited: setup
 	$(BIN)/python scripts/audit_patterns.py
 
-support: setup
-	$(BIN)/python scripts/support_table.py
+docs: setup
+	$(BIN)/python scripts/write_docs.py
 
 bench: setup
 	$(BIN)/python scripts/benchmark.py

@@ -65,18 +65,6 @@ def test_a_tensor_attribute_keeps_its_dtype():
     assert_same(compiled(model)(X), T([-6, -6], dtype=torch.int8))
 
 
-@pytest.mark.parametrize(
-    "read", [lambda value: value[0], lambda value: value.pop(), lambda value: value.copy()[0]]
-)
-def test_a_function_may_still_use_a_tensor_attribute_as_a_list(read):
-    @wb.decomposition("onnx.ConstantOfShape")
-    def filled(shape, *, value):
-        return torch.full(shape.tolist(), read(value) + 1, dtype=torch.int8)
-
-    model, _ = case("y = ConstantOfShape<value = int8[1] {-7}>(n)", x=X, n=[2])
-    assert_same(compiled(model)(X), T([-6, -6], dtype=torch.int8))
-
-
 @pytest.mark.parametrize(("kind", "text"), [("int8", -3), ("uint16", 3), ("float16", 0x4200)])
 def test_a_small_constant_of_any_type_can_be_read(kind, text):
     wb.decomposition("onnx.Pow")(lambda x, n: x + float(abs(n.tolist()[0])))

@@ -57,9 +57,7 @@ def test_constants_made_in_the_function(runner):
     assert_gives(function, [T([1.0, 2]), T([True, False])], expected, runner=runner)
 
 
-@pytest.mark.parametrize(
-    "configuration", [{"runner": "iree"}, {"target": "linalg"}, {"target": "tosa"}]
-)
+@pytest.mark.parametrize("config", [{"runner": "iree"}, {"target": "linalg"}, {"target": "tosa"}])
 def test_uint8_joined_with_a_wider_type(config):
     def function(x, y):
         return torch.cat([x, y]), torch.stack([x, y]), torch.block_diag(x, y)
@@ -183,9 +181,7 @@ def test_long_reductions_are_as_accurate_as_eager_torch(runner, dynamic):
         torch.testing.assert_close(actual.double(), exact, rtol=5e-6, atol=2e-5)
 
 
-@pytest.mark.parametrize(
-    "configuration", [{"runner": "iree"}, {}, {"target": "tosa"}, {"dynamic": True}]
-)
+@pytest.mark.parametrize("config", [{"runner": "iree"}, {}, {"target": "tosa"}, {"dynamic": True}])
 def test_a_sum_counts_past_two_to_the_24(config):
     x = torch.ones(2**25)
     assert compiled(torch.sum, x, **config)(x) == 2**25
@@ -231,3 +227,36 @@ def test_an_argument_that_is_returned_beside_a_changed_copy(runner, dynamic):
 
     expected = [False] * 3, [[False]] * 3, [True, False, False]
     assert_gives(function, [T([[False]] * 3)], expected, runner=runner, dynamic=dynamic)
+
+
+@both_shapes
+def test_margin_losses_pass_over_a_nan(dynamic):
+    def function(x, labels):
+        return F.multi_margin_loss(x, labels[:, 0]), F.multilabel_margin_loss(x, labels)
+
+    inputs = T([[0.0, 0, 0.5, NAN]]), T([[0, 2, -1, 1]])
+    assert_gives(function, inputs, [0.625, 0.375], dynamic=dynamic)
+
+
+@both_shapes
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_resizing_bytes_has_the_bits_of_eager_torch(mode, antialias, dynamic):
+    def function(x):
+        return F.interpolate(x, (5, 23), mode=mode, antialias=antialias)
+
+    x = wb.Draw(0).integers([1, 3, 13, 9], 0, 255).byte()
+    assert_same(compiled(function, x, dynamic=dynamic)(x), function(x))
+
+
+def test_a_transposed_convolution_whose_padding_cuts_into_its_input():
+    def function(x, weight):
+        return F.conv_transpose1d(x, weight, stride=2, padding=1)
+
+    run = compiled(function, torch.ones(1, 1, 4), torch.ones(1, 2, 3), dynamic=[[2], [2]])
+    assert run(T([[[1.0, 2, 3]]]), T([[[1.0], [10]]])).tolist() == [[[0, 2, 0], [0, 20, 0]]]
+
+
+def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
+    with pytest.raises(wb.WorkbenchError, match="out of range"):
+        wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)

@@ -23,35 +23,42 @@ _SHOWN_CAUSES, _DRAWN_CAUSES = 6, 3
 
 @dataclass(frozen=True)
 class Report:
+    """What `wb.check` found.
+
+    `causes` has one `Cause` for each kind of failure. `upstream_faults` has one for each wrong
+    result that only a workaround prevents. `left_out` counts the cases that `assume` left out.
+    """
+
     subject: str
     outcomes: Sequence[Outcome]
     required: Sequence[str] = ()  # the targets that were asked for by name
     causes: Sequence[Cause] = ()
-    upstream_faults: Sequence[Cause] = ()  # wrong results that only our workarounds prevent
+    upstream_faults: Sequence[Cause] = ()
     seed: int = 0
     notes: Sequence[str] = ()
     others: Mapping[str, str] = field(default_factory=dict)  # by target, the variant that ran there
-    without_reference: Sequence[
-        Cause
-    ] = ()  # of MLIR without a reference, which may yet be reported
+    without_reference: Sequence[Cause] = ()  # of MLIR, for a bug report
     is_stopped: bool = False  # by an interrupt
-    left_out: int = 0  # cases for which the op's `assume` is false
+    left_out: int = 0
 
     @property
     def passed(self) -> list[Outcome]:
+        """The outcomes that are correct."""
         return self._with("passed")
 
     @property
     def failures(self) -> list[Outcome]:
+        """The outcomes that failed."""
         return self._with("failed")
 
     @property
     def refusals(self) -> list[Outcome]:
+        """The outcomes that are unsupported for a known limit."""
         return [outcome for outcome in self._with("refused") if outcome.verdict != "unspecified"]
 
     @property
     def unspecified(self) -> list[Outcome]:
-        """Those on which the references disagree with each other. They neither pass nor fail."""
+        """The outcomes on which the references disagree. They neither pass nor fail."""
         return [outcome for outcome in self.outcomes if outcome.verdict == "unspecified"]
 
     @property
@@ -61,7 +68,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed, the subject's compiled code gave results, and no named target refused."""
+        """Whether nothing failed, and compiled code gave correct results on each named target."""
         own = [o for o in self.outcomes if o.target != PROTOTYPE and o.target not in self.others]
         right = [o for o in own if o.status == "passed" and o.detail != REJECTED]
         # An empty result proves nothing of a function that refuses the cases with values.
@@ -71,7 +78,7 @@ class Report:
         )
 
     def assert_ok(self) -> "Report":
-        """Raise, with the counterexamples in the message, unless the report is ok."""
+        """Returns the report if it is ok, or else raises an error with the counterexamples."""
         if self.ok:
             return self
         error = CheckFailed(repr(self))
@@ -92,6 +99,7 @@ class Report:
         return {layer: dict(verdicts) for layer, verdicts in counts.items()}
 
     def to_json(self) -> str:
+        """All of it, as version 1 of the format."""
         data = {
             "version": JSON_VERSION,
             "subject": self.subject,

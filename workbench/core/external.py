@@ -55,19 +55,19 @@ class ExternalLowering(Lowering):
         self.invocation: Invocation | None = None
         self.written: str | None = None  # the target that the command itself lowers to
 
-    def module(self, imreplaced: ModuleState) -> Module:
-        stages, replaced, lowered = super().module(imreplaced)
+    def module(self, imported: ModuleState) -> Module:
+        stages, replaced, lowered = super().module(imported)
         if self.written:
             del stages[TORCH.name]
         typed = {
             name: types
-            for name, types in imreplaced.functions.items()
+            for name, types in imported.functions.items()
             if all(ValueType.parse(text) for texts in types for text in texts)
         }
         return Module(stages, replaced, lowered._replace(functions=lowered.functions | typed))
 
     def prepare_report(self, state: ModuleState) -> None:
-        self.stages = {"imreplaced": state.code}
+        self.stages = {"imported": state.code}
         self.invocation = self._afresh("invocation", state)
 
     def decompose(self, state: ModuleState) -> ModuleState:

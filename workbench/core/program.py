@@ -45,7 +45,7 @@ def emit(
     `timeout` limits each compiler step, in seconds.
 
     `opt` is your own build of `torch-mlir-opt`, or any command from IR to IR. It takes the place
-    of our decompositions and workarounds, and the default target is the one that it writes.
+    of our decompositions and workarounds. The default target is then the one that it writes.
     """
     if target is not None:
         checked_targets([target])
@@ -78,7 +78,10 @@ class Stages(Mapping[str, str]):
 
 
 class Program:
-    """One or more functions, lowered to `target`."""
+    """One or more functions, lowered to the target whose name is `target`.
+
+    `stages` maps a name to its text: `imported`, `decomposed`, `torch`, and then the target.
+    """
 
     def __init__(self, lowering: Lowering, source: Any, examples: Sequence, dynamic: Any) -> None:
         self._lowering = lowering
@@ -108,18 +111,18 @@ class Program:
 
     @property
     def tosa(self) -> TosaRequirements | None:
-        """The specification version, profiles, extensions and level that TOSA output needs."""
+        """On TOSA, the least `version`, `profiles`, `extensions` and `level` that it needs."""
         needs = [lowered.tosa for lowered in self._lowered if lowered.tosa]
         return functools.reduce(operator.or_, needs) if needs else None
 
     @property
     def dropped_checks(self) -> list[str]:
-        """Run-time checks that the target cannot state. `compile` still enforces them."""
+        """The run-time checks that the target cannot state. `compile` still enforces them."""
         return [message for lowered in self._lowered for message in lowered.dropped_checks]
 
     @property
     def repairs(self) -> tuple[str, ...]:
-        """The names of the workarounds that were applied to arithmetic that upstream gets wrong."""
+        """The names of the workarounds that fixed wrong values of arithmetic."""
         return tuple(
             dict.fromkeys(name for lowered in self._lowered for name in lowered.workarounds)
         )

@@ -14,6 +14,7 @@ from workbench.worker.regions import outline
 from workbench.worker.workarounds import Phase, broadcasting
 
 _MOST_ROUNDS = 8
+_FLATTEN = "aten.flatten.using_ints"  # which would become a view with a -1, ambiguous beside a 0
 
 
 def lower(state: ModuleState, plan: Plan, traces: decompose.Traces) -> Lowered | ModuleState:
@@ -74,9 +75,9 @@ def _work_around(module: ir.Module, plan: Plan, *phases: Phase) -> list[str]:
 def torch_pipeline(state: ModuleState, plan: Plan) -> str:
     """It is told to keep the ops that we decompose, unless some are for it to lower."""
     left = {*plan.partial, *state.declined}
-    ours = ",".join(name for name in plan.ops if not name.startswith("onnx.") and name not in left)
+    ours = [name for name in plan.ops if not name.startswith("onnx.") and name not in left]
     pipeline = f"{state.entry}-to-torch-backend-pipeline"
-    pipeline += f"{{backend-legal-ops={ours}}}" if ours else ""
+    pipeline += f"{{backend-legal-ops={','.join([*ours, _FLATTEN])}}}" if ours else ""
     if state.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
         pipeline += ",func.func(torch-reduce-op-variants)"
     return pipeline

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Draw:
-    """What an op's `cases` function makes its inputs with."""
+    """Seeded random values for an op's `cases` function. `dtypes` lists the usual dtypes."""
 
     dtypes = (
         torch.float32,
@@ -37,10 +37,11 @@ class Draw:
         return self._random.randint(low, high)
 
     def choice(self, options: Sequence[T]) -> T:
+        """One of the options."""
         return self._random.choice(options)
 
     def shape(self, rank: int, smallest: int = 1) -> tuple[int, ...]:
-        """Of at most some thousand elements."""
+        """A shape of that rank, with a few hundred elements at most."""
         largest = {1: 70, 2: 12, 3: 6}.get(rank, 3)
         return tuple(self.integer(smallest, largest) for _ in range(rank))
 

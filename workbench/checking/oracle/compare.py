@@ -1,5 +1,6 @@
 """Whether results agree with the reference: in number, shape and dtype, and then in value."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -109,7 +110,7 @@ def _first_wrong(got: Tensor, wanted: Tensor, right: Tensor, fault: str, allowed
     at = tuple((~right).nonzero()[0].tolist())
     return (
         f"{int((~right).sum())} of {right.numel()} values of {fault}: at {list(at)}, "
-        f"{_number(got[at])} for {_number(wanted[at])}, "
+        f"got {_number(got[at])}, expected {_number(wanted[at])}, "
         f"where the tolerance is {float(allowed.expand(right.shape)[at]):.2g}"
     )
 
@@ -135,9 +136,10 @@ def _broken(rule: Rule, actual: list[Tensor], expected: list[Tensor]) -> str:
             "(actual, expected, *args), and assert"
         ) from error
     lines = [f"by the op's own rule: {reason or 'the result is rejected'}"]
+    name = getattr(inspect.unwrap(rule.compare), "__name__", "compare")
     for n in rule.positions:
         words = of_one(actual[n], expected[n], Tolerance("bits"), n).partition(", where")[0]
-        lines += [f"{words}, where that rule is the tolerance"] if words else []
+        lines += [f"{words} (compared by `{name}`)"] if words else []
     return "\n".join(lines)
 
 

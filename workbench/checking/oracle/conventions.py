@@ -90,7 +90,17 @@ def _has_a_batch(op: Any, given: dict[str, Any]) -> bool:
     return given["self"].numel() > 0 and given["reduction"] in range(3)
 
 
+def _has_opposites(op: Any, given: dict[str, Any]) -> bool:
+    """The most negative integer has none. Eager torch may then divide it by -1, which traps."""
+    dtype = torch.result_type(*given.values())
+    is_signed = dtype.is_signed and not dtype.is_floating_point
+    return not is_signed or all(
+        (x.to(dtype) > torch.iinfo(dtype).min).all() for x in given.values()
+    )
+
+
 _PRECONDITIONS: dict[str, Callable] = {
+    "gcd|lcm": _has_opposites,
     "multi(label)?_margin_loss": _has_a_batch,
     "as_strided.*": _stays_inside,
     "searchsorted|bucketize": _is_sorted,

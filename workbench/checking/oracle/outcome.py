@@ -61,7 +61,11 @@ def _not_shown(default: Any) -> Any:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`verdict` is that of `layer`. The configuration's layers before it were correct."""
+    """What became of one case, on one `target`. `how` names the shapes and the runner.
+
+    `inputs` are its arguments, and `case` describes them. `verdict`, `status` and `detail` are
+    those of `layer`. The layers before that one were correct.
+    """
 
     case: str
     config: Configuration
@@ -103,10 +107,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Cause:
-    """`smallest` is the failure on the least input found; `op` and `origin` are where it arises.
+    """What `count` failures have in common. `smallest` is the `Outcome` on the least input found.
 
-    Of a prototype that is wrong, no one line can be blamed. `origin` then has its `def` and each
-    line that computed something, and `values` what it named.
+    `op`, `origin` and `explanation` say where it arises. If the prototype is wrong, no one line can
+    be blamed. `origin` then has each line that computed something, and `values` what they named.
     """
 
     smallest: Outcome

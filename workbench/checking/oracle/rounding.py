@@ -69,7 +69,7 @@ class Rounding:
             slope = torch.maximum(slope, moved / self._step)
             own_error = torch.maximum(own_error, distance(up, exactly_up))
             # Any further from float64 is no rounding: the op is random, or depends on the dtype.
-            eps = torch.finfo(result.dtype).eps
+            eps = self._step**2
             credible = own_error.clamp(max=max(math.sqrt(eps) * scale, eps * self._total))
             # Nothing is wider than float64. Having lost digits, it moves in steps or not at all.
             rise, fall = distance(exactly_up, exact), distance(exactly_down, exact)

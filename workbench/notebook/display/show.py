@@ -16,12 +16,9 @@ from workbench.support.drawing.regions import regions_picture
 def show(subject: Any = None, /, *args: Any, **named: Any) -> None:
     """Draw tensors, the steps of a function, or the IR of a program.
 
-    show(x=x, y=(y, marks))         tensors side by side; `marks` frames cells of y
-    show(actual=a, expected=e)      with the cells that differ marked
-    show(function, x, 2)            each named tensor that the call makes
-    show(program, "torch")          a stage; or "stages" or "passes", for a diff at each step
-    show(program, "regions")        its loops and branches
-    show(program, "torch", by="line")    a stage, by the source line that it came from
+    `show(x=x, y=y)` draws tensors, and `show(function, x)` each named tensor that the call makes.
+    `show(program, "torch")` shows a stage, which `by="line"` groups by source line. In the place
+    of a stage, "stages" and "passes" give a diff at each step, and "regions" the loops.
     """
     if isinstance(subject, Program):
         return _show_program(subject, *args, **named)

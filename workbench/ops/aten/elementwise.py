@@ -147,14 +147,7 @@ def integer_pairs(draw: wb.Draw) -> Iterator[tuple]:
         yield tuple(draw.tensor([9], dtype) for _ in range(2))
 
 
-def have_a_size(a: Tensor, b: Tensor) -> bool:
-    """The most negative integer has no opposite."""
-    dtype = torch.result_type(a, b)
-    is_signed = dtype.is_signed and not dtype.is_floating_point
-    return not is_signed or not any((x.to(dtype) == torch.iinfo(dtype).min).any() for x in (a, b))
-
-
-@wb.decomposition(aten.gcd.default, cases=integer_pairs, assume=have_a_size)
+@wb.decomposition(aten.gcd.default, cases=integer_pairs)
 def gcd(a: Tensor, b: Tensor) -> Tensor:
     dtype = torch.result_type(a, b)
     torch._check(not dtype.is_floating_point and dtype != torch.bool, lambda: "it takes integers")

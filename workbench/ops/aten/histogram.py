@@ -3,6 +3,8 @@
 
 """Histograms with given or evenly spaced edges."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,15 +19,26 @@ T = torch.tensor
 
 
 def counted(
-    x: Tensor, edges: Tensor, weight: Tensor | None, density: bool
-) -> tuple[Tensor, Tensor]:
-    bins, row = edges.shape[0] - 1, x.reshape(x.numel())
-    torch._check(bins > 0, lambda: "there must be at least one bin")
-    chosen = (torch.searchsorted(edges, row, right=True) - 1).clamp(max=bins - 1)
-    chosen = torch.where((row >= edges[0]) & (row <= edges[-1]), chosen, bins)
-    weights = torch.ones_like(row) if weight is None else weight.reshape(row.shape)
-    counts = x.new_zeros(bins + 1).index_add(0, chosen, weights)[:bins]
-    return counts / counts.sum() / edges.diff() if density else counts, edges.clone()
+    columns: Sequence[Tensor], edges: Sequence[Tensor], weight: Any, density: bool
+) -> Tensor:
+    """Each column has one coordinate of every point, and its own edges."""
+    shape = [each.shape[0] - 1 for each in edges]
+    chosen, is_inside, volumes = T(0), T(True), columns[0].new_ones(())
+    for row, each, bins in zip(columns, edges, shape, strict=True):
+        torch._check(bins > 0, lambda: "there must be at least one bin")
+        chosen = chosen * bins + (torch.searchsorted(each, row, right=True) - 1).clamp(max=bins - 1)
+        is_inside = is_inside & (row >= each[0]) & (row <= each[-1])
+        volumes = volumes.unsqueeze(-1) * each.diff()
+    weights, size = (
+        torch.ones_like(row) if weight is None else weight.reshape(row.shape),
+        math.prod(shape),
+    )
+    counts = (
+        row.new_zeros(size + 1)
+        .index_add(0, chosen.where(is_inside, size), weights)[:size]
+        .reshape(shape)
+    )
+    return counts / counts.sum() / volumes if density else counts
 
 
 def has_plain_bins(
@@ -45,18 +58,65 @@ def has_plain_bins(
 def histogram_by_edges(
     x: Tensor, bins: Tensor, *, weight: Any = None, density: bool = False
 ) -> tuple:
-    return counted(x, bins, weight, density)
+    return counted([x.reshape(x.numel())], [bins], weight, density), bins.clone()
 
 
-@wb.decomposition(aten.histogram.bin_ct, cases=[(T([0.0, 1, 2.5, 4, 9]), 4)], assume=has_plain_bins)
-def histogram(
-    x: Tensor, bins: int = 100, *, range: Any = None, weight: Any = None, density: bool = False
-) -> tuple:
+def even_edges(x: Tensor, bins: int, range: Any) -> Tensor:
     if range is None and statically_known_true(x.numel() == 0):
         range = [0, 1]
     low, high = x.new_tensor(range).unbind() if range is not None else x.aminmax()
     torch._assert_async((low <= high) & (high - low).isfinite(), "the range is not finite")
     low, high = torch.where(low == high, low - 0.5, low), torch.where(low == high, high + 0.5, high)
     steps, width = torch.arange(bins + 1), (high - low) / bins
-    edges = torch.where(2 * steps < bins, low + width * steps, high - width * (bins - steps))
-    return counted(x, edges, weight, density)
+    return torch.where(2 * steps < bins, low + width * steps, high - width * (bins - steps))
+
+
+@wb.decomposition(aten.histogram.bin_ct, cases=[(T([0.0, 1, 2.5, 4, 9]), 4)], assume=has_plain_bins)
+def histogram(x: Tensor, bins: int = 100, *, range: Any = None, **options: Any) -> tuple:
+    return histogram_by_edges(x, even_edges(x, bins, range), **options)
+
+
+POINTS = T([[0.0, 1], [2.5, 4], [9, 0.3]])
+
+
+def columns_of(x: Tensor) -> list[Tensor]:
+    torch._check(x.dim() >= 2 and x.is_floating_point(), lambda: "it takes rows of floats")
+    return [*x.reshape(math.prod(x.shape[:-1]), int(x.shape[-1])).unbind(1)]
+
+
+def spans_of(bins: Sequence, range: Any) -> list:
+    return [None] * len(bins) if range is None else [*zip(range[::2], range[1::2], strict=True)]
+
+
+def all_have_plain_bins(x: Tensor, bins: Sequence, *, range: Any = None, **_: Any) -> bool:
+    each = zip(columns_of(x), bins, spans_of(bins, range), strict=False)
+    return all(has_plain_bins(row, n, range=span) for row, n, span in each)
+
+
+@wb.decomposition(
+    aten._histogramdd_from_bin_tensors.default,
+    cases=[(POINTS, [T([0.0, 3, 9]), T([0.0, 1, 2, 5])], None, True)],
+    assume=all_have_plain_bins,
+)
+def histogramdd_by_edges(
+    x: Tensor, bins: Sequence[Tensor], *, weight: Any = None, density: bool = False
+) -> Tensor:
+    return counted(columns_of(x), bins, weight, density)
+
+
+@wb.decomposition(
+    aten._histogramdd_bin_edges.default, cases=[(POINTS, [2, 3])], assume=all_have_plain_bins
+)
+def histogramdd_edges(
+    x: Tensor, bins: Sequence[int], *, range: Any = None, **_: Any
+) -> list[Tensor]:
+    return [
+        even_edges(*each) for each in zip(columns_of(x), bins, spans_of(bins, range), strict=True)
+    ]
+
+
+@wb.decomposition(
+    aten._histogramdd_from_bin_cts.default, cases=[(POINTS, [2, 3])], assume=all_have_plain_bins
+)
+def histogramdd(x: Tensor, bins: Sequence[int], *, range: Any = None, **options: Any) -> Tensor:
+    return histogramdd_by_edges(x, histogramdd_edges(x, bins, range=range), **options)

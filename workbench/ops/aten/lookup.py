@@ -141,9 +141,10 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     aten._unsafe_masked_index.default, cases=[(T([1.0, 2, 3]), T([True, False]), [T([-1, 9])], 7)]
 )
 def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Any], fill: Any) -> Tensor:
-    torch._check(mask.dtype == torch.bool, lambda: f"the mask must be bool, not {mask.dtype}")
     if statically_known_true(x.numel() == 0):
+        mask = mask.bool()
         x = x.new_full([max(size, 1) if isinstance(size, int) else size for size in x.shape], fill)
+    torch._check(mask.dtype == torch.bool, lambda: f"the mask must be bool, not {mask.dtype}")
     inside = [
         i if i is None else i.clamp(-n, n - 1) for i, n in zip(indices, x.shape, strict=False)
     ]

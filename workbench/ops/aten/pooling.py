@@ -179,7 +179,6 @@ for op, rank in [
 @wb.decomposition(aten.max_pool1d.default, cases=[(image(1), [3], [2], [0], [1], True)])
 def max_pool1d(x: Tensor, *options: Any) -> Tensor:
     require_image(x, 1)
-    torch._check(x.is_floating_point(), lambda: f"it takes floats, not {x.dtype}")
     return aten.max_pool1d_with_indices(x, *options)[0]
 
 

@@ -3,6 +3,7 @@
 
 """Matrix products, convolutions and the matrix exponential."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -70,17 +71,23 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
     return torch.addmm(x, rows, columns, beta=beta, alpha=alpha)
 
 
-HALVES = torch.ones(2, 3).half(), torch.ones(4, 3, 3).half(), torch.ones(2, 3).half()
+HALVES = torch.ones(2, 3).half(), torch.ones(2, 5).half(), torch.ones(4, 3, 5).half()
 
 
-@wb.decomposition(
-    aten._trilinear.default,
-    only=lambda x, *_: x.is_floating_point() and x.itemsize == 2,
-    cases=[(*HALVES, [1, 3], [0], [1, 2], [2, 3])],
-)
-def trilinear(a: Tensor, b: Tensor, c: Tensor, *options: Any) -> Tensor:
-    torch._check(a.dtype == b.dtype == c.dtype, lambda: "the dtypes differ")
-    return aten._trilinear(a.float(), b.float(), c.float(), *options).to(a.dtype)
+@wb.decomposition(aten.bilinear.default, cases=[(*HALVES, torch.ones(4).half())])
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    torch._check(a.dtype == b.dtype == weight.dtype, lambda: "the dtypes differ")
+    torch._check(weight.dim() == 3, lambda: "the weight must have rank 3")
+    wanted = [*a.shape[:-1], weight.shape[2], weight.shape[1]]
+    for size, other in zip([*b.shape, a.shape[-1]], wanted, strict=True):
+        torch._check(size == other, lambda: "the sizes do not fit")
+    (outputs, left, right), count = weight.shape, math.prod(a.shape[:-1])
+    columns = widened(weight).transpose(0, 1).reshape(left, outputs * right)
+    products = (widened(a).reshape(count, left) @ columns).reshape(*a.shape[:-1], outputs, right)
+    y = (products * widened(b).unsqueeze(-2)).sum(-1).to(a.dtype)
+    if bias is not None:
+        torch._check(bias.shape[0] == outputs, lambda: "there must be one bias for each output")
+    return y if bias is None else y + bias
 
 
 def spread(x: Tensor, dim: int, stride: int) -> Tensor:
@@ -92,20 +99,25 @@ def spread(x: Tensor, dim: int, stride: int) -> Tensor:
 
 
 def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int) -> Tensor:
-    channels, _, *kernel = weight.shape
+    channels, outputs, *kernel = weight.shape
     pads: list[int] = []
     for dim, (size, step, pad, gap, more) in enumerate(zip(kernel, *each, strict=True), 2):
         torch._check(more < max(step, gap), lambda: "the output padding is too large")
         x, reach = spread(x, dim, step), gap * (size - 1) - pad
         pads = [reach, reach + more - (step - 1), *pads]
-    flipped = weight.reshape(groups, channels // groups, *kernel).flip([*range(2, weight.dim())])
+    swapped = weight.reshape(groups, channels // groups, outputs, *kernel).transpose(1, 2)
+    flipped = swapped.flatten(0, 1).flip([*range(2, weight.dim())])
     zeros, ones = [0] * len(kernel), [1] * len(kernel)
     padded = aten.constant_pad_nd(x, pads)
     return aten.convolution(padded, flipped, None, ones, zeros, each[2], False, zeros, groups)
 
 
-def has_one_output_a_group(weight: Tensor, is_transposed: bool, groups: int) -> bool:
-    return is_transposed and groups > 1 and statically_known_true(weight.shape[1] == 1)
+def is_beyond_upstream(x: Tensor, weight: Tensor, padding: Sequence[int], groups: int) -> bool:
+    """Of a transposed convolution."""
+    may_cut = any(padding) and not all(
+        isinstance(n, int) for n in (*x.shape[2:], *weight.shape[2:])
+    )
+    return may_cut or (groups > 1 and statically_known_true(weight.shape[1] == 1))
 
 
 def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> bool:
@@ -115,7 +127,7 @@ def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) ->
         any(len(numbers) == 1 < x.dim() - 2 for numbers in lists)
         or (bias is not None and bias.dtype != x.dtype)
         or (groups > 1 and x.dim() == 5 and not x.is_floating_point())
-        or has_one_output_a_group(weight, is_transposed, groups)
+        or (is_transposed and is_beyond_upstream(x, weight, padding, groups))
     )
 
 
@@ -137,14 +149,16 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     torch._check(min([*each[1], *each[3]]) >= 0, lambda: "a padding is negative")
     torch._check(x.shape[1] % groups == 0, lambda: "the groups must divide the channels")
     in_full = *each[:3], is_transposed, each[3]
-    if has_one_output_a_group(weight, is_transposed, groups):
+    if is_transposed and is_beyond_upstream(x, weight, padding, groups):
         y = transposed(x, weight, each, groups)
     elif groups > 1 and rank == 3 and not x.is_floating_point():
         pairs = zip(x.chunk(groups, 1), weight.chunk(groups), strict=True)
         y = torch.cat([aten.convolution(*pair, None, *in_full, 1) for pair in pairs], 1)
     else:
         y = aten.convolution(x, weight, None, *in_full, groups)
-    return y if bias is None else y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
+    if bias is None or statically_known_true(y.numel() == 0):
+        return y
+    return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 
 
 @wb.decomposition(
@@ -170,4 +184,5 @@ def matrix_exp(x: Tensor) -> Tensor:
         return True, [torch.where(iteration < halvings, power @ power, power)], []
 
     most = torch.nn.functional.pad(halvings.reshape(halvings.numel()), (0, 1)).amax()
-    return wb.loop(square, [series], count=most)[0][0].to(x.dtype)
+    y = wb.loop(square, [series], count=most)[0][0].to(x.dtype)
+    return torch.where(torch.scalar_tensor(x.shape[-1]) == 1, x.exp(), y)

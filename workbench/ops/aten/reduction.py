@@ -121,12 +121,24 @@ def vector_norm(
     return norm.to(dtype)
 
 
+@wb.decomposition(aten.norm.Scalar, cases=[(T([3.0, 4]).bfloat16(),)])
+def norm(x: Tensor, p: float = 2) -> Tensor:
+    return aten.linalg_vector_norm(x, p)
+
+
 def has_rank_zero(*arguments: Any, **_: Any) -> bool:
     return any(x.dim() == 0 for x in arguments if isinstance(x, Tensor))
 
 
-def register_reduction(op: Any, *example: Any, assume: Any = None) -> None:
-    @wb.decomposition(op, only=has_rank_zero, cases=[(torch.tensor(2.0), *example)], assume=assume)
+def lacks_the_dimension(x: Tensor, dim: int, _: bool) -> bool:
+    """Upstream's softmax then never returns."""
+    return dim not in range(-x.dim(), x.dim())
+
+
+def register_reduction(
+    op: Any, *example: Any, only: Any = has_rank_zero, assume: Any = None
+) -> None:
+    @wb.decomposition(op, only=only, cases=[(torch.tensor(2.0), *example)], assume=assume)
     def on_a_vector(x: Tensor, *options: Any, **keywords: Any) -> Any:
         dims = options[0] if options and isinstance(options[0], list | tuple) else options[:1]
         torch._check({*dims} <= {0, -1, None}, lambda: "the dimension is out of range")
@@ -144,7 +156,13 @@ register_reduction(aten.max.dim, 0)
 register_reduction(aten.min.dim, 0)
 register_reduction(aten.prod.dim_int, 0)
 # Eager torch widens the result only on a GPU.
-register_reduction(aten._softmax.default, 0, False, assume=lambda x, dim, widens: not widens)
+register_reduction(
+    aten._softmax.default,
+    0,
+    False,
+    only=lacks_the_dimension,
+    assume=lambda x, dim, widens: not widens,
+)
 
 
 def distances(differences: Tensor, p: float) -> Tensor:
@@ -160,7 +178,7 @@ def distances(differences: Tensor, p: float) -> Tensor:
 
 def are_finite(*arguments: Any) -> bool:
     """With others, eager torch's result depends on which of its kernels runs."""
-    return all((x.abs() < 1e9).all() for x in arguments if isinstance(x, Tensor))
+    return all((x.double().abs() < 1e9).all() for x in arguments if isinstance(x, Tensor))
 
 
 def are_points(*arguments: Any) -> bool:
@@ -229,3 +247,17 @@ def cov(x: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any =
     apart = rows - (rows * weights).sum(1, keepdim=True) / total
     divisor = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
     return ((apart @ (apart * weights).T) / divisor.clamp(min=0)).squeeze()
+
+
+@wb.decomposition(
+    aten.hash_tensor.default,
+    targets=["linalg"],
+    cases=[(T([[1.5, -2], [3, 0]]), [1]), (T([5, -3]),)],
+)
+def hash_tensor(x: Tensor, dim: Any = (), *, keepdim: bool = False, mode: int = 0) -> Tensor:
+    torch._check(mode == 0, lambda: f"there is no mode {mode}")
+    dims, places = dims_of(x, dim), torch.arange(64)
+    torch._check(math.prod(x.shape[d] for d in dims) > 0, lambda: "nothing has no hash")
+    words = x.double().view(torch.int64) if x.is_floating_point() else x.long()
+    counts = total(words.unsqueeze(-1).bitwise_right_shift(places) & 1, dims, keepdim)
+    return (counts & 1).bitwise_left_shift(places).sum(-1).view(torch.uint64)

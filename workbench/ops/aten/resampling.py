@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 import workbench as wb
-from workbench.ops.aten.pooling import require_image, windows
+from workbench.ops.aten.pooling import Taps, require_image, windows
 from workbench.ops.aten.scans import widened
 from workbench.ops.aten.shape import taken
 
 aten = torch.ops.aten
+T = torch.tensor
 
 
 def spacing(length: int, count: int, scale: float | None, dtype: Any = torch.float32) -> Tensor:
@@ -81,13 +82,91 @@ for op, rank, offset in [
     wb.decomposition(op.overloadpacket.vec, cases=scaled)(by_factors(op))
 
 
+def sources(length: int, count: int, is_aligned: bool, scale: float | None, dtype: Any) -> Tensor:
+    """Where each output lies among the inputs."""
+    steps = torch.arange(count, dtype=torch.int32).to(dtype)
+    apart = spacing(length, count, scale, dtype)
+    if is_aligned:
+        return steps * spacing(length - 1, torch.sym_max(count - 1, 1), None, dtype)
+    return apart * (steps + 0.5) - 0.5
+
+
+def triangle(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def cubic(slope: float, d: Tensor) -> Tensor:
+    """In factors, which do not cancel."""
+    near, far = (d - 1) * (((slope + 2) * d - 1) * d - 1), slope * (d - 1) * (d - 2) * (d - 2)
+    return torch.where(d <= 1, near, torch.where(d < 2, far, 0))
+
+
+def weighted_sums(x: Tensor, dim: int, taps: Taps, weights: Tensor, peak: Any = None) -> Tensor:
+    """`peak` is the largest weight that fixed point must hold."""
+    values, counts = windows(x.to(weights.dtype), dim, taps)
+    if x.is_floating_point():
+        return torch.where(counts, values * weights.reshape(counts.shape), 0).sum(-1)
+    units = T([2.0**bits for bits in range(1, 23)], dtype=weights.dtype)
+    fits = 0.5 + (weights.amax() if peak is None else peak) * units < 2**15
+    unit = torch.where(fits, units, 1).amax()
+    fixed = (weights * unit + weights.sign() / 2).trunc().reshape(counts.shape)
+    sums = torch.where(counts, values * fixed, 0).sum(-1)
+    return (sums / unit + 0.5).floor().clamp(0, 255).to(x.dtype)
+
+
+def among_neighbours(x: Tensor, dim: int, at: Tensor, weigh: Callable, reach: int) -> Tensor:
+    before, offsets = (
+        at.floor().int().clamp(max=x.shape[dim] - 1),
+        torch.arange(1 - reach, 1 + reach),
+    )
+    weights = weigh((offsets - (at - before).clamp(0, 1).unsqueeze(1)).abs())
+    places = (before.unsqueeze(1) + offsets).clamp(min=0).clamp(max=x.shape[dim] - 1)
+    if x.is_floating_point():
+        return weighted_sums(x, dim, (places, places >= 0), weights)
+    # At an edge several taps read one place, and their weights are added before they are rounded.
+    is_same, is_later = places.unsqueeze(2) == places.unsqueeze(1), offsets.unsqueeze(1) < offsets
+    running = torch.where(is_same & ~is_later, weights.unsqueeze(1), 0).sum(2)
+    return weighted_sums(x, dim, (places, ~(is_same & is_later).any(2)), running, running.amax())
+
+
+def for_filtering(x: Tensor) -> tuple[Tensor, torch.dtype]:
+    """With the dtype of its weights."""
+    if x.is_floating_point():
+        return widened(x), widened(x).dtype
+    torch._check(x.dtype == torch.uint8, lambda: f"it takes floats or uint8, not {x.dtype}")
+    return x, torch.float64
+
+
+def by_filter(weigh: Callable, reach: int) -> Callable:
+    def upsampled(x: Tensor, sizes: Sequence[int], is_aligned: bool, *scales: Any) -> Tensor:
+        require_batch(x, sizes, 2)
+        y, dtype = for_filtering(x)
+        for dim, (count, scale) in reversed([*enumerate(itertools.zip_longest(sizes, scales), 2)]):
+            at = sources(x.shape[dim], count, is_aligned, scale, dtype)
+            if x.dtype == torch.uint8:  # a dimension whose size stays is copied
+                is_moved = torch.scalar_tensor(x.shape[dim], dtype=torch.int32) != count
+                at = at.where(is_moved, torch.arange(count))
+            y = among_neighbours(y, dim, at if reach > 1 else at.clamp(min=0), weigh, reach)
+        return y.to(x.dtype)
+
+    return upsampled
+
+
+PICTURE = (torch.arange(40.0) * 7 % 11).reshape(1, 1, 5, 8)
+RESIZINGS = [
+    (PICTURE, [7, 3], False),
+    (PICTURE, [2, 8], True),
+    (PICTURE, [8, 4], False, 1.7, 0.5),
+    ((PICTURE * 25).byte(), [7, 3], False),
+]
+op = aten.upsample_bicubic2d
+wb.decomposition(op.default, cases=RESIZINGS)(by_filter(functools.partial(cubic, -0.75), 2))
+wb.decomposition(op.vec, cases=[(PICTURE, None, False, [1.7, 0.9])])(by_factors(op.default))
+
+
 def interpolated(x: Tensor, dim: int, count: int, is_aligned: bool, scale: float | None) -> Tensor:
     length, steps = x.shape[dim], torch.arange(count, dtype=torch.int32).to(x.dtype)
-    apart = spacing(length, count, scale, x.dtype)
-    if is_aligned:
-        places = steps * spacing(length - 1, torch.sym_max(count - 1, 1), None, x.dtype)
-    else:
-        places = (apart * (steps + 0.5) - 0.5).clamp(min=0)
+    places = sources(length, count, is_aligned, scale, x.dtype).clamp(min=0)
     is_moved = torch.scalar_tensor(length, dtype=torch.int32) != count
     places = places.where(is_moved, steps)
     before = places.floor().int().clamp(max=length - 1)
@@ -99,6 +178,8 @@ def interpolated(x: Tensor, dim: int, count: int, is_aligned: bool, scale: float
 def linear(rank: int) -> Callable:
     def upsampled(x: Tensor, sizes: Sequence[int], is_aligned: bool, *scales: Any) -> Tensor:
         require_batch(x, sizes, rank)
+        if rank == 2 and x.dtype == torch.uint8:
+            return by_filter(triangle, 1)(x, sizes, is_aligned, *scales)
         torch._check(x.is_floating_point(), lambda: "it takes floats: convert the image first")
         y, each = widened(x), enumerate(itertools.zip_longest(sizes, scales), 2)
         for dim, (count, scale) in reversed(list(each)):
@@ -108,52 +189,37 @@ def linear(rank: int) -> Callable:
     return upsampled
 
 
-def is_float(x: Tensor, *_: Any) -> bool:
-    """Eager torch has a fixed-point kernel for uint8, whose roundings this does not follow."""
-    return x.is_floating_point()
-
-
 LINEAR = aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d
 for rank, forms in enumerate(LINEAR, 1):
     x = torch.arange(5.0**rank).reshape(1, 1, *[5] * rank)
     sized = [(x, [8, 1, 5][:rank], is_aligned) for is_aligned in (False, True)]
-    wb.decomposition(forms.default, cases=sized, assume=is_float)(linear(rank))
+    sized += [((x * 10).byte(), [8, 3], False)] * (rank == 2)
+    wb.decomposition(forms.default, cases=sized)(linear(rank))
     factored = [(x, None, False, [factor] * rank) for factor in (1.1, 1.7)]
-    wb.decomposition(forms.vec, cases=factored, assume=is_float)(by_factors(forms.default))
-
-
-def triangle(distance: Tensor) -> Tensor:
-    return (1 - distance).clamp(min=0)
-
-
-def cubic(d: Tensor) -> Tensor:
-    near, far = (1.5 * d - 2.5) * d * d + 1, (((d - 5) * d + 8) * d - 4) * -0.5
-    return torch.where(d < 1, near, torch.where(d < 2, far, 0))
+    wb.decomposition(forms.vec, cases=factored)(by_factors(forms.default))
 
 
 def filtered(x: Tensor, dim: int, count: int, step: Any, weigh: Callable, reach: int) -> Tensor:
     """`step` is a float, or a tensor if a size is dynamic."""
     is_known = isinstance(step, float)
     taps = 2 * math.ceil(reach * max(step, 1)) + 1 if is_known else x.shape[dim]
-    step = x.new_full((), step) if is_known else step
-    width, centres = (
-        step.clamp(min=1),
-        ((torch.arange(count).to(x.dtype) + 0.5) * step).unsqueeze(1),
-    )
+    dtype = for_filtering(x)[1]
+    step = torch.scalar_tensor(step, dtype=dtype) if is_known else step
+    width, centres = step.clamp(min=1), ((torch.arange(count).to(dtype) + 0.5) * step).unsqueeze(1)
     places = (centres - reach * width + 0.5).long().clamp(min=0) + torch.arange(taps)
     counts = places < (centres + reach * width + 0.5).long().clamp(max=x.shape[dim])
     weights = torch.where(counts, weigh(((places - centres + 0.5) / width).abs()), 0)
     total = weights.sum(1, keepdim=True)
     weights = torch.where(total == 0, weights, weights / total)
-    values, counts = windows(x, dim, (places, counts))
-    return torch.where(counts, values * weights.reshape(counts.shape), 0).sum(-1)
+    return weighted_sums(x, dim, (places, counts), weights)
 
 
 def antialiased(weigh: Callable, reach: int) -> Callable:
     def resized(x: Tensor, sizes: Sequence[int], aligned: bool, *scales: float | None) -> Tensor:
         torch._check(len(sizes) == 2 == x.dim() - 2, lambda: "it takes two sizes, and a batch")
         require_image(x, 2)
-        y = x.to(torch.promote_types(x.dtype, torch.float32))
+        y, dtype = for_filtering(x)
+        number = functools.partial(torch.scalar_tensor, dtype=dtype)
         for dim, (m, scale) in reversed([*enumerate(itertools.zip_longest(sizes, scales), 2)]):
             torch._check(m > 0, lambda: "the result must not be empty")
             n, is_static = x.shape[dim], isinstance(x.shape[dim] + m, int)
@@ -161,30 +227,20 @@ def antialiased(weigh: Callable, reach: int) -> Callable:
                 continue
             span, parts = (n - 1, m - 1) if aligned else (n, m)
             parts, span = torch.sym_max(parts, 1), span * torch.sym_min(parts, 1)
-            step = span / parts if is_static else y.new_full((), span) / parts
+            step = span / parts if is_static else number(span) / parts
             if scale is not None and scale > 0 and not aligned:
-                step = (
-                    1 / scale
-                    if is_static
-                    else torch.where(y.new_full((), n) == m, 1, y.new_full((), 1 / scale))
-                )
+                step = 1 / scale if is_static else torch.where(number(n) == m, 1, number(1 / scale))
             y = filtered(y, dim, m, step, weigh, reach)
         return y.to(x.dtype).clone()
 
     return resized
 
 
-PICTURE = (torch.arange(40.0) * 7 % 11).reshape(1, 1, 5, 8)
 for op, weigh, reach in [
     (aten._upsample_bilinear2d_aa.default, triangle, 1),
-    (aten._upsample_bicubic2d_aa.default, cubic, 2),
+    (aten._upsample_bicubic2d_aa.default, functools.partial(cubic, -0.5), 2),
 ]:
-    examples = [
-        (PICTURE, [7, 3], False),
-        (PICTURE, [2, 8], True),
-        (PICTURE, [8, 4], False, 1.7, 0.5),
-    ]
-    wb.decomposition(op, only=is_float, cases=examples)(antialiased(weigh, reach))
+    wb.decomposition(op, cases=RESIZINGS)(antialiased(weigh, reach))
 
 
 def corners(point: Tensor, size: int, is_nearest: bool, padding: int, aligned: bool) -> list[tuple]:

@@ -196,6 +196,14 @@ def onnx_celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return torch.where(wide > 0, wide, alpha * (wide / alpha).expm1()).to(x.dtype)
 
 
+@wb.decomposition(
+    "onnx.Gelu", cases=[case('y = Gelu<approximate = "tanh">(x)', 20, x=T([1.0, -2]).double())]
+)
+def onnx_gelu(x: Tensor, *, approximate: str = "none") -> Any:
+    is_different = approximate == "tanh" and x.dtype == torch.float64
+    return wb.FUNCTION_BODY if is_different else NotImplemented
+
+
 @wb.decomposition("onnx.HardSwish", cases=[case("y = HardSwish(x)", x=T([1.0, -2]).double())])
 def onnx_hard_swish(x: Tensor) -> Any:
     return wb.FUNCTION_BODY if x.dtype == torch.float64 else NotImplemented

@@ -58,7 +58,7 @@ def rows_and_places(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Te
     for index, size in zip(indices.long().unbind(-1), x.shape[batch_dims:], strict=False):
         require_all((index >= -size) & (index < size), "an index is out of range")
         places = places * size + torch.where(index < 0, index + size, index)
-    rows = x.flatten(0, count - 1) if count else x[None]
+    rows = x.reshape(math.prod(x.shape[:count]), *x.shape[count:])
     return rows, places.expand(indices.shape[:-1]).reshape(math.prod(indices.shape[:-1]))
 
 

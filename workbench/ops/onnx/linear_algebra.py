@@ -25,6 +25,7 @@ from workbench.ops.onnx.common import (
     filled,
     number,
     numbers,
+    operands_of,
     plain,
     stretched,
     taken,
@@ -67,7 +68,16 @@ def gemm_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case("y = Gemm(a, b)", 29, a=numbers(draw, 2), b=b)
 
 
-@wb.decomposition("onnx.Gemm", cases=gemm_cases)
+def does_not_overflow(model: Any, *inputs: Tensor) -> bool:
+    """ONNX scales integers by floats, and leaves open what becomes of an overflow."""
+    operands = operands_of(model, inputs)
+    if len(model.graph.node) > 1 or operands[0].is_floating_point():
+        return True
+    first, second, *added = (float(x.double().abs().sum()) for x in operands)
+    return first * second + sum(added) <= min(torch.iinfo(operands[0].dtype).max, 2**53)
+
+
+@wb.decomposition("onnx.Gemm", cases=gemm_cases, assume=does_not_overflow)
 def onnx_gemm(
     a: Tensor, b: Tensor, c: Any = None, *, alpha: float = 1, beta: float = 1, **options: int
 ) -> Any:

@@ -109,6 +109,47 @@ def onnx_layer_normalization(
     return y.to(x.dtype), at_least_32(x).mean(dims, keepdim=True).to(stash), inverse.to(stash)
 
 
+def batch_cases(draw: wb.Draw) -> Iterator[tuple]:
+    operands = {name: numbers(draw, 3) for name in ("scale", "bias", "mean")}
+    operands = {"x": numbers(draw, 2, 3, 4), **operands, "variance": numbers(draw, 3).abs()}
+    for node in ["y = BatchNormalization", "y, m, v = BatchNormalization<training_mode = 1>"]:
+        yield case(f"{node}(x, scale, bias, mean, variance)", **operands)
+
+
+@wb.decomposition("onnx.BatchNormalization", cases=batch_cases)
+def onnx_batch_normalization(
+    x: Tensor, *vectors: Tensor, epsilon: float = 1e-5, momentum: float = 0.9, **options: int
+) -> Any:
+    if options.get("spatial") == 0:  # which opset 9 dropped
+        return NotImplemented
+    wide = at_least_32(x if x.dim() > 1 else x[:, None])
+    for vector in vectors:
+        torch._check(vector.shape[0] == wide.shape[1], lambda: "each channel needs one value")
+    scale, bias, mean, variance = (along(v.to(wide.dtype), 1, wide.dim()) for v in vectors)
+    running = []
+    if options.get("training_mode"):
+        dims, kept = [0, *range(2, wide.dim())], single(momentum)
+        olds, mean, variance = (mean, variance), wide.mean(dims, True), deviations(wide, dims)[1]
+        for old, new, given in zip(olds, (mean, variance), vectors[2:], strict=True):
+            running.append((old * kept + new * (1 - kept)).reshape(given.shape).to(given.dtype))
+    y = (wide - mean) * (scale / (variance + single(epsilon)).sqrt()) + bias
+    return y.reshape(x.shape).to(x.dtype), *running
+
+
+ROOTS = case(
+    "y = RMSNormalization(x, scale)", 23, x=T([[0.1, 3]]).double(), scale=T([2.0, 1]).double()
+)
+
+
+@wb.decomposition("onnx.RMSNormalization", cases=[ROOTS])
+def onnx_rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    wide, dims = at_least_32(x), [*range(dim_of(axis, x.dim()), x.dim())]
+    inverse = ((wide * wide).mean(dims, True) + single(epsilon)).rsqrt()
+    return (wide * inverse * stretched(scale, x.shape)).to(scale.dtype)
+
+
 GROUPS = case(
     "y = GroupNormalization<num_groups = 2>(x, scale, bias)",
     21,

@@ -214,8 +214,9 @@ def is_a_norm(model: Any, x: Tensor) -> bool:
 )
 def onnx_global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
     torch._check(p != 0, lambda: "p must not be 0")
-    powers, dims = at_least_32(x).abs() ** p, [*range(2, x.dim())]
-    return ((powers.sum(dims, True) if dims else powers) ** (1 / p)).to(x.dtype)
+    if x.dim() <= 2:
+        return x.abs()
+    return ((at_least_32(x).abs() ** p).sum([*range(2, x.dim())], True) ** (1 / p)).to(x.dtype)
 
 
 UNPOOLING = "y = MaxUnpool<kernel_shape = [2], strides = [2]>(x, index)"

@@ -327,6 +327,9 @@ def onnx_roi_align(
     require_all(points < 2**31, "a region is not finite")
     most = torch.cat([points, points.new_ones(1, 2)]).amax(0).long()
     pixels = at_least_32(x).permute(0, 2, 3, 1).reshape(batch * height * width, channels)
+    require_all(
+        (number(height * width) > 0) | (number(count * channels) == 0), "the image is empty"
+    )
 
     def sample(step: Tensor, y: Tensor) -> tuple:
         point = torch.stack([step // most[1], step % most[1]])

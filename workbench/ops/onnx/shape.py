@@ -104,7 +104,15 @@ def pad_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=x, pads=[2, -1, -1, 2], value=7.0, axes=[1, 0])
 
 
-@wb.decomposition("onnx.Pad", cases=pad_cases)
+def has_distinct_axes(model: Any, *inputs: Tensor) -> bool:
+    """ONNX leaves the result undefined if an axis is repeated."""
+    if len(model.graph.node) > 1 or not any(model.graph.node[0].input[3:]):
+        return True
+    x, *_, axes = operands_of(model, inputs)
+    return len((axes % max(x.dim(), 1)).unique()) == axes.numel()
+
+
+@wb.decomposition("onnx.Pad", cases=pad_cases, assume=has_distinct_axes)
 def onnx_pad(
     x: Tensor,
     pads: Any = None,

@@ -23,6 +23,7 @@ from workbench.ops.onnx.common import (
     naming,
     number,
     numbers,
+    operands_of,
     require_all,
     single,
     size_from,
@@ -197,7 +198,13 @@ MELS = case(
 )
 
 
-@wb.decomposition("onnx.MelWeightMatrix", targets=["linalg"], cases=[MELS])
+def has_a_band(model: Any, *inputs: Tensor) -> bool:
+    """ONNX defines it for a lower edge that lies below the upper one."""
+    *_, low, high = operands_of(model, inputs)
+    return len(model.graph.node) > 1 or bool(low <= high)
+
+
+@wb.decomposition("onnx.MelWeightMatrix", targets=["linalg"], cases=[MELS], assume=has_a_band)
 def onnx_mel_weight_matrix(
     count: Tensor, length: Tensor, rate: Tensor, *edges: Tensor, output_datatype: int = 1
 ) -> Tensor:

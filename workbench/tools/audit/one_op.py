@@ -78,6 +78,8 @@ def _on_target(search: Search, settings: Settings, target: str) -> dict[str, Any
     if not (outcomes := [outcome for outcome in outcomes if outcome.verdict != _UNSPECIFIED]):
         raise WorkbenchError("the references disagree with each other on every case")
     failures = [o for o in outcomes if o.status == "failed" or (o.is_left and o.has_values)]
+    if all(outcome.detail == REJECTED for outcome in outcomes):
+        raise WorkbenchError("the reference rejects every sample")
     is_proven = any(o.status == "passed" and o.detail != REJECTED for o in outcomes)
     if not any(o.status == "passed" and o.has_values for o in outcomes):
         failures = failures or [outcome for outcome in outcomes if outcome.status == "refused"]

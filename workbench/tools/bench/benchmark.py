@@ -27,7 +27,10 @@ _NOT_STORED = "<timings depend on the machine and are not stored: run this cell 
 
 @dataclass
 class Timing:
-    """One peer at one size. `status` is ok, wrong, failed or timed out; only ok has times."""
+    """One `peer` at one `size`. `status` is ok, wrong, failed or timed out.
+
+    If it is ok, it has a `median`, `quartiles` and `transfer`, in seconds.
+    """
 
     peer: str
     size: int
@@ -58,6 +61,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """What `wb.bench` measured. `timings` has a `Timing` for each peer and size."""
+
     subject: str
     timings: Sequence[Timing]
     threads: int
@@ -71,11 +76,12 @@ class Benchmark:
         return all(timing.status == "ok" for timing in own)
 
     def ratio(self, timing: Timing) -> float | None:
-        """Its median over that of the first peer: eager torch, or ONNX Runtime for a model."""
+        """A timing's median over that of eager torch, or of ONNX Runtime for a model."""
         base = next(other for other in self.timings if other.size == timing.size).median
         return timing.median / base if timing.median and base else None
 
     def to_json(self) -> str:
+        """All of it, as version 1 of the format."""
         names = ("peer", "size", "case", "status", "detail", "median", "quartiles", "transfer")
         rows = [
             {name: getattr(t, name) for name in names} | {"ratio": self.ratio(t)}

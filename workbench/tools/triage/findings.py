@@ -28,10 +28,12 @@ _IN_A_SUBGRAPH = re.compile(r"^\s*(in ONNX node [yt]\d.*|at <mlir-\w+>:.*)\n?", 
 
 @dataclass(frozen=True)
 class Finding:
-    """One op that fails in one way, wherever it does.
+    """One `op` that fails in one way, at `count` of its uses.
 
-    `reproducer` is a source, and `inputs` are the least found on which it gives wrong values or
-    fails at run time. `context` has the ops before it, if it fails only after those.
+    `kind` says how it fails, and `cause` has the error or the first wrong value. `places` are the
+    nodes or source lines, and `types` the signatures. `context` has the ops before it, if it fails
+    only after those. `reproducer` is a source for `wb.emit`, and `inputs` are the least found on
+    which that gives wrong values or fails at run time.
     """
 
     op: str
@@ -124,6 +126,8 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
 
 @dataclass(frozen=True)
 class Triage:
+    """What `wb.triage` found: its `findings`, and `notes` on what was not tried or compared."""
+
     subject: str
     target: str
     findings: Sequence[Finding]
@@ -134,12 +138,14 @@ class Triage:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no finding, and the whole model gave a correct result."""
         return self.is_proven and not self.findings
 
     def __bool__(self) -> bool:
         return self.ok
 
     def to_json(self) -> str:
+        """All of it, as version 1 of the format."""
         data = {"version": JSON_VERSION, "subject": self.subject, "target": self.target}
         data |= {"ok": self.ok, "findings": [finding.data() for finding in self.findings]}
         data |= {"counts": dict(self.counts), "inputs": self.inputs, "notes": list(self.notes)}

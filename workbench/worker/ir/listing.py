@@ -35,10 +35,11 @@ _numbered = functools.lru_cache(1)(_Numbered)  # a triage cuts thousands of time
 
 def functions(code: bytes) -> list[Listing]:
     whole = _numbered(code)
-    return [
-        _listed(whole, function.regions[0].blocks[0], name, mlir.opset_of(function))
-        for name, function in mlir.functions(whole.module).items()
-    ]
+    with whole.module.context:
+        return [
+            _listed(whole, function.regions[0].blocks[0], name, mlir.opset_of(function))
+            for name, function in mlir.functions(whole.module).items()
+        ]
 
 
 def extracted(code: bytes, numbers: list[int], inputs: list[str], outputs: list[str]) -> str:

@@ -41,7 +41,7 @@ def sum_in_blocks(op: ir.Operation, has_float64: bool = True) -> ir.Value | None
 
 @workaround(Phase.TORCH, _SUMS, on="tosa stablehlo")
 def sum_in_padded_blocks(op: ir.Operation) -> ir.Value | None:
-    """The same, on the targets that may lack float64."""
+    """A long sum of floats loses its digits, and these targets may lack float64."""
     return sum_in_blocks(op, has_float64=False)
 
 
