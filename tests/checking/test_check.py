@@ -21,7 +21,7 @@ X = T([[0, 3, 0], [4, 0, 5]])
         (lambda result: result.int(), "is int32[3,2]"),
     ],
 )
-def test_the_ops_own_cases_oracle_a_replacement(fault, message):
+def test_the_ops_own_cases_apply_to_a_replacement(fault, message):
     wrong = wb.decomposition(aten.nonzero.default)(lambda x: fault(nonzero(x)))
     report = wb.check(wrong, targets=["linalg"], cases=1, budget=0)
     assert not report.ok and not report
@@ -223,7 +223,7 @@ def test_empty_results_alone_prove_nothing():
     ],
 )
 def test_control_flow_has_an_eager_layer(op, wrong):
-    options = {"targets": ["linalg"], "cases": 1, "jobs": 0}
+    options = {"targets": ["linalg"], "cases": 1, "budget": 0, "jobs": 0}
     assert wb.check(op, **options).layers()["prototype"] == {"right": 1}
     cause = wb.check(wb.decomposition(op)(wrong), **options).causes[0]
     assert (cause.smallest.layer, cause.smallest.verdict) == ("prototype", "wrong")

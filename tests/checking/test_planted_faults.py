@@ -1,9 +1,10 @@
 """Faults of different kinds, planted one at a time in the shipped modules' own source."""
 
+import re
+
 import pytest
 from helpers import ROOT, aten, first_failure
 
-import workbench as wb
 from workbench.support import modules
 
 OPS = {
@@ -69,6 +70,38 @@ FAULTS = {
     "condition ignored at entry": ("loop", "condition=going", "condition=True"),
 }
 
+SHAPE, VALUES, ACCEPTED = (
+    r"^result . is .*, expected",
+    "values of result . are not",
+    "reference raises",
+)
+# The layer and the verdict of the first failure, and a pattern for its words.
+INTENDED = {
+    name: expected
+    for expected, names in {
+        (
+            "prototype",
+            "wrong",
+            SHAPE,
+        ): """negatives dropped; NaN taken for zero; int64 cut to 32 bits;
+            rank 0; empty input; None dropped; separated indices; keepdim ignored;
+            iteration count ignored; condition ignored at entry""",
+        ("prototype", "wrong", "is int32"): "result of another dtype",
+        ("prototype", "wrong", VALUES): """last lane of a block; digits in reverse; negative index;
+            optional argument ignored; unsigned read as signed; integers through a float""",
+        ("prototype", "wrong", "expected -0.0"): "sign of zero lost",
+        ("prototype", "wrong", "nan"): "NaN sorts first",
+        ("prototype", "wrong", ACCEPTED): "range check off by one; invalid k accepted",
+        ("prototype", "crashed", "view size is not compatible"): "contiguous input assumed",
+        ("prototype", "crashed", "out of bounds"): "scatter past the end; ties",
+        ("prototype", "crashed", "is invalid for input"): "negative dim",
+        ("prototype", "crashed", "writes to its argument"): "input overwritten",
+        ("trace", "crashed", "used as a Python number"): "size read as a number",
+        ("jit", "crashed", "run-time check"): "division by a `?` of 0; broadcast only at run time",
+    }.items()
+    for name in re.split(r";\s+", names)
+}
+
 
 def planted(name, old, new):
     source = (ROOT / f"workbench/ops/{name.removesuffix('_static')}.py").read_text()
@@ -80,17 +113,11 @@ def test_every_fault_still_fits_the_shipped_source():
     assert len({planted(*fault) for fault in FAULTS.values()}) == len(FAULTS)
 
 
-@pytest.mark.parametrize(("name", "old", "new"), FAULTS.values(), ids=FAULTS)
-def test_the_default_check_catches_it(name, old, new, tmp_path):
-    (tmp_path / "planted.py").write_text(planted(name, old, new))
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_default_check_catches_it(fault, tmp_path):
+    (tmp_path / "planted.py").write_text(planted(*FAULTS[fault]))
     modules.load(tmp_path / "planted.py")
-    failure = first_failure(OPS[name], targets=["linalg"])
+    failure = first_failure(OPS[FAULTS[fault][0]], targets=["linalg"], jobs=1)
     assert failure, "the check is ok"
-    print(failure)
-
-
-@pytest.mark.slow
-def test_squeeze_fails_only_where_a_dynamic_size_is_one():
-    report = wb.check("onnx.Squeeze")
-    assert report.failures and all(o.config.dynamic and "!= 1" in o.detail for o in report.failures)
-    wb.check("onnx.Squeeze", dynamic=False).assert_ok()
+    layer, verdict, words = INTENDED[fault]
+    assert (failure.layer, failure.verdict) == (layer, verdict) and re.search(words, failure.detail)

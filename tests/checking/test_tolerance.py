@@ -41,7 +41,9 @@ def test_a_small_result_is_held_to_its_own_size():
     report = wb.check(wb.decomposition(aten.expm1.default)(lambda x: x.exp() - 1), SMALL, **LINALG)
     assert [outcome.verdict for outcome in report.outcomes] == ["wrong", "wrong"]
     detail = report.failures[0].detail
-    assert re.search(r"at \[0\], 9.536743e-07 for 1.0000005e-06, .* tolerance is \S+e-12", detail)
+    assert re.search(
+        r"at \[0\], got 9.536743e-07, expected 1.0000005e-06, .* tolerance is \S+e-12", detail
+    )
     assert wb.check(aten.expm1.default, SMALL, atol=1e-7, **LINALG).ok
     assert wb.check(aten.expm1.default, SMALL, rtol=0.2, **LINALG).ok
     assert not wb.check(aten.expm1.default, SMALL, rtol=0.1, atol=0, **LINALG).ok
@@ -140,7 +142,7 @@ def test_what_onnx_runtime_approximates_is_not_held_against_us():
 def test_an_ops_own_rule_gives_the_place_too():
     wrong = wb.decomposition(aten.index.Tensor)(lambda x, indices: x[:2] + 0)
     detail = wb.check(wrong, T([4, 5, 6]), [T([0, 2])], **LINALG).failures[0].detail
-    assert "the bits differ" in detail and "at [1], 5 for 6" in detail
+    assert "the bits differ" in detail and "at [1], got 5, expected 6" in detail
 
 
 @pytest.mark.parametrize("bound", [-1, float("nan"), "1e-3"])

@@ -1,4 +1,4 @@
-"""Checking stock own lowerings and older builds', and writing tests from a report."""
+"""Checking stock torch-mlir's own lowerings and older builds', and writing tests from a report."""
 
 import subprocess
 import sys
@@ -17,9 +17,11 @@ from workbench.support.common.records import STOCK
 LINALG = {"targets": ["linalg"]}
 
 
-def test_an_op_without_a_decomposition_is_left_to_upstream():
-    report = wb.check(aten.clamp_max.default, budget=4, **LINALG)
-    assert "it has no decomposition, so upstream's own lowering ran" in str(report)
+def test_an_op_without_a_decomposition_is_checked_as_emit_lowers_it():
+    inputs = T([float("nan")]), 1.0
+    report = wb.check(aten.clamp_max.default, *inputs, **LINALG)
+    assert report.ok and report.upstream_faults
+    report = wb.check(aten.clamp_max.default, budget=4, decompose=False, **LINALG)
     assert any(cause.smallest.verdict == "wrong" for cause in report.causes)
     assert {outcome.how.rpartition(", ")[2] for outcome in report.outcomes} == {"upstream"}
 
@@ -29,8 +31,8 @@ def test_an_onnx_op_without_a_decomposition():
     one = T([1], dtype=torch.int32)
     assert wb.check("onnx.Neg", model, one, **LINALG).ok
     assert wb.check("onnx.Neg", model, one + 2**24, **LINALG).ok
-    (failure,) = wb.check("onnx.Neg", model, one + 2**24, decompose=False, **LINALG).failures
-    assert failure.verdict == "wrong"
+    report = wb.check("onnx.Neg", model, one + 2**24, decompose=False, **LINALG)
+    assert {failure.verdict for failure in report.failures} == {"wrong"}
 
 
 def test_decompose_false_leaves_out_decompositions_and_workarounds():

@@ -93,7 +93,9 @@ def test_a_fault_of_the_prototype_is_a_script(folder, capsys):
     scale = T([3.0])
     wrong = wb.decomposition(aten.abs.default)(lambda x: shifted(x) * scale)
     report = wb.check(wrong, T([1.0]), targets=["linalg"], dynamic=False).bug_report()
-    assert "6.0 for 0.0" in report and "6.0 for 0.0" in repeated(report, folder, capsys)
+    assert "got 6.0, expected 0.0" in report and "got 6.0, expected 0.0" in repeated(
+        report, folder, capsys
+    )
 
 
 def test_a_script_has_the_reference_the_tolerance_and_the_strides():

@@ -30,7 +30,7 @@ def test_the_program_says_what_it_borrowed(dynamic):
 
 def test_so_does_the_report():
     report = wb.check(torch.addmv, *INPUTS, targets=["linalg"]).assert_ok()
-    assert "borrowed from PyTorch: aten.addmv" in repr(report)
+    assert "fallback decompositions from PyTorch: aten.addmv" in repr(report)
     assert json.loads(report.to_json())["borrowed"] == ["aten.addmv"]
 
 

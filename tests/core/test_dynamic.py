@@ -18,7 +18,6 @@ def ramp(*shape):
         (True, "float32[?,1,?], float32[?]"),
         ([[0, 1], None], "float32[?,?,3], float32[3]"),
         ([False, -1], "float32[2,1,3], float32[?]"),
-        ({0: [2]}, "float32[2,1,?], float32[3]"),
     ],
 )
 def test_choosing_dimensions(dynamic, types):

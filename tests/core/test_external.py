@@ -38,7 +38,7 @@ def test_a_command_may_lower_all_the_way(target):
     assert report.ok and {outcome.target for outcome in report.outcomes} == {target}
 
 
-def test_the_wheel_does_what_remains():
+def test_stock_torch_mlir_does_what_remains():
     program = wb.emit(aten.relu6.default, X, opt=DECOMPOSE, target="tosa")
     assert list(program.stages) == ["imported", "opt", "torch", "tosa"]
     assert program.passes[1] == ("stage opt", program.elided("opt"))
@@ -75,7 +75,7 @@ def test_a_swapped_op_is_caught_beside_the_prototype(swapping, tmp_path):
     assert report.layers()["prototype"] == {"right": 1}
     assert [x.numel() for x in cause.smallest.inputs] == [1, 1]
     assert "in Python, the prototype <lambda>: correct" in str(cause)
-    assert "static, jit, port" in report._repr_html_()
+    assert "static, jit, opt" in report._repr_html_()
 
     text = report.bug_report()
     (tmp_path / "repro.mlir").write_text(text.split("```mlir\n")[1].split("```")[0])
@@ -84,7 +84,7 @@ def test_a_swapped_op_is_caught_beside_the_prototype(swapping, tmp_path):
     assert "arith.subf" in subprocess.check_output(theirs, shell=True, cwd=tmp_path, text=True)
 
 
-def test_a_wrong_prototype_and_a_correct_external_are_told_apart():
+def test_a_wrong_prototype_and_a_correct_pattern_are_told_apart():
     wrong = wb.decomposition(aten.neg.default)(lambda x: x + 0)
     report = wb.check(wrong, X, opt=OPT, **STATIC_LINALG)
     assert [cause.smallest.target for cause in report.causes] == ["prototype"]
@@ -113,11 +113,11 @@ def test_nothing_of_ours_hides_a_fault():
     assert not wb.check(aten.nonzero.default, T(3), opt=OPT, **STATIC_LINALG).ok
 
 
-def test_a_fault_of_the_wheel_is_named_as_one(tmp_path):
+def test_a_fault_of_stock_torch_mlir_is_named_as_one(tmp_path):
     to_neg = script(tmp_path / "opt", """sed 's/torch.operator \\(.*\\)negative/\\1neg/'""")
     large = T([2**24 + 1], dtype=torch.int32)
     report = wb.check(aten.negative.default, large, opt=[to_neg, "-"], **STATIC_LINALG)
-    assert "the wheel lowers wrongly" in report.causes[0].explanation
+    assert "stock torch-mlir gets wrong" in report.causes[0].explanation
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_the_target_that_a_command_writes_is_required(tmp_path):
     )
     partial = script(tmp_path / "opt", f'{text}; echo "$given" | "$OPT" "$@"')
     wb.decomposition(aten.neg.default, cases=[(X,), (X.int(),)])(lambda x: 0 - x)
-    report = wb.check(aten.neg.default, opt=[partial, lowering("tosa")[1]], budget=2)
+    report = wb.check(aten.neg.default, opt=[partial, lowering("tosa")[1]], budget=0)
     assert [(f.target, f.inputs[0].dtype) for f in report.failures] == [("tosa", torch.int32)]
 
 
@@ -167,7 +167,7 @@ def test_another_llvms_custom_form(tmp_path):
     assert_same(wb.emit(torch.neg, X, opt=older).compile()(X), -X)
 
 
-ABORTING = """echo "opt: Port.cpp:12: Value match(): Assertion \\`rank > 0' failed." >&2
+ABORTING = """echo "opt: Pattern.cpp:12: Value match(): Assertion \\`rank > 0' failed." >&2
 echo ' #0 0x0000a1 llvm::sys::PrintStackTrace(llvm::raw_ostream&, int)' >&2
 echo ' #1 0x0000a2 abort (/lib/libc.so.6+0x2)' >&2
 echo ' #2 0x0000a3 DecomposeMyOp::matchAndRewrite()' >&2
@@ -177,8 +177,8 @@ kill -ABRT $$"""
 @pytest.mark.parametrize(
     ("text", "kind", "words"),
     [
-        ("echo 'Segmentation is fine'", wb.WorkbenchError, "not valid MLIR(.|\n)*Segmentation is"),
-        ("printf '\\377\\000'", wb.WorkbenchError, "not valid MLIR"),
+        ("echo 'Segmentation is fine'", wb.WorkbenchError, "cannot parse(.|\n)*Segmentation is"),
+        ("printf '\\377\\000'", wb.WorkbenchError, "cannot parse"),
         ("true", wb.WorkbenchError, "wrote nothing"),
         ("echo 'module {}'", wb.WorkbenchError, "wrote no func.func @neg"),
         ("sed s/f32/f64/g", wb.WorkbenchError, "changed the type of @neg"),
@@ -241,8 +241,8 @@ def test_no_shell_sees_it(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-def test_the_external_is_a_peer_of_a_benchmark(swapping):
-    options = {"runners": "jit", "rounds": 1, "upstream": False}
+def test_the_command_is_a_peer_of_a_benchmark(swapping):
+    options = {"runner": "jit", "rounds": 1, "upstream": False}
     timings = wb.bench(torch.add, X, X, opt=swapping, **options)
     assert {t.peer: t.status for t in timings.timings}["opt, jit"] == "wrong" and not timings.ok
     assert wb.bench(torch.add, X, X, opt=OPT, **options).ok

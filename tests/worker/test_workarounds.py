@@ -4,6 +4,7 @@ When the second test of a case fails, upstream has been fixed. Delete the workar
 """
 
 import math
+import re
 
 import pytest
 import torch
@@ -94,7 +95,7 @@ HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e
 CASES = {
     "empty_result linalg": (lambda x: x.view(0, 5).T.reshape(5, 2, 0), torch.ones(0), {}),
     "empty_result_in_tosa tosa": (lambda x: x[:0] + 1, I32, {}),
-    "empty_result_in_stablehlo stablehlo": (lambda x: x.new_zeros(2, 0), U8, {}),
+    "empty_result_in_stablehlo stablehlo": (lambda x: x[:0].flip(0), U8, {}),
     "bitcast_in_linalg linalg": (lambda x: x.view(torch.float32), I32, DYNAMIC),
     "reshape_in_linalg linalg": (
         lambda x: x.reshape(1, math.prod(x.shape), 1),
@@ -237,10 +238,8 @@ CASES = {
     "products_in_float32 stablehlo": (lambda x: x @ x.T, ONES, {}),
     "int64_to_float tosa": (lambda x: x.float(), I64, {}),
     "late_constant tosa": (lambda x: torch.cat([x, U8]), U8, {}),
-    "drop_idle_cast tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
     "cast_by_detour tosa": (lambda x: x.long(), I8, {}),
     "gather_int64 tosa": (gather, I64, {}),
-    "narrow_float64 tosa": (lambda x: x.var(), T([1.0, 3.0]), {}),
     "local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
     "honoured_form linalg": (growing, I32, {}),
     "pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
@@ -254,6 +253,23 @@ CASES = {
         torch.arange(6.0),
         IREE,
     ),
+    "crop_to_one_window linalg": (
+        lambda x: (torch.max_pool2d(x, 2), torch.conv2d(x, x[None, :, 1:, 1:], stride=2)),
+        torch.arange(9.0).reshape(1, 3, 3),
+        IREE,
+    ),
+    "crop_to_one_window linalg volume": (
+        lambda x: torch.max_pool3d(x, 2),
+        torch.arange(27.0).reshape(1, 3, 3, 3),
+        IREE,
+    ),
+    "count_in_integers linalg": (
+        lambda x: torch.arange(x.shape[0], dtype=torch.float64),
+        I32,
+        DYNAMIC | IREE,
+    ),
+    "unsigned_constant_result linalg": (lambda x: (x + 1, U8), I32, {}),
+    "equal_branches linalg": (lambda x: torch.where(x[:, None] > 0, x, x), I32, {}),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
@@ -262,7 +278,31 @@ CASES = {
     "copy_slices_with_gaps linalg": (SLICE_MLIR, torch.arange(4.0).reshape(2, 1, 2), {}),
     "call_the_c_library linalg": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),
 }
-ERRORS = {}
+# What a case raises without its workaround. Any other gives a wrong result.
+ERRORS = {
+    case: kind
+    for kind, cases in {
+        errors.Crash: "empty_result linalg; narrow_integers linalg",
+        errors.InvalidArgument: "reshape_in_linalg; reciprocal_of_zero",
+        errors.Refusal: "shape_cast_in_tosa",
+        errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; sum_of_nothing tosa;
+            bitcast_in_linalg; drop_shape_hints; local_result; narrow_integers tosa;
+            narrow_integers tosa bools; narrow_integers tosa trues; int64_to_float; cast_by_detour;
+            gather_int64; fence_gathers; fence_operands; empty_result_in_stablehlo;
+            crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
+            compare_narrow tosa""",
+        errors.WorkbenchError: """sum_of_nothing stablehlo; negate_integer tosa; late_constant;
+            honoured_form; state_aliasing; scatter_rows; pass_values_by_list;
+            sign_of_remainder tosa""",
+    }.items()
+    for case in re.split(r";\s+", cases)
+}
+# These are correct without the workaround that they name. Its other cases are not.
+COVERED_TWICE = {
+    *("common_dtype linalg", "narrow_integers linalg uint8"),
+    *(f"common_dtype stablehlo {kind}" for kind in ("number", "bools", "any")),
+    *(f"floor_divide_integer {target} int8" for target in ("linalg", "tosa")),
+}
 TESTED_APART = {
     *("compare_without_64_bits", "narrow_constant", "align_carried_values", "skip_if_idle"),
     *("gather_reflections", "drop_checks_in_kernels", "check_allocations", "check_range"),
@@ -468,7 +508,7 @@ def test_functions_of_a_constants_sign():
 
 
 def test_every_workaround_has_a_case():
-    tested = {case.split()[0] for case in CASES} | TESTED_APART
+    tested = {case.split()[0] for case in CASES.keys() - COVERED_TWICE} | TESTED_APART
     assert tested == workarounds.declared.keys()
 
 
@@ -478,10 +518,10 @@ def test_correct_with_the_workaround(case):
 
 
 @pytest.mark.slow  # only a new release of a compiler changes the outcome
-@each_case
+@pytest.mark.parametrize("case", [case for case in CASES if case not in COVERED_TWICE])
 def test_it_fails_without_the_workaround(case):
-    name, target, *_ = case.split()
-    kind = ERRORS.get(case) or ERRORS.get(f"{name} {target}") or ERRORS.get(name, AssertionError)
+    name = case.split()[0]
+    kind = ERRORS.get(case) or ERRORS.get(name, AssertionError)
     with pytest.raises(kind) as raised:
         assert_correct(case, disabled=name)
     assert raised.type is kind

@@ -20,8 +20,7 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
     """`dtypes` are the source's own. Raises if nothing that TOSA offers will do."""
     if plan.compiler.workarounds:
         mlir.run_passes(module, "func.func(tosa-arith-const-to-tosa-const)")
-        disabled = plan.compiler.disabled | ({"narrow_float64"} if "float64" in dtypes else set())
-        workarounds.apply(module, plan.target, disabled, workarounds.Phase.LOWERED)
+        workarounds.apply(module, plan.target, plan.compiler.disabled, workarounds.Phase.LOWERED)
         mlir.erase_unused(module)
         mlir.run_passes(module, "cse")
     outline.restore(module, plan.target)  # only now, or the regions would share their constants

@@ -126,6 +126,22 @@ def norm(x: Tensor, p: float = 2) -> Tensor:
     return aten.linalg_vector_norm(x, p)
 
 
+@wb.decomposition(
+    aten.logsumexp.default,
+    cases=[(T([[1e4, 1e4], [-math.inf, -math.inf]]), [1]), (T([], dtype=torch.bool), [0])],
+)
+def logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+    dims, dtype = dims_of(x, dim), torch.result_type(x, 1.0)
+    wide = x.to(torch.promote_types(dtype, torch.float32))
+    may_be_empty = [d in dims and not statically_known_true(n > 0) for d, n in enumerate(x.shape)]
+    pads = [pad for is_padded in reversed(may_be_empty) for pad in (0, int(is_padded))]
+    padded = aten.constant_pad_nd(wide, pads, -math.inf) if any(pads) else wide
+    top = padded.amax(dims, True)
+    top = torch.where(top.abs() == math.inf, 0, top)
+    sums = total((wide - top).exp(), dims, keepdim)
+    return (sums.log() + top.reshape(sums.shape)).to(dtype)
+
+
 def has_rank_zero(*arguments: Any, **_: Any) -> bool:
     return any(x.dim() == 0 for x in arguments if isinstance(x, Tensor))
 

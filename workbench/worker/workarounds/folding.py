@@ -14,13 +14,30 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 def divide_negative_constant(op: ir.Operation) -> None:
     """Of constants, `//` is folded as unsigned, and `%` as in C."""
     if any(map(_may_be_negative, _makers_of_constants(op.operands))) and dtype_of(op.operands[0]):
-        _hide_first_operand(op)
+        _hide(op, 0)
 
 
-def _hide_first_operand(op: ir.Operation) -> None:
+@workaround(
+    Phase.CONVERTING, "func.return prim.If.yield prim.Loop prim.Loop.condition", on="linalg"
+)
+def unsigned_constant_result(op: ir.Operation) -> None:
+    """An unsigned constant that is returned is folded back into a signed literal."""
+    for position, x in enumerate(op.operands):
+        if dtype_of(x).startswith("uint") and _makers_of_constants([x]):
+            _hide(op, position)
+
+
+@workaround(Phase.FOLDING, "aten.where.self")
+def equal_branches(op: ir.Operation) -> None:
+    """`where(c, x, x)` is folded to `x`, even if `c` has a larger shape."""
+    if op.operands[1] == op.operands[2] and op.operands[1].type != op.result.type:
+        _hide(op, 1)
+
+
+def _hide(op: ir.Operation, position: int) -> None:
     """Upstream does not fold a maximum."""
-    if getattr(producer_of(x := op.operands[0]), "name", "") != "torch.aten.maximum":
-        op.operands[0] = create("torch.aten.maximum", x.type, x, x)
+    if getattr(producer_of(x := op.operands[position]), "name", "") != "torch.aten.maximum":
+        op.operands[position] = create("torch.aten.maximum", x.type, x, x)
 
 
 def _makers_of_constants(given: Iterable[ir.Value]) -> list[ir.Operation]:

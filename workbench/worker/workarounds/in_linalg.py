@@ -1,13 +1,18 @@
 """Workarounds made in the linalg that upstream produces."""
 
+import re
+
 from torch_mlir import ir
-from torch_mlir.dialects import arith
+from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, producer_of
 from workbench.worker.ir import mlir
+from workbench.worker.ir.values import dynamic_sizes
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _MOST_FACTORS = 16
+_WINDOWED = "linalg.*conv_* linalg.pooling_* linalg.generic"
+_STRIDED = re.compile(r"(d\d+) \* \d+ \+ (d\d+)(?: \* (\d+))?")  # the window, the tap, the dilation
 
 
 @workaround(Phase.LOWERED, "linalg.generic", on="linalg")
@@ -34,3 +39,27 @@ def high_power(op: ir.Operation) -> ir.Value | None:
     if held is not None and abs(held.value) <= _MOST_FACTORS:
         return None
     return create("math.powf", x.type, x, arith.sitofp(x.type, exponent))
+
+
+@workaround(Phase.LOWERED, _WINDOWED, on="linalg", fault="IREE")
+def crop_to_one_window(op: ir.Operation) -> None:
+    """A single window that stops short of the input's end gives invalid IR."""
+    if len(op.operands) < 3 or not len(op.results):
+        return
+    places, *others = ([*map(str, each.value.results)] for each in linalg.get_indexing_maps(op))
+    if not any(windows := [_STRIDED.fullmatch(place) for place in places]):
+        return
+    image, *rest = op.operands
+    pairs = zip(others, rest, strict=True)
+    loops = {
+        name: size for names, x in pairs for name, size in zip(names, x.type.shape, strict=True)
+    }
+    sizes = list(image.type.shape)
+    for dim, window in enumerate(windows):
+        if window and loops.get(window[1]) == 1 and min(loops[window[2]], sizes[dim]) > 0:
+            sizes[dim] = (loops[window[2]] - 1) * int(window[3] or 1) + 1
+    if sizes != list(image.type.shape):
+        cropped, rank = ir.RankedTensorType.get(sizes, image.type.element_type), len(sizes)
+        op.operands[0] = tensor.extract_slice(
+            cropped, image, [], dynamic_sizes(image), [], [0] * rank, sizes, [1] * rank
+        )

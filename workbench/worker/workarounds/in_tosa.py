@@ -4,8 +4,7 @@ import numpy as np
 from torch_mlir import ir
 
 from workbench.support.common.build import create, producer_of
-from workbench.worker.ir import mlir
-from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
+from workbench.worker.workarounds.declaring import Phase, workaround
 from workbench.worker.workarounds.shapes import LATE_VALUES
 
 # Pairs that TOSA cannot cast between, and a type on the way that loses nothing.
@@ -16,13 +15,6 @@ _DETOURS = {
     ("f16", "bf16"): "f32",
     ("bf16", "f16"): "f32",
 }
-
-
-@workaround(Phase.LOWERED, MODULE, on="tosa")
-def narrow_float64(module: ir.Operation) -> None:
-    """Some ops of a float32 program are computed in float64, which TOSA lacks."""
-    if any(str(result.type).endswith("f64>") for op in mlir.walk(module) for result in op.results):
-        mlir.run_passes(module, "func.func(tosa-narrow-f64-to-f32{aggressive-rewrite})")
 
 
 @workaround(Phase.LOWERED, "tosa.cast", on="tosa")
@@ -80,12 +72,6 @@ def int64_to_float(op: ir.Operation) -> ir.Value | None:
     return _cast(total, _element(op.result))
 
 
-@workaround(Phase.LOWERED, "tosa.cast tensor.cast", on="tosa", fault="TOSA")
-def drop_idle_cast(op: ir.Operation) -> ir.Value | None:
-    """Other workarounds leave casts to the same type, which TOSA does not allow."""
-    return op.operands[0] if op.operands[0].type == op.result.type else None
-
-
 @workaround(Phase.LOWERED, "tosa.gather", on="tosa")
 def gather_int64(op: ir.Operation) -> None:
     """A gather's indices are always narrowed to int32, but int64 data needs int64 indices."""
@@ -95,7 +81,7 @@ def gather_int64(op: ir.Operation) -> None:
 
 def _cast(value: ir.Value, element: str) -> ir.Value:
     wanted = ir.RankedTensorType.get(value.type.shape, ir.Type.parse(element))
-    return create("tosa.cast", wanted, value)
+    return value if wanted == value.type else create("tosa.cast", wanted, value)
 
 
 def _element(value: ir.Value) -> str:

@@ -39,6 +39,15 @@ def totals_in_float32(op: ir.Operation) -> None:
         _widen_halves(op)
 
 
+@workaround(Phase.DTYPES, "aten.arange*", on="linalg")
+def count_in_integers(op: ir.Operation) -> None:
+    """The length of a dynamic `arange` of floats is computed in floats, which IREE's VM lacks."""
+    bounds = list(op.operands)[: _DTYPE_OPERAND.get(mlir.op_name(op), 0)]
+    is_whole = all(str(bound.type) == "!torch.int" for bound in bounds)
+    if is_whole and None in map(constant_of, bounds) and dtype_of(op.result) in values.FLOATS:
+        _widen(op, dtype_of(op.result), "int64")
+
+
 @workaround(Phase.DTYPES, [*ADDITIONS, "aten.sigmoid", "aten.gelu", "aten.arange*"], reported=True)
 def steps_in_float32(op: ir.Operation) -> None:
     """Each step is rounded to 16 bits, where e¹² is infinite. Torch rounds these ops once."""
