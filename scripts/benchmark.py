@@ -3,6 +3,7 @@
 Each time is a ratio within this run. `python scripts/benchmark.py table` runs one part alone.
 """
 
+import functools
 import statistics
 import sys
 import threading
@@ -265,6 +266,29 @@ def models():
         print(f"{name}, {10 * size} ÷ {size}: {large:.1f} s ÷ {small:.1f} s = {large / small:.1f}")
 
 
+class HiddenStates(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model.eval()
+
+    def forward(self, ids):
+        return self.model(ids, use_cache=False)[0]
+
+
+def transformers():
+    from transformers import AutoConfig, AutoModel
+
+    sizes = {"num_hidden_layers": 4, "hidden_size": 192, "num_attention_heads": 4}
+    for name in ("gpt2", "llama"):
+        config = AutoConfig.for_model(name, vocab_size=100, intermediate_size=256, **sizes)
+        model, found = HiddenStates(AutoModel.from_config(config)), []
+        stock = functools.partial(fx.export_and_import, output_type="linalg-on-tensors")
+        for length in range(15, 21):  # a new signature each time
+            ids = torch.ones(1, length, dtype=torch.int64)
+            found.append(timed(wb.emit, model, ids) / timed(stock, model, ids))
+        print(f"emit of {name} ÷ stock export_and_import: {np.median(found[1:]):.2f}")
+
+
 def megabytes():
     host = psutil.Process()
     in_worker = sum(child.memory_info().rss for child in host.children(recursive=True))
@@ -297,6 +321,7 @@ if __name__ == "__main__":
         "loops",
         "latency",
         "models",
+        "transformers",
         "memory",
     ]:
         globals()[part]()

@@ -260,3 +260,10 @@ def test_a_transposed_convolution_whose_padding_cuts_into_its_input():
 def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)
+
+
+@both_shapes
+def test_a_block_of_rank_zero_does_not_widen_the_others(dynamic):
+    inputs = T([-2.5, 2]).half(), T(1.5).bfloat16()
+    got = compiled(torch.block_diag, *inputs, dynamic=dynamic)(*inputs)
+    assert_same(got, T([[-2.5, 2, 0], [0, 0, 1.5]]).half())

@@ -105,8 +105,8 @@ CASES = {
     "shape_cast_in_tosa tosa": (CAST_MLIR, I32, {}),
     "drop_shape_hints linalg": (HINTED_MLIR, I32, {}),
     "uint8_constant_in_tosa tosa": (lambda x: torch.cat([x, U8]), U8, {}),
-    "sum_of_nothing tosa": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
-    "sum_of_nothing stablehlo": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
+    "trivial_reduction tosa": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
+    "trivial_reduction stablehlo": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
     "equal_to_itself linalg": (lambda x: x == x, T([1, math.nan]), {}),
     "common_dtype linalg constant": (
         lambda x: [x + (x.new_full((), n) > 2) for n in (1, 3, -1)],
@@ -270,6 +270,15 @@ CASES = {
     ),
     "unsigned_constant_result linalg": (lambda x: (x + 1, U8), I32, {}),
     "equal_branches linalg": (lambda x: torch.where(x[:, None] > 0, x, x), I32, {}),
+    "pad_of_nothing tosa": (lambda x: torch.constant_pad_nd(x[:0], [1, 1], 7), I32, {}),
+    "plain_options tosa": (lambda x: torch.ops.aten.slice(x, 0, None, -1), I32, {}),
+    "plain_options stablehlo": (lambda x: x.div(x, rounding_mode=None), HALF, {}),
+    "clamp_of_integers tosa": (lambda x: (x.relu(), x.clamp(-3, 2**30)), I32, {}),
+    "float_to_int64 tosa": (lambda x: x.long(), T([-2.7, 3e10, -9.1e17, -(2.0**63)]), {}),
+    "broadcast_shift stablehlo": (lambda x: x[:1] << T([1, 2], dtype=x.dtype), I32, {}),
+    "index_of_integer tosa": (lambda x: x.argmax(), T([2**30, 2**30 + 1], dtype=torch.int32), {}),
+    "index_of_float stablehlo": (lambda x: x.max(0)[1], T([math.nan, 0]), {}),
+    "flatten_of_nothing linalg": (lambda x: x.repeat(0, 2), torch.ones(2, 3), DYNAMIC),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
@@ -282,17 +291,18 @@ CASES = {
 ERRORS = {
     case: kind
     for kind, cases in {
-        errors.Crash: "empty_result linalg; narrow_integers linalg",
+        errors.Crash: "empty_result linalg; narrow_integers linalg; broadcast_shift",
         errors.InvalidArgument: "reshape_in_linalg; reciprocal_of_zero",
         errors.Refusal: "shape_cast_in_tosa",
-        errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; sum_of_nothing tosa;
+        errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; trivial_reduction tosa;
             bitcast_in_linalg; drop_shape_hints; local_result; narrow_integers tosa;
             narrow_integers tosa bools; narrow_integers tosa trues; int64_to_float; cast_by_detour;
             gather_int64; fence_gathers; fence_operands; empty_result_in_stablehlo;
             crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
+            pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa""",
-        errors.WorkbenchError: """sum_of_nothing stablehlo; negate_integer tosa; late_constant;
-            honoured_form; state_aliasing; scatter_rows; pass_values_by_list;
+        errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
+            honoured_form; state_aliasing; scatter_rows; pass_values_by_list; flatten_of_nothing;
             sign_of_remainder tosa""",
     }.items()
     for case in re.split(r";\s+", cases)
@@ -306,7 +316,7 @@ COVERED_TWICE = {
 TESTED_APART = {
     *("compare_without_64_bits", "narrow_constant", "align_carried_values", "skip_if_idle"),
     *("gather_reflections", "drop_checks_in_kernels", "check_allocations", "check_range"),
-    "check_before_it_folds",
+    *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -454,6 +464,22 @@ def test_asinh_and_acosh_far_from_zero(runner):
 def test_a_remainder_is_exact_at_a_large_quotient(target):
     a = torch.logspace(0, 12, 500)
     assert_matches_eager(lambda a: (a % 0.1, (-a).fmod(2 * math.pi)), a, target=target)
+
+
+def test_a_remainder_on_tosa_is_exact_at_any_quotient():
+    """Eager torch's own float32 kernel gives NaN once the quotient overflows."""
+    sizes = torch.cat([torch.logspace(-44, 38, 60), T([torch.finfo().max, 1, 3, 0, math.inf])])
+    a, b = sizes[:, None], sizes
+    got = compiled(lambda a, b: (a.fmod(b), a.fmod(3)), a, b, target="tosa")(a, b)
+    wanted = a.double().fmod(b.double()).float(), a.double().fmod(3).float()
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_view_of_nothing_keeps_a_dynamic_size():
+    wb.decomposition("onnx.Flatten")(lambda x, *, axis: x.reshape(0, x.shape[3]))
+    graph = "g (float[0,0,1,n,1] x) => (float[?,?] y) { z = Relu(x) y = Flatten<axis = 3>(z) }"
+    runs = [emitted_without(name, onnx_model(graph)).compile() for name in ("", "view_of_nothing")]
+    assert [run(torch.ones(0, 0, 1, 2, 1)).shape for run in runs] == [(0, 2), (0, 0)]
 
 
 @each_target
@@ -606,7 +632,18 @@ def test_a_view_of_nothing_with_dynamic_sizes():
         lambda x: torch.kthvalue(x, 1, 0, True), U8.new_ones(3, 0, 2), dynamic=True
     )
     with pytest.raises(wb.WorkbenchError, match="ambiguous"):
-        compiled(lambda x: x.repeat(0, 2), U8[None].repeat(2, 1), dynamic=True)(U8[None])
+        compiled(lambda x: x.reshape(-1, x.shape[1]), torch.ones(2, 3, 4), dynamic=True)(
+            torch.ones(2, 0, 4)
+        )
+
+
+def test_the_tail_of_gelu_on_stablehlo():
+    def error(disabled):
+        run = emitted_without(disabled, torch.nn.functional.gelu, x, target="stablehlo").compile()
+        return (run(x) / torch.nn.functional.gelu(x.double()) - 1).abs().max()
+
+    x = torch.linspace(-5, -1, 50)
+    assert error("") < 1e-5 and error("tail_of_gelu") > 1e-3
 
 
 @each_target

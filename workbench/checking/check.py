@@ -64,9 +64,9 @@ def check(
     """Compare by shape, dtype and value with eager torch, or with ONNX Runtime for a model.
 
     `subject` is a decomposition or its op, or any source that `emit` takes. MLIR needs a
-    `reference`. Without `inputs`, an op is tried on the first `cases` of its own, and on `budget`
-    more: PyTorch's or ONNX's samples, and variations. `seconds` stops a check early.
-    A model's inputs may be one dict by name. Those that it lacks are made up, in `shapes` if given.
+    `reference`. Without `inputs`, `cases` says how many of an op's registered cases are compiled,
+    and `budget` how many others: PyTorch's or ONNX's samples, and variations. `seconds` stops a
+    check early. A model's inputs may be one dict by name. Missing ones are generated, in `shapes`.
 
     By default every target is tried with static shapes, and an op on linalg with `?` shapes too.
     `repairs=False` turns off the workbench's workarounds for upstream's faults. `rtol` and `atol`

@@ -108,7 +108,7 @@ def parser() -> argparse.ArgumentParser:
 
     ship, test = command(notebooks.ship), command(notebooks.test)
     ship("notebook", type=Path, metavar="NOTEBOOK")
-    ship("-o", "--output", type=Path, metavar="FILE", help="default: workbench/ops/<notebook>.py")
+    ship("-o", "--output", type=Path, metavar="FILE", help="default: [workbench/ops/]<notebook>.py")
     ship("--check", action="store_true", help="only compare; exit 1 on drift")
     test("notebooks", type=Path, nargs="*", metavar="NOTEBOOK", help="default: all in notebooks/")
     test("-p", "--parameter", **_PAIRS, help="set a variable of the parameters cell")

@@ -122,7 +122,7 @@ class Program:
 
     @property
     def repairs(self) -> tuple[str, ...]:
-        """The names of the workarounds that fixed wrong values of arithmetic."""
+        """The names of the workarounds that were applied, of those that fix wrong arithmetic."""
         return tuple(
             dict.fromkeys(name for lowered in self._lowered for name in lowered.workarounds)
         )

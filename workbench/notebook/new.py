@@ -7,6 +7,7 @@ from typing import Any
 import nbformat
 import torch
 
+from workbench.checking.cases import onnx_models, vary
 from workbench.checking.oracle import under_test
 from workbench.checking.oracle.oracle import Oracle
 from workbench.checking.search import samples_of
@@ -44,8 +45,8 @@ import workbench as wb
 %% text
 ## The decomposition
 
-A size may be a `?`: compute with it, but do not branch on it. State what must hold with
-`torch._check(condition, lambda: "why")`.
+A size may be dynamic (`?`). You can compute with it, but `if` needs `statically_known_true(...)`.
+State what must hold with `torch._check(condition, lambda: "why")`.
 %% code
 #| export
 @wb.decomposition({op}, cases={listed})
@@ -108,15 +109,13 @@ def new(name: str, output: Path | None, model: Model | None = None) -> Path:
 def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str, str]:
     if isinstance(op, str):
         spelt, (about, parameters, result) = repr(op), signatures.of_onnx(op)
-        emitting = "import onnx\n\nprogram = wb.emit(onnx.parser.parse_model(EXAMPLE[0]))"
+        emitting = "program = wb.emit(EXAMPLE[0])"
     else:
         spelt, (about, parameters, result) = f"torch.ops.{op}", signatures.of_aten(op)
         emitting = f"{signatures.by_position(op)}\n\n\nprogram = wb.emit(call, *EXAMPLE)"
     cases = cases_code(schemas.op_name(op), model) if model else f"EXAMPLE = {_example(op)}"
     code = f"{parameters} {result} {cases}"
     imports = "".join(line for use, line in _IMPORTS.items() if re.search(use, code))
-    in_checkout = registry.module_beside(path)
-    module = "" if in_checkout else f", output={path.with_suffix('.py').name!r}"
     return {
         "name": schemas.op_name(op),
         "op": spelt,
@@ -129,7 +128,7 @@ def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str
         "triage": triage_code(model, path) if model else "",
         "imports": imports and f"{imports}\n",
         "emitting": emitting,
-        "shipping": f"{path.name!r}{module}",
+        "shipping": repr(path.name),
     }
 
 
@@ -147,6 +146,13 @@ def _example(op: Any) -> str:
         hint = '("<a model, as ONNX text>", ...)' if isinstance(op, str) else "(...,)"
         return f"{hint}  # no sample was found: put the op's arguments here"
     case = min(valid, key=awkwardness)
+    smaller = vary.resized(case, lambda _, __, size: min(size, 2))
+    if awkwardness(smaller) < awkwardness(case) and oracle.has_values(smaller):
+        case = (
+            (onnx_models.fitted(case[0], smaller[1:]), *smaller[1:])
+            if isinstance(op, str)
+            else smaller
+        )
     rounded = map_tensors(case, lambda _, x: (x * 8).round() / 8 if x.is_floating_point() else x)
     return case_code(rounded if oracle.has_values(rounded) else case)
 

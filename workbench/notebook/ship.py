@@ -61,10 +61,10 @@ def drift(path: Path, output: Path | None = None) -> str:
 
 
 def default_module(path: Path) -> Path:
-    """In the checkout that holds the notebook, or else in the installed package."""
+    """In the checkout that holds the notebook, or else beside the notebook."""
     if not path.stem.isidentifier() or path.stem.startswith("_"):
         raise WorkbenchError(f"{path.stem!r} cannot name a module: rename the notebook, or pass -o")
-    return registry.module_beside(path) or registry.SHIPPED_FOLDER / f"{path.stem}.py"
+    return registry.module_beside(path) or path.with_suffix(".py")
 
 
 def module_source(path: Path, notebook: NotebookNode) -> str:

@@ -90,5 +90,7 @@ def of_onnx(name: str) -> tuple[str, str, str]:
         elif not attribute.required:
             parameters[-1] += " | None = None"
     single = len(found.outputs) == 1 and found.outputs[0].option.name != "Variadic"
-    about = " ".join((found.doc or name).strip().split("\n\n")[0].split()).replace("```", "")
-    return textwrap.fill(about, 100), ", ".join(parameters), "Tensor" if single else "list[Tensor]"
+    paragraphs = [(found.doc or name).strip().split("\n\n")[0]]
+    paragraphs += [f"{label}: {a.description}" for label, a in sorted(found.attributes.items())]
+    about = "\n\n".join(textwrap.fill(" ".join(p.split()), 100) for p in paragraphs)
+    return about.replace("```", ""), ", ".join(parameters), "Tensor" if single else "list[Tensor]"

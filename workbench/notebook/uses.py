@@ -96,7 +96,8 @@ def case_code(case: tuple, indent: str = "") -> str:
 
 def _code(value: Any, indent: str) -> str:
     if is_model(value):
-        return f"\n{indent}    ".join(repr(f"{line}\n") for line in as_text(value).split("\n"))
+        lines = (repr(line)[1:-1].replace('"""', r"\"\"\"") for line in as_text(value).split("\n"))
+        return "".join(['"""', *(f"\n{indent}    {line}" for line in lines), '"""'])
     if isinstance(value, list):
         return f"[{', '.join(_code(part, indent) for part in value)}]"
     if not (indent and torch.is_tensor(value)) or value.numel() <= _MOST_WRITTEN:

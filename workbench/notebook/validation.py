@@ -1,5 +1,6 @@
 """The default check of each op of a module that is about to ship, in a process of its own."""
 
+import dataclasses
 import json
 import linecache
 import os
@@ -60,6 +61,7 @@ def _check(entry: registry.Entry, passed: list[str]) -> None:
         raise WorkbenchError(f"{name} cannot be checked ({error.summary}): {remedy}") from None
     if not report.ok:
         raise WorkbenchError(f"the module fails the default check:\n{report}")
+    print(dataclasses.replace(report, upstream_faults=()), file=sys.stderr)
 
 
 if __name__ == "__main__":

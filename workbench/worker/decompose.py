@@ -11,11 +11,13 @@ from torch_mlir import ir
 from workbench.errors import Diagnostic, Refusal
 from workbench.support.common.build import bytecode
 from workbench.support.common.records import IN_A_BODY, ModuleState, Plan, Site, Step, cycle_in
+from workbench.support.common.signature import ValueType
 from workbench.worker import steps
 from workbench.worker.ir import edits, mlir, sites
 from workbench.worker.workarounds import broadcasting
 
 STAGE = "decompose"
+TRACED = "torchdynamo-export"  # the entry to upstream's pipelines for a module with all its types
 _MICROSOFTS_IN_UPSTREAM = {
     *("FusedMatMul", "GroupQueryAttention", "RotaryEmbedding"),
     *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
@@ -36,7 +38,8 @@ def decompose(state: ModuleState, plan: Plan, traces: Traces) -> ModuleState:
             refuse(site for site in found if site.subgraphs and site.obstacle)
             hand_over(module)
             state = state._replace(
-                broadcasting=state.broadcasting | _broadcasting_in_bodies(module)
+                broadcasting=state.broadcasting | _broadcasting_in_bodies(module),
+                entry=TRACED if plan.compiler.is_ours and _is_all_traced(module) else state.entry,
             )
             steps.run_pipeline(module, "onnx", "func.func(convert-torch-onnx-to-torch)")
             state, wanted = state._replace(has_onnx=False), apply(module, plan, traces)
@@ -49,6 +52,23 @@ def hand_over(module: ir.Module) -> None:
         domain, _, name = mlir.op_name(op).rpartition(".")
         if name in _MICROSOFTS_IN_UPSTREAM and domain == "com.microsoft":
             op.attributes["name"] = ir.StringAttr.get(f"onnx.{name}")
+
+
+def is_typed(types: Iterable[str]) -> bool:
+    """Whether each tensor among them has a rank and a dtype."""
+    tensors = (t for t in types if t.startswith(("!torch.tensor", "!torch.vtensor")))
+    return all(map(ValueType.parse, tensors))
+
+
+def _is_all_traced(module: ir.Module) -> bool:
+    """Then upstream need not infer shapes, which is most of the time that a small model takes."""
+    ops = mlir.walk(module)
+    casts = (op for op in ops if op.name == "torch.tensor_static_info_cast")
+    return (
+        {mlir.op_name(op) for op in ops if mlir.is_onnx(op)} <= {"onnx.Constant", "onnx.Identity"}
+        and all(use.owner.name == "func.return" for op in casts for use in op.result.uses)
+        and is_typed({str(x.type) for op in ops for x in op.operands})
+    )
 
 
 def _broadcasting_in_bodies(module: ir.Module) -> frozenset[str]:

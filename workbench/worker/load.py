@@ -9,7 +9,6 @@ from workbench.errors import Diagnostic, InvalidIR, Origin, WorkbenchError
 from workbench.support.common.build import bytecode
 from workbench.support.common.records import ModuleState, Plan
 from workbench.support.common.regions import MAX_NESTING, too_deep
-from workbench.support.common.signature import ValueType
 from workbench.worker import decompose
 from workbench.worker.ir import edits, mlir, weights
 from workbench.worker.workarounds import broadcasting
@@ -97,12 +96,11 @@ def state_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> M
             function.attributes[mlir.OPSET] = opset
     types = {str(result.type) for op in ops for result in op.results}
     types.update(str(t) for function in functions for t in mlir.function_type(function).inputs)
-    tensors = [t for t in types if t.startswith(("!torch.tensor", "!torch.vtensor"))]
-    is_typed = all(map(ValueType.parse, tensors))
-    entry = "torch-onnx" if has_onnx else "torchdynamo-export" if is_typed else "torch-function"
+    of_torch = decompose.TRACED if decompose.is_typed(types) else "torch-function"
+    entry = "torch-onnx" if has_onnx else of_torch
     wanted = decompose.untraced(module, plan, {})
     state = ModuleState(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
-    is_dynamic = any("?" in tensor for tensor in tensors)
+    is_dynamic = any("?" in t for t in types)
     return state._replace(broadcasting=broadcasting.places(module, alike)) if is_dynamic else state
 
 

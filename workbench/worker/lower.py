@@ -76,8 +76,9 @@ def torch_pipeline(state: ModuleState, plan: Plan) -> str:
     """It is told to keep the ops that we decompose, unless some are for it to lower."""
     left = {*plan.partial, *state.declined}
     ours = [name for name in plan.ops if not name.startswith("onnx.") and name not in left]
+    ours += [_FLATTEN] if ours and not plan.target.is_static else []
     pipeline = f"{state.entry}-to-torch-backend-pipeline"
-    pipeline += f"{{backend-legal-ops={','.join([*ours, _FLATTEN])}}}" if ours else ""
+    pipeline += f"{{backend-legal-ops={','.join(ours)}}}" if ours else ""
     if state.entry == "torch-onnx":  # this pass rejects any op that is still in its ONNX form
         pipeline += ",func.func(torch-reduce-op-variants)"
     return pipeline

@@ -32,6 +32,9 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
             if "float64" in dtypes and any("'f64'" in f.message for f in error.findings):
                 summary = "TOSA has no float64: use float32, or another target"
                 raise Refusal(summary, error.findings[:1]) from None
+            if any("?" in str(x.type) for op in mlir.walk(module) for x in op.results):
+                summary = "TOSA needs static shapes here: fix the dynamic sizes, or use linalg"
+                raise Refusal(summary, error.findings[:1]) from None
             summary = "the result is not valid under any TOSA version or extension"
             raise NoLowering(summary, error.findings) from None
     _use_arguments(copy)

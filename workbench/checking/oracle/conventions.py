@@ -99,7 +99,17 @@ def _has_opposites(op: Any, given: dict[str, Any]) -> bool:
     )
 
 
+def _fits_the_dtype(op: Any, given: dict[str, Any]) -> bool:
+    """The cast of a float that the integer type cannot hold is undefined."""
+    x, dtype = given["self"], given.get("dtype")
+    if dtype in (None, torch.bool) or dtype.is_floating_point or dtype.is_complex:
+        return True
+    info, whole = torch.iinfo(dtype), x.double().trunc()
+    return not x.is_floating_point() or bool(((whole >= info.min) & (whole < info.max + 1.0)).all())
+
+
 _PRECONDITIONS: dict[str, Callable] = {
+    "to|_to_copy|(nan|cum)?(sum|prod)": _fits_the_dtype,
     "gcd|lcm": _has_opposites,
     "multi(label)?_margin_loss": _has_a_batch,
     "as_strided.*": _stays_inside,

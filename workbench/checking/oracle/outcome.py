@@ -107,7 +107,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Cause:
-    """What `count` failures have in common. `smallest` is the `Outcome` on the least input found.
+    """A group of `count` failures with one cause. `smallest` is the shrunk `Outcome`.
 
     `op`, `origin` and `explanation` say where it arises. If the prototype is wrong, no one line can
     be blamed. `origin` then has each line that computed something, and `values` what they named.

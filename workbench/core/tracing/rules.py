@@ -16,7 +16,7 @@ from workbench.core.tracing import strides
 from workbench.core.tracing.indexing import rank_zero_indexing
 from workbench.support import schemas
 from workbench.support.torch_private import prims, tracer
-from workbench.support.torch_private.eager import is_composite
+from workbench.support.torch_private.eager import decomposition_of, is_composite
 from workbench.support.torch_private.sizes import example_of
 
 aten = torch.ops.aten
@@ -124,7 +124,16 @@ def _unique_consecutive(
     return aten.unique_consecutive(x, inverse, counts, dim + x.dim())
 
 
+def _block_diag(blocks: Sequence[Tensor]) -> Any:
+    """In eager torch a block of rank 0 does not widen the others. In its decomposition it does."""
+    ranked = sorted(blocks, key=Tensor.dim, reverse=True)
+    dtype = functools.reduce(torch.add, (x.new_zeros([1] if x.dim() else []) for x in ranked)).dtype
+    rule: Any = decomposition_of(aten.block_diag.default)
+    return rule([x.to(dtype) for x in blocks])
+
+
 _OWN = {
+    aten.block_diag.default: _block_diag,
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.split_with_sizes.default: _split,
     aten.unbind_copy.int: lambda x, dim=0: [part.clone() for part in x.unbind(dim)],

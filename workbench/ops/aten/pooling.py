@@ -109,7 +109,7 @@ def with_a_batch(pool: Callable, x: Tensor, rank: int) -> Tensor:
     return pool(x) if x.dim() == rank + 2 else pool(x.unsqueeze(0)).squeeze(0)
 
 
-def max_pool(op: Callable, rank: int) -> Callable:
+def max_pool(op: Callable, rank: int, is_tosa: bool = False) -> Callable:
     def pooled(
         x: Tensor,
         size: Any,
@@ -124,6 +124,8 @@ def max_pool(op: Callable, rank: int) -> Callable:
         if not (x.is_floating_point() and is_static) or statically_known_true(x.numel() == 0):
             return values, indices
         _, size, stride, pad, dilation = zip(*axes, strict=True)
+        if is_tosa and (rank == 3 or max(dilation) > 1):  # which its own pool lacks
+            return values, indices
         if any(
             axis.outputs(ceil_mode) != n for axis, n in zip(axes, whole_windows(axes), strict=True)
         ):
@@ -174,6 +176,7 @@ for op, rank in [
     (aten.max_pool3d_with_indices.default, 3),
 ]:
     wb.decomposition(op, cases=max_pool_cases(rank), assume=reads_the_image)(max_pool(op, rank))
+    wb.decomposition(op, targets=["tosa"])(max_pool(op, rank, is_tosa=True))
 
 
 @wb.decomposition(aten.max_pool1d.default, cases=[(image(1), [3], [2], [0], [1], True)])
@@ -182,7 +185,9 @@ def max_pool1d(x: Tensor, *options: Any) -> Tensor:
     return aten.max_pool1d_with_indices(x, *options)[0]
 
 
-def avg_pool(op: Callable, rank: int) -> Callable:
+def avg_pool(op: Callable | None, rank: int) -> Callable:
+    """`op` is the target's own pool, if it has one."""
+
     def pooled(
         x: Tensor,
         size: Any,
@@ -196,7 +201,7 @@ def avg_pool(op: Callable, rank: int) -> Callable:
         torch._check(divisor != 0, lambda: "the divisor must not be 0")
         is_plain = x.is_floating_point() and not (ceil_mode or divisor)
         is_plain &= all(isinstance(a.length, int) and a.length >= a.size for a in axes)
-        if is_plain and math.prod(axis.size for axis in axes) <= LONGEST_WINDOW:
+        if op and is_plain and math.prod(axis.size for axis in axes) <= LONGEST_WINDOW:
             _, *options, _ = zip(*axes, strict=True)
             with wb.upstream():
                 return with_a_batch(lambda y: op(y, *options, False, count_include_pad), x, rank)
@@ -220,6 +225,7 @@ for op, rank in [(aten.avg_pool2d.default, 2), (aten.avg_pool3d.default, 3)]:
         (x.long(), [2], [], [0], False, True, -3),
     ]
     wb.decomposition(op, cases=examples)(avg_pool(op, rank))
+wb.decomposition(aten.avg_pool3d.default, targets=["tosa"])(avg_pool(None, 3))
 
 
 def adaptive_taps(x: Tensor, outputs: Sequence[int], rank: int) -> list[Taps]:

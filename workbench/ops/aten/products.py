@@ -58,6 +58,18 @@ def long_rows(count: int) -> Tensor:
     return torch.full((count, LONG + 1), 0.1)
 
 
+def are_integers(a: Tensor, *_: Any) -> bool:
+    return not (a.is_floating_point() or a.is_complex())
+
+
+@wb.decomposition(aten.mm.default, targets=["tosa"], only=are_integers)
+@wb.decomposition(aten.bmm.default, targets=["tosa"], only=are_integers)
+def sum_of_products(a: Tensor, b: Tensor) -> Tensor:
+    torch._check(a.shape[-1] == b.shape[-2], lambda: "the inner sizes differ")
+    wide = torch.promote_types(a.dtype, torch.int32)
+    return (a.to(wide).unsqueeze(-1) * b.to(wide).unsqueeze(-3)).sum(-2, dtype=wide).to(a.dtype)
+
+
 @wb.decomposition(
     aten.addbmm.default,
     cases=[(T([1, 2]), torch.arange(6).reshape(2, 1, 3), torch.ones(2, 3, 2).long(), 2, 3)],
@@ -154,6 +166,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     elif groups > 1 and rank == 3 and not x.is_floating_point():
         pairs = zip(x.chunk(groups, 1), weight.chunk(groups), strict=True)
         y = torch.cat([aten.convolution(*pair, None, *in_full, 1) for pair in pairs], 1)
+    elif bias is not None and bias.dtype == x.dtype:
+        return aten.convolution(x, weight, bias, *in_full, groups)
     else:
         y = aten.convolution(x, weight, None, *in_full, groups)
     if bias is None or statically_known_true(y.numel() == 0):

@@ -181,6 +181,27 @@ register_reduction(
 )
 
 
+def gives_integers(x: Tensor, *_: Any, dtype: Any = None) -> bool:
+    return not (dtype or x.dtype).is_floating_point and not x.is_complex()
+
+
+@wb.decomposition(
+    aten.prod.default, targets=["tosa"], only=gives_integers, cases=[(T([3, -5, 7]),)]
+)
+@wb.decomposition(aten.prod.dim_int, targets=["tosa"], only=gives_integers)
+def prod_by_halves(
+    x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    dims, dtype = dims_of(x, dim), dtype or torch.int64
+    rows = x.movedim(dim, -1) if dim is not None and x.dim() else x.reshape(x.numel())
+    rows = rows.to(dtype).to(torch.promote_types(dtype, torch.int32))
+    while (count := rows.shape[-1]) != 1:
+        left, right = aten.constant_pad_nd(rows, [0, count % 2 if count else 2], 1).chunk(2, -1)
+        rows = left * right
+    shape = [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+    return rows.reshape(shape).to(dtype)
+
+
 def distances(differences: Tensor, p: float) -> Tensor:
     torch._check(p >= 0, lambda: "p must not be negative")
     if statically_known_true(differences.numel() == 0):

@@ -159,9 +159,9 @@ RESIZINGS = [
     (PICTURE, [8, 4], False, 1.7, 0.5),
     ((PICTURE * 25).byte(), [7, 3], False),
 ]
-op = aten.upsample_bicubic2d
-wb.decomposition(op.default, cases=RESIZINGS)(by_filter(functools.partial(cubic, -0.75), 2))
-wb.decomposition(op.vec, cases=[(PICTURE, None, False, [1.7, 0.9])])(by_factors(op.default))
+BICUBIC, FACTORED = aten.upsample_bicubic2d.default, [(PICTURE, None, False, [1.7, 0.9])]
+wb.decomposition(BICUBIC, cases=RESIZINGS)(by_filter(functools.partial(cubic, -0.75), 2))
+wb.decomposition(aten.upsample_bicubic2d.vec, cases=FACTORED)(by_factors(BICUBIC))
 
 
 def interpolated(x: Tensor, dim: int, count: int, is_aligned: bool, scale: float | None) -> Tensor:
@@ -236,11 +236,10 @@ def antialiased(weigh: Callable, reach: int) -> Callable:
     return resized
 
 
-for op, weigh, reach in [
-    (aten._upsample_bilinear2d_aa.default, triangle, 1),
-    (aten._upsample_bicubic2d_aa.default, functools.partial(cubic, -0.5), 2),
-]:
-    wb.decomposition(op, cases=RESIZINGS)(antialiased(weigh, reach))
+wb.decomposition(aten._upsample_bilinear2d_aa.default, cases=RESIZINGS)(antialiased(triangle, 1))
+wb.decomposition(aten._upsample_bicubic2d_aa.default, cases=RESIZINGS)(
+    antialiased(functools.partial(cubic, -0.5), 2)
+)
 
 
 def corners(point: Tensor, size: int, is_nearest: bool, padding: int, aligned: bool) -> list[tuple]:

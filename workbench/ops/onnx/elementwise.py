@@ -204,6 +204,11 @@ def onnx_gelu(x: Tensor, *, approximate: str = "none") -> Any:
     return wb.FUNCTION_BODY if is_different else NotImplemented
 
 
+@wb.decomposition("onnx.Softsign", cases=[case("y = Softsign(x)", 17, x=T([-3.0, 0, 1]))])
+def onnx_softsign(x: Tensor) -> Tensor:
+    return (at_least_32(x) / (1 + at_least_32(x).abs())).to(x.dtype)
+
+
 @wb.decomposition("onnx.HardSwish", cases=[case("y = HardSwish(x)", x=T([1.0, -2]).double())])
 def onnx_hard_swish(x: Tensor) -> Any:
     return wb.FUNCTION_BODY if x.dtype == torch.float64 else NotImplemented

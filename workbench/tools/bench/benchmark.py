@@ -70,7 +70,7 @@ class Benchmark:
 
     @property
     def ok(self) -> bool:
-        """Whether ours and that of `opt`, or else upstream's, were correct at every size."""
+        """Whether our code and `opt` were correct at every size. Without them, upstream must be."""
         own = [t for t in self.timings if t.peer.startswith((OURS, EXTERNAL))]
         own = own or [t for t in self.timings if t.peer.startswith(UPSTREAM)]
         return all(timing.status == "ok" for timing in own)

@@ -50,9 +50,9 @@ def bench(
     timeout: float = DEFAULT_SECONDS,
     opt: Opt = None,
 ) -> Benchmark:
-    """Time what `check` takes, from linalg, on `inputs` or on `workload(size)` for each of `sizes`.
+    """Time any subject of `check` on linalg, with `inputs` or with `workload(size)` for `sizes`.
 
-    With neither, an op uses its own workload, or else its first case, stretched. Each peer's result
+    With neither, an op uses its own workload, or else its first case scaled up. Each peer's result
     is compared first. Then the peers take turns for `rounds` rounds. `timeout` limits each step.
     With `opt`, as in `check`, your own build is one of the peers.
     """

@@ -32,8 +32,8 @@ class Finding:
 
     `kind` says how it fails, and `cause` has the error or the first wrong value. `places` are the
     nodes or source lines, and `types` the signatures. `context` has the ops before it, if it fails
-    only after those. `reproducer` is a source for `wb.emit`, and `inputs` are the least found on
-    which that gives wrong values or fails at run time.
+    only after those. `reproducer` is a source for `wb.emit`, and `inputs` are the smallest
+    failing inputs that were found for it.
     """
 
     op: str

@@ -43,9 +43,9 @@ def triage(
 ) -> Triage:
     """Try each distinct op of `source` alone, on the values that the reference gave it there.
 
-    Then the whole is tried, and what fails only in context is cut down to the least run of ops.
+    Then the whole is tried, and what fails only in context is cut to the shortest sequence.
     `source` is anything that `emit` takes. The inputs of an ONNX model may be one dict by name.
-    Those that a model or MLIR lacks are made up, in `shapes` if given.
+    Missing inputs of a model or of MLIR are generated, in `shapes` if you give those.
     `decompose=False` asks what upstream alone makes of the model.
     """
     (target,), (runner,) = checked_targets([target]), checked_runners([runner])

@@ -36,7 +36,9 @@ def tensor_of(x: ir.Value, dtype: str) -> ir.Value:
 
 def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
     value_type, kind = ValueType(shape, dtype), ir.FloatAttr if "float" in dtype else ir.IntegerAttr
-    element = kind.get(ir.Type.parse(value_type.element), number)
+    element = kind.get(
+        ir.Type.parse(value_type.element), number if "float" in dtype else int(number)
+    )
     splat = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get(shape, element.type), element)
     return create("torch.vtensor.literal", value_type.mlir, value=splat)
 

@@ -11,17 +11,9 @@ __all__ = ["Phase", "apply", "declared"]
 
 # Within a phase, workarounds apply in the order in which these modules declare them.
 for _name in (
-    *("shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic", "division"),
-    *(
-        "widening",
-        "folding",
-        "indices",
-        "broadcasting",
-        "loops",
-        "long_sums",
-        "in_linalg",
-        "in_tosa",
-    ),
-    *("for_jit", "iree_kernels", "iree_math", "iree_buffers", "iree_regions"),
+    *("reductions", "shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic"),
+    *("division", "widening", "folding", "indices", "broadcasting", "loops", "long_sums"),
+    *("in_linalg", "in_tosa", "for_jit", "iree_kernels", "iree_math", "iree_buffers"),
+    "iree_regions",
 ):
     importlib.import_module(f"{__name__}.{_name}")

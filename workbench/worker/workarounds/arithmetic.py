@@ -34,6 +34,41 @@ def shift_past_the_width(op: ir.Operation) -> ir.Value | None:
     return shifted if "right" in op.name else where(is_out, 0, shifted)
 
 
+@workaround(Phase.REWRITING, primitives.SHIFTS, on="stablehlo")
+def broadcast_shift(op: ir.Operation) -> None:
+    """A shift crashes if its first operand must broadcast."""
+    x, shape = op.operands[0], type_of(op.result).shape
+    if type_of(x).shape != shape and None not in shape:
+        sizes = create("torch.prim.ListConstruct", "!torch.list<int>", *map(integer, shape))  # type: ignore[arg-type]
+        op.operands[0] = create("torch.aten.broadcast_to", op.result.type, x, sizes)
+
+
+@workaround(Phase.REWRITING, "aten.to.dtype", on="tosa", fault="TOSA")
+def float_to_int64(op: ir.Operation) -> ir.Value | None:
+    """TOSA has no cast from a float to int64. Each of three pieces fits an int32."""
+    if dtype_of(op.result) != "int64" or dtype_of(op.operands[0]) not in (
+        *values.HALVES,
+        "float32",
+    ):
+        return None
+    rest, pieces = Tensor(tensor_of(op.operands[0], "float32")), []
+    for unit in (2**40, 2**20, 1):
+        piece = tensor_of(rest * (1 / unit), "int32")
+        rest = rest - Tensor(tensor_of(piece, "float32")) * unit
+        pieces.append(Tensor(tensor_of(piece, "int64")) * unit)
+    return pieces[0] + pieces[1] + pieces[2]
+
+
+@workaround(Phase.CONVERTING, "aten.gelu", on="stablehlo", reported=True)
+def tail_of_gelu(op: ir.Operation) -> ir.Value | None:
+    """`1 + erf(x)` cancels below 0, where this target's `erf` is a few roundings off."""
+    if constant_of(op.operands[1]) != "none" or dtype_of(op.result) != "float32":
+        return None
+    x, wanted = Tensor(op.operands[0]), values.builtin_type(op.result)
+    share = create("chlo.erfc", wanted, values.to_builtin(x * -math.sqrt(0.5)))
+    return x * 0.5 * values.as_result(op, share)
+
+
 @workaround(Phase.REWRITING, "aten.neg", on="linalg tosa", reported=True)
 def negate_integer(op: ir.Operation) -> ir.Value | None:
     """An integer `neg` goes through a float on linalg. On TOSA it saturates, or fails on int64."""

@@ -1,18 +1,26 @@
 """Workarounds, in the torch dialect, for remainders and for quotients that are rounded."""
 
 import itertools
+import math
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create
+from workbench.support.common.build import create, producer_of
 from workbench.worker.ir.expressions import Tensor, aten, narrowed, where, wide_operands
-from workbench.worker.ir.values import FLOATS, constant_of, dtype_of, tensor_of
+from workbench.worker.ir.values import (
+    FLOATS,
+    constant_of,
+    dtype_of,
+    literal,
+    same_everywhere,
+    tensor_of,
+)
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _REMAINDERS, _QUOTIENTS = "aten.remainder.Tensor aten.remainder.Scalar", "aten.div.*_mode"
 _INTEGERS = ("int8", "int16", "int32", "int64")
-# A digit of 11 bits times half of a float32 is exact. Four of them make a quotient of 44 bits.
-_PLACES = [2.0**33, 2.0**22, 2.0**11, 1.0]
+_DIGIT = 11  # bits. Such a digit times half of a float32 is exact.
+_LEAST, _TOP = 2.0**-149, 2.0**127  # powers of two in float32
 
 
 @workaround(Phase.FOLDING, "aten.fmod.Tensor aten.fmod.Scalar", reported=True)
@@ -65,13 +73,30 @@ def long_division(op: ir.Operation) -> ir.Value | None:
     """TOSA has no remainder of floats. Earlier workarounds leave only those of positive ones."""
     if dtype_of(op.result) not in FLOATS:
         return None
-    rest, b = map(Tensor, op.operands)
-    parts = _parts(b)
-    for place in _PLACES:
-        multiple = (rest / b * (1 / place) + 0.5).floor() * place
-        for part in parts:
-            rest = rest - multiple * part
-    return where(rest < 0, rest + b, rest)
+    a, b = map(Tensor, op.operands)
+    is_huge = a >= _TOP  # then a rounded multiple of b may overflow, so a half is divided
+    rest = _remainder(where(is_huge, a * 0.5, a), b)
+    doubled = where(rest >= b - rest, rest - (b - rest), rest + rest)
+    return where((b > 0) & (a < math.inf), where(is_huge, doubled, rest), math.nan)
+
+
+def _remainder(rest: Tensor, b: Tensor) -> Tensor:
+    """One step for each digit that the quotient may have. A constant divisor needs fewer."""
+    size = producer_of(b)
+    known = same_everywhere(size.operands[0]) if size and size.name == "torch.aten.abs" else None
+    least = abs(known) if known and abs(known) < math.inf else _LEAST
+    digits = int(math.log2(_TOP) - math.log2(least)) // _DIGIT + 1
+    scale = where(
+        b < 1, 2.0**24, literal(2.0**-4, dtype_of(b))
+    )  # into the range where a reciprocal is normal
+    multiples = [[part / scale for part in _parts(b * scale)]]
+    while len(multiples) < digits:
+        multiples.append([part * 2.0**_DIGIT for part in multiples[-1]])
+    for place, (high, low) in reversed([*enumerate(multiples)]):
+        factor = scale if place < 3 else 2.0**-4
+        digit = (rest * factor / (high * factor) + 0.5).floor()
+        rest = where(abs(digit) > 0, rest - digit * high - digit * low, rest)
+    return where(rest < 0, rest + b, where(rest >= b, rest - b, rest))
 
 
 @workaround(Phase.REWRITING, _QUOTIENTS, on="tosa", reported=True)

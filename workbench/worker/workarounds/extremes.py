@@ -4,8 +4,8 @@ import math
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create, real
-from workbench.worker.ir.expressions import Tensor
+from workbench.support.common.build import create, integer, real
+from workbench.worker.ir.expressions import Tensor, aten
 from workbench.worker.ir.values import FLOATS, dtype_of, tensor_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
@@ -31,3 +31,14 @@ def keep_infinity(op: ir.Operation) -> ir.Value | None:
         if str(op.operands[position].type) == "!torch.none":
             op.operands[position] = real(bound)
     return None
+
+
+@workaround(Phase.REWRITING, "aten.relu aten.clamp", on="tosa", fault="TOSA")
+def clamp_of_integers(op: ir.Operation) -> ir.Value | None:
+    """`tosa.clamp` takes no integers of 32 bits or more."""
+    if (dtype := dtype_of(op.result)) not in ("int32", "int64"):
+        return None
+    x, *bounds = op.operands
+    for name, bound in zip(["maximum", "minimum"], bounds or [integer(0)], strict=False):
+        x = x if str(bound.type) == "!torch.none" else aten(name, x, tensor_of(bound, dtype))
+    return x

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create, producer_of
-from workbench.worker.ir.values import dtype_of
+from workbench.support.common.build import create, none, producer_of
+from workbench.worker.ir.values import dtype_number, dtype_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 
@@ -32,6 +32,18 @@ def equal_branches(op: ir.Operation) -> None:
     """`where(c, x, x)` is folded to `x`, even if `c` has a larger shape."""
     if op.operands[1] == op.operands[2] and op.operands[1].type != op.result.type:
         _hide(op, 1)
+
+
+@workaround(Phase.FOLDING, "aten.view aten.reshape", on="linalg")
+def view_of_nothing(op: ir.Operation) -> ir.Value | None:
+    """A view of an empty tensor is taken for a flatten of other dimensions, and loses a size."""
+    listed, shape = producer_of(op.operands[1]), type_of(op.result).shape
+    if not listed or 0 not in shape or None not in shape or 0 not in type_of(op.operands[0]).shape:
+        return None
+    if any(map(_may_be_negative, filter(None, map(producer_of, listed.operands)))):
+        return None
+    options = dtype_number(dtype_of(op.result)), none(), none(), none()
+    return create("torch.aten.zeros", op.result.type, listed.result, *options)
 
 
 def _hide(op: ir.Operation, position: int) -> None:

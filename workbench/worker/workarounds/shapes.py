@@ -7,10 +7,12 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf, linalg, tensor
 
-from workbench.support.common.build import create, index, producer_of
+from workbench.support.common.build import boolean, create, index, integer, producer_of
+from workbench.worker.ir import mlir
 from workbench.worker.ir.values import (
     as_result,
     builtin_type,
+    constant_of,
     dimension,
     empty_like,
     literal,
@@ -22,6 +24,13 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 
 LATE_VALUES = "workbench.values"
 _MAKING_TENSORS = "aten.* prims.* operator vtensor.literal tensor_static_info_cast"
+# By op and position, what each such operand becomes.
+_OPTIONS: dict[str, dict[int, int]] = {
+    "aten.div.Tensor_mode": {},
+    "aten.embedding": {3: False, 4: False},
+    "aten.gather": {3: False},
+    "aten.slice.Tensor": {2: 0, 3: 2**63 - 1},
+}
 _UNKNOWN = ir.ShapedType.get_dynamic_size()
 
 
@@ -40,7 +49,7 @@ def empty_result(op: ir.Operation) -> ir.Value | None:
 @workaround(Phase.REWRITING, _MAKING_TENSORS, on="stablehlo")
 def empty_result_in_stablehlo(op: ir.Operation) -> ir.Value | None:
     """A result of size 0 fails to lower."""
-    if not _is_empty(op):
+    if not _is_empty(op) or "complex" in type_of(op.result).dtype:
         return None
     empty = builtin_type(op.result)
     if type_of(op.result).dtype == "uint8":  # the one target that keeps it unsigned
@@ -58,18 +67,31 @@ def empty_result_in_stablehlo(op: ir.Operation) -> ir.Value | None:
 @workaround(Phase.REWRITING, _MAKING_TENSORS, on="tosa", fault="TOSA")
 def empty_result_in_tosa(op: ir.Operation) -> ir.Value | None:
     """No TOSA op may have a size of 0."""
-    if not _is_empty(op):
+    if not _is_empty(op) or "complex" in type_of(op.result).dtype:
         return None
     return _late_constant(op, ir.Attribute.parse(f"dense<> : {builtin_type(op.result)}"))
 
 
-@workaround(Phase.REWRITING, "aten.sum aten.sum.dim_IntList", on="tosa stablehlo")
-def sum_of_nothing(op: ir.Operation) -> ir.Value | None:
-    """A sum of no elements fails to lower."""
-    result = type_of(op.result)
-    if 0 not in type_of(op.operands[0]).shape or None in result.shape:
+@workaround(Phase.REWRITING, "aten.constant_pad_nd", on="tosa")
+def pad_of_nothing(op: ir.Operation) -> ir.Value | None:
+    """A pad of an empty tensor fails to lower."""
+    result, number = type_of(op.result), constant_of(op.operands[2])
+    if 0 not in type_of(op.operands[0]).shape or None in result.shape or number is None:
         return None
-    return literal(0, result.dtype, result.shape)
+    return literal(number, result.dtype, result.shape)  # type: ignore[arg-type]
+
+
+@workaround(Phase.REWRITING, _OPTIONS, on="tosa stablehlo")
+def plain_options(op: ir.Operation) -> ir.Value | None:
+    """A `None` for a default, or a flag that only gradients read, fails to lower."""
+    if op.name == "torch.aten.div.Tensor_mode" and str(op.operands[2].type) == "!torch.none":
+        return create("torch.aten.div.Tensor", op.result.type, *op.operands[:2])
+    for position, default in _OPTIONS[mlir.op_name(op)].items():
+        if isinstance(default, bool):
+            op.operands[position] = boolean(default)
+        elif str(op.operands[position].type) == "!torch.none":
+            op.operands[position] = integer(default)
+    return None
 
 
 @workaround(Phase.CONVERTING, "vtensor.literal", on="tosa")
@@ -140,6 +162,21 @@ def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
         x = x if dynamic else create("tensor.cast", line(math.prod(result.shape)), x)
         x = tensor.expand_shape(result, x, [list(range(len(after)))], dynamic, result.shape)
     return as_result(op, x)
+
+
+@workaround(Phase.CONVERTING, "aten.flatten.using_ints", on="linalg")
+def flatten_of_nothing(op: ir.Operation) -> ir.Value | None:
+    """Collapsing a `?` with a size of 0 gives invalid IR."""
+    before, (start, end) = type_of(op.operands[0]).shape, map(constant_of, op.operands[1:])
+    if 0 not in before or not (isinstance(start, int) and isinstance(end, int)):
+        return None
+    x, start, end = to_builtin(op.operands[0]), start % len(before), end % len(before) + 1
+    sizes = [dimension(x, dim) for dim in range(len(before))]
+    sizes[start:end] = [_product(sizes[start:end])]
+    dynamic = [
+        n for n, static in zip(sizes, type_of(op.result).shape, strict=True) if static is None
+    ]
+    return as_result(op, create("tensor.empty", builtin_type(op.result), *dynamic))
 
 
 def _view_sizes(listed: list[ir.Value], total: ir.Value) -> list[ir.Value]:

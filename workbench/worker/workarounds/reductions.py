@@ -1,0 +1,72 @@
+"""Workarounds, in the torch dialect, for reductions on TOSA and StableHLO."""
+
+import numpy as np
+from torch_mlir import ir
+
+from workbench.support.common import primitives
+from workbench.support.common.build import boolean, create, integer
+from workbench.support.common.signature import ValueType
+from workbench.worker.ir import mlir
+from workbench.worker.ir.expressions import Tensor, where
+from workbench.worker.ir.values import FLOATS, constant_of, dtype_of, literal, tensor_of, type_of
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+_SEARCHES = "aten.max.dim aten.min.dim"
+
+
+@workaround(Phase.REWRITING, primitives.REDUCTIONS, on="tosa stablehlo")
+def trivial_reduction(op: ir.Operation) -> None:
+    """A reduction of no elements, or of a tensor of rank 0, fails to lower."""
+    x, types = op.operands[0], [type_of(result) for result in op.results]
+    if any(None in t.shape for t in types):
+        return
+    if 0 in type_of(x).shape:
+        identity = int(mlir.op_name(op).startswith(("aten.prod", "aten.all")))
+        made = [literal(identity, t.dtype, t.shape) for t in types]
+    elif not type_of(x).shape and len(types) == 1:
+        made = [tensor_of(x, types[0].dtype)]
+    else:
+        return
+    for old, new in zip(op.results, made, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+@workaround(Phase.REWRITING, _SEARCHES, on="tosa", reported=True)
+def index_of_integer(op: ir.Operation) -> None:
+    """`argmax` and `argmin` compare integers as float32, or crash."""
+    if dtype_of(op.operands[0]) not in FLOATS:
+        _find_by_comparing(op)
+
+
+@workaround(Phase.REWRITING, _SEARCHES, on="stablehlo", reported=True)
+def index_of_float(op: ir.Operation) -> None:
+    """`max.dim` and `min.dim` pass over a NaN if their index is used."""
+    if dtype_of(op.operands[0]) in FLOATS:
+        _find_by_comparing(op)
+
+
+def _find_by_comparing(op: ir.Operation) -> None:
+    """The index is the least place that holds the best value. Then no op's own index is used."""
+    x, dim, keepdim = Tensor(op.operands[0]), constant_of(op.operands[1]), op.operands[2]
+    shape = type_of(x).shape
+    if not mlir.is_used(op.results[1]) or not isinstance(dim, int) or None in shape or not shape:
+        return
+    dim, count = dim % len(shape), shape[dim] or 0
+    kept = ValueType((*shape[:dim], 1, *shape[dim + 1 :]), dtype_of(x))
+    best = _first_result(op.name, kept, x, integer(dim), boolean(True))
+    along = np.arange(count, dtype=np.int32).reshape(
+        [-1 if d == dim else 1 for d in range(len(shape))]
+    )
+    signed = ir.DenseElementsAttr.get(along, signless=False)
+    places = create("torch.vtensor.literal", ValueType(along.shape, "int32").mlir, value=signed)
+    is_best = (x == best) | (x != x) if dtype_of(x) in FLOATS else x == best
+    wanted = type_of(op.results[1])._replace(dtype="int32")
+    candidates = where(is_best, places, count)
+    first = _first_result("torch.aten.min.dim", wanted, candidates, integer(dim), keepdim)
+    op.results[1].replace_all_uses_with(tensor_of(first, "int64"))
+
+
+def _first_result(name: str, wanted: ValueType, *operands: ir.Value) -> Tensor:
+    types = [ir.Type.parse(t.mlir) for t in (wanted, wanted._replace(dtype="int64"))]
+    return Tensor(ir.Operation.create(name, types, list(operands)).results[0])
