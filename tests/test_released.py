@@ -38,8 +38,10 @@ def test_the_module_loads_and_compiles():
 
 
 @pytest.mark.slow
-def test_the_notebook_runs_and_ships_unchanged(tmp_path):
-    ship.ship(NOTEBOOK, tmp_path / "module.py", tmp_path)
+def test_after_the_changelogs_step_the_notebook_ships_the_same_module(tmp_path):
+    upgraded = tmp_path / NOTEBOOK.name
+    upgraded.write_text(NOTEBOOK.read_text().replace("runners=", "runner="))
+    ship.ship(upgraded, tmp_path / "module.py", tmp_path / "copies")
     assert (tmp_path / "module.py").read_text() == MODULE.read_text()
 
 

@@ -65,3 +65,17 @@ def test_an_infinity_for_a_nan_is_unspecified_only_where_the_formula_decides():
 
     assert verdicts(aten.var.correction, lambda x, *_, **__: x.abs().sum()) == {"unspecified"}
     assert verdicts(aten.sum.default, lambda x, **_: x.abs().amax()) == {"wrong"}
+
+
+def test_dtypes_that_eager_torch_takes_only_while_a_tensor_is_empty():
+    def verdicts(x):
+        report = wb.check(strict, x, 0, False, targets=["linalg"], dynamic=False)
+        return {outcome.verdict for outcome in report.outcomes}
+
+    @wb.decomposition(torch.ops.aten._softmax.default)
+    def strict(x, dim, half_to_float):
+        torch._check(x.dtype == torch.float64, lambda: f"it takes float64, not {x.dtype}")
+        return x.exp() / x.exp().sum(dim, keepdim=True)
+
+    assert verdicts(torch.ones(0, dtype=torch.int64)) == {"unspecified"}
+    assert verdicts(torch.ones(0)) == {"crashed"}

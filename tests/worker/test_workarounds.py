@@ -579,7 +579,9 @@ def test_the_jit_copies_a_loops_buffers_unless_they_are_aligned():
         code = (
             emitted_without(disabled, with_rows, T([1.0, 2])).compile()._steps[-1].build.artifact[0]
         )
-        return jobs.call("ir.mlir.to_text", code, {}, stage="test").count("call @workbench_malloc")
+        return jobs.call("ir.printing.to_text", code, {}, stage="test").count(
+            "call @workbench_malloc"
+        )
 
     assert copies("align_carried_values") > copies("")
 

@@ -22,7 +22,7 @@ def emit(options: Namespace) -> None:
     _keep_apart([options.output], [options.file, *options.load])
     if options.lit:
         options.decompose = False  # torch-mlir-opt has none of ours
-    program = _program(options)
+    program = _program(options, "keep")
     imported = program.stages["imported"] if options.lit else ""
     text = lit.for_upstream(imported, program.target, options.opt) if imported else program.mlir
     if options.output == STANDARD_STREAM:
@@ -55,7 +55,7 @@ def run(options: Namespace) -> None:
             print(f"result {position}: {result.dtype}{list(result.shape)}\n{result}")
 
 
-def _program(options: Namespace) -> "Program":
+def _program(options: Namespace, *more: str) -> "Program":
     source = options.file
     if source == STANDARD_STREAM:
         if sys.stdin.isatty():
@@ -63,7 +63,7 @@ def _program(options: Namespace) -> "Program":
         source = sys.stdin.buffer.read()
     load_modules(options)
     names = "target", "decompose", "timeout", "repairs", "opt"
-    return workbench.emit(source, **given(options, *names))
+    return workbench.emit(source, **given(options, *names, *more))
 
 
 def _keep_apart(outputs: list[Path], inputs: list[Path]) -> None:

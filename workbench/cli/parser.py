@@ -37,6 +37,7 @@ def parser() -> argparse.ArgumentParser:
     for add in (emit, run):
         add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
         add("--target", help=f"{', '.join(TARGETS)} (default: linalg)")
+    emit("--keep", action="append", metavar="OP", help="leave this op whole, in the torch dialect")
     emit("--lit", action="store_true", help="write a lit test for torch-mlir's tree")
     emit("-o", "--output", **_STREAM, metavar="OUT", help="default: stdout")
     run("--input", **_INPUTS, help=_INPUT_FORMS)

@@ -4,7 +4,7 @@ The candidates are the user's decomposition, a shipped one, upstream's pattern i
 primitive or the audit has passed it, and then PyTorch's decomposition or ONNX's function body.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workbench.core import audited, registry
@@ -15,6 +15,9 @@ from workbench.errors import Crash, Diagnostic, NoLowering, WorkbenchError
 from workbench.support import schemas
 from workbench.support.common.records import CYCLE, Site, cycle_in
 from workbench.support.common.targets import Target
+from workbench.support.torch_private.eager import op_names
+
+_DECLINING = Decomposition(lambda *args, **kwargs: NotImplemented)
 
 
 class _Choice(NamedTuple):
@@ -25,14 +28,21 @@ class _Choice(NamedTuple):
 
 
 class Choices:
-    """Those of one program. `expand` gives the trace of an ONNX op's function body."""
+    """Those of one program. `expand` gives the trace of an ONNX op's function body.
+
+    The ops in `keep` have one candidate, which declines. That keeps them whole in a trace.
+    """
 
     def __init__(
-        self, functions: Mapping[Any, registry.Function], target: Target, expand: Callable
+        self,
+        functions: Mapping[Any, registry.Function],
+        target: Target,
+        expand: Callable,
+        keep: Collection[str],
     ) -> None:
-        self.table: Table = {
-            op: registry.candidates(op, first, target.name) for op, first in functions.items()
-        }
+        table = {op: registry.candidates(op, first, target.name) for op, first in functions.items()}
+        kept = (registry.op_named(name) if name in op_names() else name for name in keep)
+        self.table: Table = table | dict.fromkeys(kept, (_DECLINING,))
         self.ops = {schemas.op_name(op): op for op in self.table}
         self.target, self._expand = target, expand
         self.traces: dict[str, bytes | None] = {}  # by a site's key; None leaves it to upstream

@@ -4,12 +4,13 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from workbench.core import registry
 from workbench.core.lowering import Functions, Lowering, Module
 from workbench.errors import Refusal, TimedOut, WorkbenchError
+from workbench.support import schemas
 from workbench.support.common.records import (
     EXTERNAL,
     STOCK,
@@ -29,8 +30,16 @@ STAGE = "opt"
 _OF_A_SHELL = {"|", "<", ">", "&&", ";", "2>&1"}
 
 
-def compiler_for(decompose: bool = True, repairs: bool = True, opt: Opt = None) -> Compiler:
+def compiler_for(
+    decompose: bool = True, repairs: bool = True, opt: Opt = None, keep: Iterable = ()
+) -> Compiler:
     """What the public arguments of those names ask for."""
+    if names := frozenset(_names_of(keep)):
+        if opt is not None or not decompose:
+            raise WorkbenchError(
+                "keep= is for our own lowering: leave out opt= and decompose=False"
+            )
+        return Compiler(workarounds=repairs, keep=names)
     if opt is not None:
         return Compiler(EXTERNAL, workarounds=False, opt=_found(opt))
     return Compiler(workarounds=repairs) if decompose else STOCK
@@ -39,7 +48,9 @@ def compiler_for(decompose: bool = True, repairs: bool = True, opt: Opt = None) 
 def lowering_for(
     target: str | None, compiler: Compiler, timeout: float | None, table: Functions | None = None
 ) -> Lowering:
-    """Without a `target` it goes where an external tool does, or else to linalg."""
+    """Without a `target` it goes where an external tool does, or else as far as it can."""
+    if compiler.keep and (target := target or TORCH.name) != TORCH.name:
+        raise WorkbenchError(f'{target} has no torch ops to keep whole: use target="torch"')
     if compiler.opt:
         return ExternalLowering(target, compiler, timeout)
     return Lowering(target or LINALG.name, compiler, timeout, table)
@@ -89,6 +100,15 @@ class ExternalLowering(Lowering):
         except TimedOut as error:
             error.summary = f"{self.external.name} was stopped, since it {error.summary}"
             raise
+
+
+def _names_of(ops: Iterable) -> Iterator[str]:
+    """The name of an ATen op takes in its overloads."""
+    for op in [ops] if isinstance(ops, str) else ops:
+        name = schemas.op_name(op).removeprefix("torch.ops.").removeprefix("torch.")
+        overloads = [n for n in op_names() if name in (n, n.rpartition(".")[0]) and "." in name]
+        is_foreign = registry.ONNX_NAME.fullmatch(name) and not name.startswith("onnx.")
+        yield from overloads or [name if is_foreign else schemas.op_name(registry.find_op(name))]
 
 
 def _found(opt: Opt) -> ExternalOpt:

@@ -36,7 +36,7 @@ class Lowering:
         table = registry.functions_for(target) if table is None else table
         self.table, self.timeout = dict(table) if compiler.is_ours else {}, timeout
         expand = functools.partial(self.job, "onnx.bodies.expanded", stage="decompose")
-        self.choices = choices = Choices(self.table, TARGETS[target], expand)
+        self.choices = choices = Choices(self.table, TARGETS[target], expand, compiler.keep)
         candidates = {name: choices.table[choices.ops[name]] for name in sorted(choices.ops)}
         self.plan = Plan(
             TARGETS[target],

@@ -3,7 +3,7 @@
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.core.executable import CompiledFunction, executable
@@ -33,6 +33,7 @@ def emit(
     timeout: float | None = None,
     repairs: bool = True,
     opt: Opt = None,
+    keep: Iterable[Any] = (),
 ) -> "Program":
     """Lower `source` to `target`: "torch", "linalg" (the default), "tosa" or "stablehlo".
 
@@ -46,10 +47,13 @@ def emit(
 
     `opt` is your own build of `torch-mlir-opt`, or any command from IR to IR. It takes the place
     of our decompositions and workarounds. The default target is then the one that it writes.
+
+    `keep` names ops, such as "aten.gelu" or "onnx.Gelu", that stay whole for a backend of your
+    own. The target is then "torch".
     """
     if target is not None:
         checked_targets([target])
-    lowering = lowering_for(target, compiler_for(decompose, repairs, opt), timeout)
+    lowering = lowering_for(target, compiler_for(decompose, repairs, opt, keep), timeout)
     return Program(lowering, source, examples, dynamic)
 
 
@@ -219,7 +223,7 @@ class Program:
         return [jobs.call_cached(job, code, *args, stage="printing") for code in self._codes[stage]]
 
     def _text(self, stage: str, **options: Any) -> str:
-        parts = self._printed("ir.mlir.to_text", stage, options, len(self._modules) > 1)
+        parts = self._printed("ir.printing.to_text", stage, options, len(self._modules) > 1)
         held = {} if options else self._lowering.weights
         return "\n// -----\n\n".join(weights.with_data(part, held) for part in parts)
 

@@ -114,7 +114,10 @@ class Emission:
 def _options(compiler: Compiler) -> list[str]:
     if compiler.opt:
         return ["--opt", shlex.join(compiler.opt.words)]
-    return ["--no-repairs"] * (not compiler.workarounds) if compiler.is_ours else ["--no-decompose"]
+    if not compiler.is_ours:
+        return ["--no-decompose"]
+    kept = [f"--keep={name}" for name in sorted(compiler.keep)]
+    return ["--no-repairs"] * (not compiler.workarounds) + kept
 
 
 def _named(function: Any, named: dict[str, Any]) -> str:
@@ -128,7 +131,7 @@ def _printed(code: bytes) -> str:
     is_large = len(code) > _WHOLE
     options = {"large_resource_limit": 10_000, "large_elements_limit": 10_000} if is_large else {}
     note = _LEFT_OUT if is_large else ""
-    return note + jobs.call("ir.mlir.to_text", code, options, stage="printing")
+    return note + jobs.call("ir.printing.to_text", code, options, stage="printing")
 
 
 def _model_text(source: Any) -> str:

@@ -147,7 +147,8 @@ def _example(op: Any) -> str:
         return f"{hint}  # no sample was found: put the op's arguments here"
     case = min(valid, key=awkwardness)
     smaller = vary.resized(case, lambda _, __, size: min(size, 2))
-    if awkwardness(smaller) < awkwardness(case) and oracle.has_values(smaller):
+    has_no_index = all(x.is_floating_point() for x in tensors_in(case))
+    if has_no_index and awkwardness(smaller) < awkwardness(case) and oracle.has_values(smaller):
         case = (
             (onnx_models.fitted(case[0], smaller[1:]), *smaller[1:])
             if isinstance(op, str)

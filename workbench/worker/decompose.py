@@ -41,7 +41,8 @@ def decompose(state: ModuleState, plan: Plan, traces: Traces) -> ModuleState:
                 broadcasting=state.broadcasting | _broadcasting_in_bodies(module),
                 entry=TRACED if plan.compiler.is_ours and _is_all_traced(module) else state.entry,
             )
-            steps.run_pipeline(module, "onnx", "func.func(convert-torch-onnx-to-torch)")
+            with edits.hiding(module, plan.compiler.keep):
+                steps.run_pipeline(module, "onnx", "func.func(convert-torch-onnx-to-torch)")
             state, wanted = state._replace(has_onnx=False), apply(module, plan, traces)
         return state._replace(code=bytecode(module), wanted=wanted)
 

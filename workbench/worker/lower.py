@@ -33,7 +33,8 @@ def lower(state: ModuleState, plan: Plan, traces: decompose.Traces) -> Lowered |
             applied = _round(module, torch_pipeline(state, plan), plan)
             state = state._replace(workarounds=state.workarounds + applied)
         edits.restore_results(module, {name: types[1] for name, types in state.functions.items()})
-        last = _finish_torch(module, plan, state.broadcasting)
+        with edits.hiding(module, plan.compiler.keep):
+            last = _finish_torch(module, plan, state.broadcasting)
         lowered = _to_target(module, plan, state.dtypes)
         return lowered._replace(
             workarounds=[*dict.fromkeys([*state.workarounds, *last, *lowered.workarounds])]
@@ -53,8 +54,9 @@ def _first_round(code: bytes, pipeline: str, plan: Plan) -> tuple[bytes, frozens
 
 
 def _round(module: ir.Module, pipeline: str, plan: Plan) -> tuple[str, ...]:
-    applied = _work_around(module, plan, Phase.DTYPES, Phase.FOLDING)
-    steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
+    with edits.hiding(module, plan.compiler.keep):
+        applied = _work_around(module, plan, Phase.DTYPES, Phase.FOLDING)
+        steps.run_pipeline(module, "torch", pipeline, plan.target.pipeline)
     return tuple(applied)
 
 
@@ -143,7 +145,7 @@ def _prepare(module: ir.Module, plan: Plan) -> tuple[list[str], list[str]]:
 
 def passes(decomposed: ModuleState, torch: bytes, plan: Plan) -> dict[str, list[tuple[str, str]]]:
     """For each stage that a pipeline leads to, the passes that change something on the way."""
-    with mlir.opened(decomposed.code) as module:
+    with mlir.opened(decomposed.code) as module, edits.hiding(module, plan.compiler.keep):
         found = {"torch": history.by_pass(module, torch_pipeline(decomposed, plan))}
     if plan.target.pipeline:
         with mlir.opened(torch) as module:

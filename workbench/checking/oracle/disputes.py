@@ -17,6 +17,7 @@ from workbench.support.common.records import EVALUATOR, RUNTIME
 BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
 WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
+WHILE_EMPTY = "the reference takes these dtypes only while a tensor is empty"
 BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then differ"
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.

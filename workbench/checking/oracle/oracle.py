@@ -38,6 +38,7 @@ _OTHER_VALUES, _OTHER_SIZES = 6, 8
 _PINNED = re.compile(r"^assumed while tracing: .* == \d+$")
 _VERIFIER = re.compile(r"'[\w.]+' op ")
 _INVALID = re.compile("a node is invalid|is not a valid ONNX model")
+_OF_DTYPES = re.compile("dtype|scalar type|not implemented for|it takes|does not take")
 _LAYERS = {"load": "trace", "decompose": "trace", "onnx": "torch"}
 
 
@@ -169,6 +170,8 @@ class Oracle:
                 return _unspecified(outcome, disputes.BETWEEN_REFERENCES, found.detail)
             if is_rejection and found.stage == "load" and self._is_by_rule(inputs, found.detail):
                 return _unspecified(outcome, disputes.WITH_THE_SHAPE_RULE, found.detail)
+            if is_rejection and self._is_taken_only_while_empty(inputs, found.detail):
+                return _unspecified(outcome, disputes.WHILE_EMPTY, found.detail)
             return found
         if self.tested.reference is unknown:
             return _changed(
@@ -206,6 +209,13 @@ class Oracle:
     def _is_by_rule(self, inputs: tuple, got: list | str) -> bool:
         is_aten = self.tested.tests_rejection
         return is_aten and disputes.follows_the_shape_rule(self.tested.reference, inputs, got)
+
+    def _is_taken_only_while_empty(self, inputs: tuple, objection: str) -> bool:
+        """Whether the reference, too, objects to their dtypes once they have elements."""
+        if all(x.numel() for x in tensors_in(inputs)) or not _OF_DTYPES.search(objection):
+            return False
+        filled = self.expect_of_made_up(vary.resized(inputs, lambda _, __, size: size or 1))
+        return bool(filled and _OF_DTYPES.search(filled.rejection))
 
     def _is_correct_but_for_subnormals(
         self, inputs: tuple, actual: list, exact: Expectation

@@ -113,7 +113,7 @@ class Programs:
     def stages(self) -> dict[str, Callable[[], str]]:
         """What prints each stage that the latest build reached."""
         codes = self.lowering.stages_so_far() if self.lowering else {}
-        printed = functools.partial(jobs.call_cached, "ir.mlir.to_text", stage="printing")
+        printed = functools.partial(jobs.call_cached, "ir.printing.to_text", stage="printing")
         return {stage: functools.partial(printed, code, ELIDED) for stage, code in codes.items()}
 
     def repro(

@@ -72,6 +72,7 @@ def sign(x: Tensor) -> Tensor:
 
 @wb.decomposition(aten.trunc.default, cases=one_number)
 def trunc(x: Tensor) -> Tensor:
+    torch._check(x.dtype != torch.bool, lambda: "it does not take bools")
     return torch.where(x < 0, x.ceil(), x.floor()) if x.is_floating_point() else x.clone()
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.reduction import has_rank_zero
+from workbench.ops.aten.reduction import has_rank_zero, may_be_zero
 from workbench.ops.aten.unique import size_from
 
 aten = torch.ops.aten
@@ -137,18 +137,26 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     return aten.index(x.reshape(x.numel()), [index])
 
 
+def masks_the_result(x: Tensor, mask: Tensor, indices: Sequence[Any], fill: Any) -> bool:
+    """If `x` is empty, eager torch does not look at the mask, which must fit the result."""
+    shape = aten._unsafe_masked_index(x, mask, indices, fill).shape
+    return torch.broadcast_shapes(mask.shape, shape) == shape
+
+
 @wb.decomposition(
-    aten._unsafe_masked_index.default, cases=[(T([1.0, 2, 3]), T([True, False]), [T([-1, 9])], 7)]
+    aten._unsafe_masked_index.default,
+    cases=[(T([1.0, 2, 3]), T([True, False]), [T([-1, 9])], 7)],
+    assume=masks_the_result,
 )
 def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Any], fill: Any) -> Tensor:
-    if statically_known_true(x.numel() == 0):
-        mask = mask.bool()
-        x = x.new_full([max(size, 1) if isinstance(size, int) else size for size in x.shape], fill)
-    torch._check(mask.dtype == torch.bool, lambda: f"the mask must be bool, not {mask.dtype}")
-    inside = [
-        i if i is None else i.clamp(-n, n - 1) for i, n in zip(indices, x.shape, strict=False)
-    ]
-    return aten.index(x, inside).masked_fill(~mask, fill)
+    inside, pads = [], [0, 0] * x.dim()
+    for dim, (i, n) in enumerate(zip(indices, x.shape, strict=False)):
+        inside.append(
+            i if i is None else torch.where(i < 0, i + n, i).clamp(max=n - 1).clamp(min=0)
+        )
+        pads[-1 - 2 * dim] = int(i is not None and may_be_zero(n))  # to read from
+    picked = aten.index(aten.constant_pad_nd(x, pads, fill) if any(pads) else x, inside)
+    return picked if statically_known_true(x.numel() == 0) else picked.masked_fill(mask == 0, fill)
 
 
 @wb.decomposition(

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.reduction import moments
+from workbench.ops.aten.reduction import moments, shrunk
 from workbench.ops.aten.scans import widened
 
 aten = torch.ops.aten
@@ -21,10 +21,17 @@ T = torch.tensor
 
 def standardized(x: Tensor, dims: list[int], eps: float, widest: torch.dtype) -> tuple:
     """In 32 bits or more, with the mean and the reciprocal of the deviation."""
-    variance, mean = moments(x, dims, 0, True, widest)
-    wide = widened(x)
-    mean, factor = mean.to(wide.dtype), (variance + eps).rsqrt().to(wide.dtype)
-    return (wide - mean) * factor, mean, factor
+    small, unit = shrunk(x, dims, widest)
+    variance, mean = moments(small, dims, 0, True, widest)
+    wide = widened(small)
+    least = eps if unit is None else torch.where(variance == 0, eps, eps * unit * unit)
+    mean, factor = mean.to(wide.dtype), (variance + least).rsqrt().to(wide.dtype)
+    y = (wide - mean) * factor
+    return (
+        (y, mean, factor)
+        if unit is None
+        else (y, mean / unit, factor * unit.where(variance != 0, 1))
+    )
 
 
 def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int]) -> Tensor:

@@ -30,7 +30,7 @@ LONG, PART, FEW = 2**15, 2**9, 64
 
 
 def is_long(a: Tensor, b: Tensor) -> bool:
-    if a.dtype != torch.float32 or a.dim() < 2 or b.dim() < 1:
+    if {a.dtype, b.dtype} != {torch.float32} or a.dim() < 2 or b.dim() < 1:
         return False
     if isinstance(inner := a.shape[-1], int):
         return inner > LONG

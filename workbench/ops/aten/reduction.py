@@ -67,13 +67,26 @@ def moments(x: Tensor, dim: Any, correction: Any, keepdim: bool, wide: torch.dty
     return squares / divisor, centre.reshape(squares.shape)
 
 
+def shrunk(x: Tensor, dim: Any, wide: torch.dtype) -> tuple[Tensor, Any]:
+    """Rows whose squares would overflow in `wide` are multiplied by a unit, which comes second."""
+    if wide == torch.float64 or x.dtype not in (torch.float32, torch.bfloat16):
+        return x, None
+    is_huge = total(x.float().abs(), dims_of(x, dim), True) > 2.0**50
+    unit = torch.where(is_huge, 2.0**-75, 1.0)
+    return x * unit, unit
+
+
 def statistic(is_root: bool, has_mean: bool, wide: torch.dtype) -> Callable:
     def of_moments(
         x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False
     ) -> Any:
-        variance, centre = moments(x, dim, correction, keepdim, wide)
-        spread = (variance.sqrt() if is_root else variance).to(x.dtype)
-        return (spread, centre.to(x.dtype)) if has_mean else spread
+        small, unit = shrunk(x, dim, wide)
+        spread, centre = moments(small, dim, correction, keepdim, wide)
+        spread = spread.sqrt() if is_root else spread
+        if unit is not None:
+            unit = unit.reshape(centre.shape)
+            spread, centre = spread / unit if is_root else spread / unit / unit, centre / unit
+        return (spread.to(x.dtype), centre.to(x.dtype)) if has_mean else spread.to(x.dtype)
 
     of_moments.__name__ += f"_in_{wide.itemsize * 8}_bits"
     return of_moments
@@ -126,14 +139,20 @@ def norm(x: Tensor, p: float = 2) -> Tensor:
     return aten.linalg_vector_norm(x, p)
 
 
+def may_be_zero(size: int) -> bool:
+    return not isinstance(size, int) or size == 0
+
+
 @wb.decomposition(
     aten.logsumexp.default,
     cases=[(T([[1e4, 1e4], [-math.inf, -math.inf]]), [1]), (T([], dtype=torch.bool), [0])],
+    # Eager torch takes an empty list for all dimensions only if the tensor is empty too.
+    assume=lambda x, dim, keepdim=False: bool(dim) or not x.dim(),
 )
 def logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
     dims, dtype = dims_of(x, dim), torch.result_type(x, 1.0)
     wide = x.to(torch.promote_types(dtype, torch.float32))
-    may_be_empty = [d in dims and not statically_known_true(n > 0) for d, n in enumerate(x.shape)]
+    may_be_empty = [d in dims and may_be_zero(n) for d, n in enumerate(x.shape)]
     pads = [pad for is_padded in reversed(may_be_empty) for pad in (0, int(is_padded))]
     padded = aten.constant_pad_nd(wide, pads, -math.inf) if any(pads) else wide
     top = padded.amax(dims, True)

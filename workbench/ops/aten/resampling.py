@@ -105,7 +105,8 @@ def weighted_sums(x: Tensor, dim: int, taps: Taps, weights: Tensor, peak: Any = 
     """`peak` is the largest weight that fixed point must hold."""
     values, counts = windows(x.to(weights.dtype), dim, taps)
     if x.is_floating_point():
-        return torch.where(counts, values * weights.reshape(counts.shape), 0).sum(-1)
+        weights = weights.reshape(counts.shape)
+        return torch.where(counts & (weights != 0), values * weights, 0).sum(-1)
     units = T([2.0**bits for bits in range(1, 23)], dtype=weights.dtype)
     fits = 0.5 + (weights.amax() if peak is None else peak) * units < 2**15
     unit = torch.where(fits, units, 1).amax()
@@ -216,8 +217,7 @@ def filtered(x: Tensor, dim: int, count: int, step: Any, weigh: Callable, reach:
 
 def antialiased(weigh: Callable, reach: int) -> Callable:
     def resized(x: Tensor, sizes: Sequence[int], aligned: bool, *scales: float | None) -> Tensor:
-        torch._check(len(sizes) == 2 == x.dim() - 2, lambda: "it takes two sizes, and a batch")
-        require_image(x, 2)
+        require_batch(x, sizes, 2)
         y, dtype = for_filtering(x)
         number = functools.partial(torch.scalar_tensor, dtype=dtype)
         for dim, (m, scale) in reversed([*enumerate(itertools.zip_longest(sizes, scales), 2)]):

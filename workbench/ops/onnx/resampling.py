@@ -366,6 +366,8 @@ def box_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 def are_boxes(model: Any, boxes: Tensor, scores: Tensor, *limits: Tensor) -> bool:
     """ONNX gives a NaN no place in the order of scores, and a box no negative width."""
+    if any(limit.numel() > 1 for limit in limits):  # each is a scalar
+        return False
     has_widths = not attributes_of(model).get("center_point_box") or (boxes[..., 2:] >= 0).all()
     return bool(has_widths) and not scores.isnan().any()
 

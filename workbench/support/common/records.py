@@ -63,6 +63,7 @@ class Compiler(NamedTuple):
     name: str = OURS
     workarounds: bool = True  # of the lowerings. A runner always has its own.
     disabled: frozenset[str] = frozenset()  # single workarounds, by name
+    keep: frozenset[str] = frozenset()  # the ops that stay whole, for the user's own backend
     opt: ExternalOpt | None = None
     must_replace: str | None = None  # the op that `opt` is tested on, or "" if any will do
 

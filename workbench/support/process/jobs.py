@@ -101,7 +101,7 @@ def _saved(code: bytes) -> str:
     suffix = ".mlirbc" if code.startswith(files.BYTECODE_MAGIC) else ".mlir"
     if suffix == ".mlirbc" and len(code) <= _LARGEST_TEXT:
         with contextlib.suppress(WorkbenchError):  # if it does not even print, bytecode must do
-            text = call("ir.mlir.to_text", code, {"enable_debug_info": True}, stage="saving")
+            text = call("ir.printing.to_text", code, {"enable_debug_info": True}, stage="saving")
             code, suffix = text.encode(), ".mlir"
     return files.save_reproducer(code, suffix)
 

@@ -41,7 +41,7 @@ def of_source(
     lowering, graphs = Lowering(target, OWN, timeout, {}), list[Graph]()
     listings = []
     for state in lowering.load(source):
-        text = jobs.call("ir.mlir.to_text", state.code, {}, stage="load")
+        text = jobs.call("ir.printing.to_text", state.code, {}, stage="load")
         held = lowering.weights | weights.data_in(text)
         listed = jobs.call("ir.listing.functions", state.code, stage="load")
         listings += [(state.code, listing, held) for listing in listed]
@@ -183,7 +183,7 @@ class MlirGraph(Graph):
         text = subgraph.tested().source((), False)[0]
         if subgraph.key is None:
             (state,) = Lowering(self.target, OWN, None, {}).load(text)
-            text = jobs.call("ir.mlir.to_text", state.code, ELIDED, stage="printing")
+            text = jobs.call("ir.printing.to_text", state.code, ELIDED, stage="printing")
         return remembered.with_inputs(text, "//", failure.inputs)
 
     def inside(self, step: GraphOp) -> list[Graph]:

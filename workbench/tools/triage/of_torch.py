@@ -124,7 +124,7 @@ class TorchGraph(Graph):
             (state,) = lowering.load(source, inputs, failure.config.dynamic)
         except WorkbenchError:
             return _Script.of(subgraph.tested().reference, inputs)
-        text = jobs.call("ir.mlir.to_text", state.code, ELIDED, stage="printing")
+        text = jobs.call("ir.printing.to_text", state.code, ELIDED, stage="printing")
         return remembered.with_inputs(text, "//", (*tensors.tensors_in(failure.inputs),))
 
     def is_of_cutting(self, failure: Outcome) -> bool:

@@ -1,10 +1,15 @@
-"""Small edits between pipelines: restoring result types, and parting a module from its checks."""
+"""Small edits between pipelines: hiding ops, restoring result types, and taking out checks."""
+
+import contextlib
+from collections.abc import Collection, Iterator
 
 from torch_mlir import ir
 
 from workbench.support.common.build import cast, recreate
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
+
+HIDDEN = "hidden."  # before an op's name, it makes the op unregistered
 
 
 def in_the_dialects_form(module: ir.Module) -> None:
@@ -22,6 +27,34 @@ def in_the_dialects_form(module: ir.Module) -> None:
         for old, new in zip(opaque.results, op.results, strict=True):
             old.replace_all_uses_with(new)
         opaque.erase()
+
+
+@contextlib.contextmanager
+def hiding(module: ir.Module, names: Collection[str]) -> Iterator[None]:
+    """For a while the ops of these names are unregistered ones, which no pass touches."""
+    hide([op for op in mlir.walk(module) if mlir.op_name(op) in names] if names else [])
+    yield
+    for op in mlir.walk(module) if names else []:
+        if op.name.startswith(HIDDEN):
+            _rename(op, op.name.removeprefix(HIDDEN))
+
+
+def hide(ops: list[ir.Operation]) -> None:
+    for op in ops:
+        op.context.allow_unregistered_dialects = True
+        _rename(op, HIDDEN + op.name)
+
+
+def _rename(op: ir.Operation, name: str) -> None:
+    attributes = {key: op.attributes[key] for key in op.attributes}
+    parts = [result.type for result in op.results], list(op.operands), attributes
+    with ir.InsertionPoint(op), op.location:
+        new = ir.Operation.create(name, *parts, regions=len(op.regions))
+    for old, region in zip(op.regions, new.regions, strict=True):
+        old.blocks[0].append_to(region)
+    for old, result in zip(op.results, new.results, strict=True):
+        old.replace_all_uses_with(result)
+    op.erase()
 
 
 def restore_results(module: ir.Module, declared: dict[str, list[str]]) -> None:

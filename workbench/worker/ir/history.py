@@ -10,7 +10,7 @@ from torch_mlir.passmanager import PassManager
 
 from workbench.errors import Origin
 from workbench.support.common.records import ELIDED, Region
-from workbench.worker.ir import mlir
+from workbench.worker.ir import mlir, printing
 
 _DUMP = re.compile(r"^// -----// IR Dump After [^:]*: ([\w-]+).*\n", re.MULTILINE)
 # While torch-mlir infers shapes and dtypes, the module is mostly its library of rules.
@@ -18,7 +18,7 @@ _SCAFFOLDING = re.compile(r"@__torch(_mlir_|__\.torch\.jit)|torch\.(shape|dtype)
 
 
 def elided(module: ir.Module) -> str:
-    return module.operation.get_asm(**ELIDED)
+    return printing.portable(module, **ELIDED)
 
 
 def by_pass(module: ir.Module, pipeline: str) -> list[tuple[str, str]]:

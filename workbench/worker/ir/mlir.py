@@ -5,7 +5,6 @@ Jobs share a context, which is replaced before much builds up in it.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
@@ -75,15 +74,6 @@ def run_passes(module: ir.Module, pipeline: str, verify_each: bool = True) -> No
 def try_passes(code: bytes, pipeline: str) -> None:
     with opened(code) as module:
         run_passes(module, pipeline)
-
-
-def to_text(code: bytes, options: dict[str, Any], one_of_several: bool = False) -> str:
-    with opened(code) as module:
-        text = module.operation.get_asm(**options)
-        if one_of_several and "dense_resource" not in text:
-            # Without aliases such as #map, the parts of a file also parse as one.
-            text = module.operation.get_asm(**options, use_local_scope=True) + "\n"
-        return text
 
 
 @contextmanager

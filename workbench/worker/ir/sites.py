@@ -34,7 +34,7 @@ def find(
         name = mlir.op_name(op)
         is_trusted = name in plan.target.primitives or name in audited
         is_site = name in decomposed or (not is_trusted and _gives_tensors(name, op))
-        if is_site and not mlir.is_left_to_upstream(op):
+        if is_site and name not in plan.compiler.keep and not mlir.is_left_to_upstream(op):
             found[op] = dataclasses.replace(_describe(op)[0], is_trusted=is_trusted)
     return found
 
