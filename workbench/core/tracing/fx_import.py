@@ -173,17 +173,21 @@ class _Importer(fx_importer.GraphNodeImporter):
             raise NoLowering("torch-mlir cannot import this op", [finding]) from error
 
     def _require_an_element(self, node: Node) -> None:
-        """torch takes `x[0]` and `x[:1]` to exist, and records nothing, though a `?` may be 0."""
-        if node.target not in (aten.select.int, aten.slice.Tensor):
+        """torch takes `x[0]`, `x[:1]` and a diagonal of 1 to exist, though a `?` may be 0."""
+        if node.target not in (aten.select.int, aten.slice.Tensor, aten.diagonal.default):
             return
-        x, dim = (*node.args, 0)[:2]  # type: Any, Any
-        result = node.meta["val"]
-        taken = static_size(result.shape[dim]) if node.target is aten.slice.Tensor else 1
-        if taken and static_size(_example(x).shape[dim]) is None:
+        x, *given = node.args  # type: Any, Any
+        dims, shape = (*given, 0)[:1], node.meta["val"].shape
+        if node.target is aten.diagonal.default:
+            dims = (*given, *(0, 0, 1)[len(given) :])[1:]
+        along = -1 if node.target is aten.diagonal.default else dims[0]
+        is_taken = node.target is aten.select.int or static_size(shape[along])
+        for dim in (
+            dim for dim in dims if is_taken and static_size(_example(x).shape[dim]) is None
+        ):
             has_one = scalars.OPERATIONS["gt"](scalars.size(self._value(x), dim), build.integer(0))
-            scalars.require(
-                has_one, self._message(f"{op_name(str(node.target))}: the dimension is empty")
-            )
+            message = self._message(f"{op_name(str(node.target))}: the dimension is empty")
+            scalars.require(has_one, message)
 
     def _check_result_sizes(self, node: Node) -> None:
         """torch takes the count of a mask to equal the size of an index, though either may be 1."""

@@ -285,6 +285,10 @@ def window_starts(offsets: Tensor, length: int, size: int, count: int) -> Tensor
 def fractional_max_pool(x: Tensor, size: Any, outputs: Any, offsets: Tensor) -> tuple:
     require_image(x, rank := len(size))
     torch._check(x.shape[-rank - 1] > 0, lambda: "there are no channels")
+    torch._check(offsets.dim() == 3, lambda: "the offsets must have rank 3")
+    wanted = [x.shape[0] if x.dim() == rank + 2 else 1, x.shape[-rank - 1], rank]
+    for given, length in zip(offsets.shape, wanted, strict=True):
+        torch._check(given == length, lambda: "each plane needs an offset for each axis")
     planes, lengths = math.prod(x.shape[:-rank]), x.shape[-rank:]
     offsets = offsets.reshape(planes, rank).flip(1) if rank == 2 else offsets.reshape(planes, rank)
     places = torch.zeros(planes, 1, 1, dtype=torch.int64)  # planes, outputs, window
@@ -318,11 +322,18 @@ for op, rank in [(aten.fractional_max_pool2d.default, 2), (aten.fractional_max_p
     wb.decomposition(op, cases=[example], assume=has_offsets)(fractional_max_pool)
 
 
-def max_unpool(x: Tensor, indices: Tensor, outputs: Sequence[int], *_: Any) -> Tensor:
+def max_unpool(x: Tensor, indices: Tensor, outputs: Sequence[int], *steps: Any) -> Tensor:
     require_image(x, rank := len(outputs))
     torch._check(indices.dtype == torch.int64, lambda: "the indices must be int64")
     for size, other in zip(x.shape, indices.shape, strict=True):
         torch._check(size == other, lambda: "there must be one index for each element")
+    for numbers in steps:  # a stride and a padding, which are only checked
+        torch._check(
+            len(numbers) == rank and min(steps[0]) > 0, lambda: "the stride or pad is invalid"
+        )
+    torch._check(x.dim() == rank + 1 or x.shape[1] > 0, lambda: "there are no channels")
+    if statically_known_true(math.prod(outputs) == 0):
+        return x.new_zeros(*x.shape[:-rank], *outputs)
     planes = math.prod(x.shape[:-rank])
     values, indices = (y.reshape(planes, math.prod(x.shape[-rank:])) for y in (x, indices))
     flat = x.new_zeros(planes, math.prod(outputs)).scatter(1, indices, values)

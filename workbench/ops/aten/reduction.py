@@ -61,7 +61,7 @@ def moments(x: Tensor, dim: Any, correction: Any, keepdim: bool, wide: torch.dty
     squares = total((apart := x - centre) * apart, dims, keepdim)
     if statically_known_true(count == 0):
         return divided(squares, 0), centre.reshape(squares.shape)
-    freedom = count - (1 if correction is None else correction)
+    freedom = count - (1 if correction is None else correction) * torch.sym_min(count, 1)
     is_number = isinstance(freedom, int | float)
     divisor = max(freedom, 0) if is_number else x.new_full((), freedom).clamp(min=0)
     return squares / divisor, centre.reshape(squares.shape)

@@ -202,6 +202,8 @@ def onnx_squeeze_computed(x: Tensor, operand: Tensor | None = None, *, axes: Any
 
 @wb.decomposition("onnx.Unsqueeze", cases=[case("y = Unsqueeze(x, a)", x=T([1, 2]), a=T([-1, 0]))])
 def onnx_unsqueeze(x: Tensor, operand: Any = None, *, axes: Any = None) -> Any:
+    if operand is not None and statically_known_true(operand.numel() == 0):
+        return x.clone()
     if operand is None or known(operand) is not None:
         return NotImplemented
     is_old = ~naming(operand, x.dim() + operand.numel()).any(1)
