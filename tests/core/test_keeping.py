@@ -22,7 +22,7 @@ X = T([[0.0, 3, 1], [4, 0, 5]])
         ("aten.cummax", lambda x: x.cummax(0), 'torch.operator "torch.aten.cummax"'),
         ("aten._log_softmax", lambda x: x.log_softmax(0), "torch.aten._log_softmax"),
     ],
-    ids=str,
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_op_stays_whole_and_the_others_do_not(name, function, spelt):
     program = wb.emit(lambda x: function(x.roll(1)), X, keep=[name])
