@@ -37,6 +37,7 @@ notebooks: setup
 
 audited: setup
 	$(BIN)/python scripts/audit_patterns.py
+	$(BIN)/python scripts/audit_table.py
 
 docs: setup
 	$(BIN)/python scripts/write_docs.py

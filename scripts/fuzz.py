@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import runpy
+import importlib
 import sys
 from collections import Counter
 from pathlib import Path
@@ -10,7 +10,8 @@ from pathlib import Path
 from workbench.checking import check
 from workbench.support.process import pool
 
-VERDICT = runpy.run_path(str(Path(__file__).parents[1] / "tests/random_programs.py"))["verdict"]
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+VERDICT = importlib.import_module("random_programs").verdict
 
 
 def config_of(options: argparse.Namespace, seed: int) -> tuple[str, bool]:
@@ -28,7 +29,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seeds", type=int, nargs="+", help="only these")
     parser.add_argument("--target", default="linalg")
-    parser.add_argument("--runner", default="jit,iree")
+    parser.add_argument("--runner", default="jit,iree", help="or stock, for IREE's own tools")
     parser.add_argument("--shapes", default="static,dynamic")
     parser.add_argument("--jobs", type=int, default=check.default_jobs())
     options = parser.parse_args()

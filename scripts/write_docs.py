@@ -2,13 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import workbench as wb
 from workbench.checking.oracle.outcome import Cause, Outcome
 from workbench.checking.report import Report
+from workbench.core import in_stock
 from workbench.core.program import Program
 from workbench.notebook import listing
 from workbench.support import files
@@ -26,7 +27,8 @@ FUNCTIONS = (
 MEMBERS = {
     wb.Draw: "integer choice shape integers tensor",
     wb.WorkbenchError: "bug_report",
-    Program: "mlir elided passes origins regions repairs borrowed tosa dropped_checks compile",
+    Program: "mlir elided passes origins regions repairs borrowed tosa dropped_checks "
+    "iree_flags compile signature vmfb",
     Report: "ok assert_ok passed failures refusals unspecified borrowed layers bug_report "
     "e2e_tests to_json",
     Outcome: "",
@@ -59,10 +61,16 @@ workbench ops 'aten.*roll'
 That command prints rows of the table below, with the cell and the line of each decomposition.
 [Command line](commands.md#workbench-ops) explains the words. An op that is not listed goes to
 PyTorch's decomposition or ONNX's function body, if it has one."""
+IN_STOCK = """## In stock torch-mlir
+
+`wb.decomposition_table()` holds each ATen decomposition above, but for those that are left out
+here. Each was tried on its own cases, through `export_and_import` to linalg. An entry is never
+wrong on them. One that is not named here ends in an error on some, and so may any with dynamic
+shapes."""
 WORKAROUNDS = """# Workarounds
 
-The workbench works around these faults of the compilers. `repairs=False` turns off those that
-are not part of a runner. Each has a test that turns it off alone, and fails once it is no longer
+The workbench works around these faults of the compilers. `repairs=False` leaves them out of
+the emitted text; a runner still applies its own. Each has a test that turns it off alone, and fails once it is no longer
 needed. Other faults remain, so use `wb.check` to find those that touch your op.
 
 The workbench also fixes the FX importer. The stock one drops assertions on values, gives invalid IR
@@ -116,6 +124,17 @@ def ops() -> Iterator[str]:
         public = (found for found in rows if not found["op"].startswith("workbench."))
         chosen = [row(found) for found in public if found["op"].startswith("onnx.") == is_onnx]
         yield f"## {title}\n\n{table(['Op', *lowered_targets(), 'Notebook'], chosen)}"
+    yield IN_STOCK
+    yield f"{len(in_stock.FIXED)} ops fail there without the table, and pass with it: {spelt(in_stock.FIXED)}."
+    reasons = sorted({*in_stock.LEFT_OUT.values()})
+    rows = [
+        [why, spelt(n for n in in_stock.LEFT_OUT if in_stock.LEFT_OUT[n] == why)] for why in reasons
+    ]
+    yield table(["Left out, since", "Ops"], rows)
+
+
+def spelt(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name.removeprefix('aten.')}`" for name in names)
 
 
 def all_workarounds() -> Iterator[str]:

@@ -9,6 +9,7 @@ import re
 import warnings
 from typing import NamedTuple
 
+import stock
 import torch
 
 import workbench as wb
@@ -190,7 +191,7 @@ def verdict(seed, runner="jit", dynamic=False, target="linalg"):
     try:
         with warnings.catch_warnings(action="ignore"):
             emitted = wb.emit(function, *inputs, dynamic=dynamic, target=target, timeout=60)
-            compiled = emitted.compile(runner)
+            compiled = stock.Compiled(emitted) if runner == "stock" else emitted.compile(runner)
             words = difference(compiled, function, inputs)
             if dynamic and not words and (other := resized(made, seed)):
                 inputs = list(other.values())

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from workbench.checking.cases.draw import Draw
     from workbench.checking.check import check
     from workbench.core.program import emit
-    from workbench.core.registry import FUNCTION_BODY, decomposition, decomposition_table
+    from workbench.core.registry import FUNCTION_BODY, decomposition
+    from workbench.core.table import decomposition_table
     from workbench.core.tracing.control.api import branch, loop
     from workbench.core.tracing.upstream import upstream
     from workbench.notebook.display.explorer import explore
@@ -26,7 +27,7 @@ _HOMES = {
     "branch": "core.tracing.control.api",
     "check": "checking.check",
     "decomposition": "core.registry",
-    "decomposition_table": "core.registry",
+    "decomposition_table": "core.table",
     "emit": "core.program",
     "explore": "notebook.display.explorer",
     "loop": "core.tracing.control.api",

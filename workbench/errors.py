@@ -186,7 +186,7 @@ class SubnormalWarning(RuntimeWarning):
 
 
 class RegionWarning(UserWarning):
-    """A program's text has a loop, a branch or a write that IREE alone may miscompile."""
+    """A program's text has a kind of loop that stock IREE may miscompile."""
 
 
 class SourceWarning(UserWarning):

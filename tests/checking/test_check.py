@@ -53,7 +53,7 @@ def test_a_refusal_is_not_a_pass():
 
 
 def test_a_missing_lowering_fails_a_target_that_was_asked_for():
-    assert wb.check(torch.asinh, T([1.0]), targets=["tosa"]).failures
+    assert wb.check(torch.special.i0e, T([1.0]), targets=["tosa"]).failures
 
 
 def test_accepting_what_eager_rejects_is_a_failure():

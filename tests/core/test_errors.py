@@ -31,10 +31,10 @@ def test_every_op_without_a_lowering_is_listed():
 def test_the_line_inside_a_decomposition_and_the_line_that_used_it():
     @wb.decomposition(aten.sin.default)
     def sin(x):
-        return x.acosh()
+        return torch.special.i0e(x)
 
     with pytest.raises(
-        NoLowering, match=r"(?s)\[tosa\].*aten\.acosh.*in aten\.sin.*x\.acosh.*x\.sin"
+        NoLowering, match=r"(?s)\[tosa\].*aten\.special_i0e.*in aten\.sin.*i0e\(x.*x\.sin"
     ):
         wb.emit(lambda x: x.sin(), torch.ones(3), target="tosa")
 

@@ -1,10 +1,8 @@
 """`keep=`, and text that the stock tools take."""
 
 import pytest
-import stock
-import torch
 import torch.nn.functional as F
-from helpers import T, assert_same, aten, onnx_model
+from helpers import T, aten, onnx_model
 
 import workbench as wb
 from workbench.cli import main
@@ -55,12 +53,3 @@ def test_an_onnx_op(tmp_path, capsys):
 def test_what_cannot_be_kept(options, words):
     with pytest.raises(wb.WorkbenchError, match=words):
         wb.emit(F.gelu, X, **options)
-
-
-@pytest.mark.parametrize(
-    ("function", "options"),
-    [(torch.nonzero, {"dynamic": True}), (lambda x: x.view(3, 2).amax(0), {"target": "tosa"})],
-    ids=["nonzero", "tosa"],
-)
-def test_the_text_runs_in_stock_iree(function, options):
-    assert_same(stock.run(wb.emit(function, X, **options).mlir, [X], [function(X)]), function(X))

@@ -74,13 +74,11 @@ def test_a_small_constant_of_any_type_can_be_read(kind, text):
 
 
 def test_onnxs_function_stands_in_and_the_program_says_so():
-    model, x, scale = case("y = RMSNormalization(x, scale)", 23, x=X, scale=T([1.0, 2]))
+    model, x = case("y = HardSwish(x)", x=T([-4.0, 0, 3]).double())
     program = wb.emit(model)
-    assert program.borrowed == ("onnx.RMSNormalization",)
-    assert_same(program.compile()(x, scale), torch.rms_norm(x, [2], scale, 1e-5))
-    assert "fallback decompositions from ONNX" in repr(
-        wb.check(model, x, scale, targets=["linalg"])
-    )
+    assert program.borrowed == ("onnx.HardSwish",)
+    assert program.compile()(x).tolist() == pytest.approx([0, 0, 3])
+    assert "fallback decompositions from ONNX" in repr(wb.check(model, x, targets=["linalg"]))
     assert wb.emit(case("y = Relu(x)", x=X)[0]).borrowed == ()
     with pytest.raises(NoLowering):
         wb.emit(model, decompose=False)

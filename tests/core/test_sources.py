@@ -8,7 +8,6 @@ import onnx
 import pytest
 import torch
 from helpers import NONZERO_MLIR, T, assert_same, compiled, each_target, tool_path
-from torch_mlir import fx
 
 import workbench as wb
 
@@ -196,24 +195,3 @@ def test_a_module_that_replaces_its_state_is_refused_and_left_as_it_was():
     with pytest.raises(wb.WorkbenchError, match=r"Total\.total is read and then replaced"):
         wb.emit(lambda x: module(x), torch.ones(2))
     assert module.total.tolist() == [0, 0]
-
-
-def test_decomposition_table_serves_export_and_torch_mlir():
-    class Three(torch.nn.Module):
-        def forward(self, x, rows):
-            return torch.kthvalue(x[rows], 2).values, x.nonzero()
-
-    inputs = torch.randn(4, 5).half(), T([3, -1, 0])
-    exported = torch.export.export(Three(), inputs).run_decompositions(wb.decomposition_table())
-    assert not {node.target for node in exported.graph.nodes} & set(wb.decomposition_table())
-    assert_same(exported.module()(*inputs), Three()(*inputs))
-
-    class Two(torch.nn.Module):
-        def forward(self, x, rows):
-            return torch.kthvalue(x[rows], 2)
-
-    table = wb.decomposition_table()
-    module = fx.export_and_import(
-        Two(), *inputs, decomposition_table=table, output_type="linalg-on-tensors"
-    )
-    assert "linalg.generic" in str(module) and "topk" not in str(module)

@@ -31,7 +31,7 @@ def assert_close(actual, expected):
 def test_a_module(target, runner):
     module, x = layers(), torch.randn(2, N)
     program = wb.emit(module, x, target=target)
-    assert sum(len(code) for (code,) in program._codes.values()) < 2**16
+    assert sum(len(code) for code in program._modules[0].stages.values()) < 2**16
     assert_close(program.compile(runner)(x), module(x))
 
 

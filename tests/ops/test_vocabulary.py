@@ -219,7 +219,6 @@ def test_iree_gives_unique_values_beside_their_inverse():
     [
         (lambda x: F.gaussian_nll_loss(x, x, x), "gaussian_nll_loss"),
         (lambda x: (x + 1).resize_(2, 3), "resize_"),
-        (lambda x: torch.histogramdd(x, [1, 1]), "aten._histogramdd_bin_edges"),
     ],
 )
 def test_what_cannot_be_traced_is_named(function, name):

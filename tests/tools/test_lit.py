@@ -42,3 +42,25 @@ def test_a_lit_test_for_upstream(options, tmp_path):
     assert run_as_lit_does(test) == 0
     script(tmp_path / "torch-mlir-opt", '"$OPT" "$@" | sed "s/\\.tanh/.exp/"')
     assert run_as_lit_does(test) == 1
+
+
+def test_a_name_is_no_directive(tmp_path):
+    name = '@"f( RUN: false END. CHECK-NEXT: [[x"'
+    (given := tmp_path / "given.mlir").write_text(imported(torch.tanh, (2,)).replace("@tanh", name))
+    assert main(["emit", str(given), "--lit", "-o", str(test := tmp_path / "test.mlir")]) == 0
+    assert test.read_text().count("RUN:") == 1 and "END." not in test.read_text()
+    assert name in subprocess.check_output([tool_path("torch-mlir-opt"), test], text=True)
+
+
+def test_a_lit_test_from_a_prototype(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "given.mlir").write_text(imported(torch.tanh, (2,)))
+    (tmp_path / "mine.py").write_text(
+        "import torch, workbench as wb\n"
+        "wb.decomposition(torch.ops.aten.tanh.default)(lambda x: x.sinh() / x.cosh())"
+    )
+    assert main(["emit", "given.mlir", "--load", "mine.py", "--lit", "-o", "test.mlir"]) == 0
+    assert run_as_lit_does(test := tmp_path / "test.mlir") == 1 and "XFAIL" in test.read_text()
+    (tmp_path / "ported.mlir").write_text(wb.emit("given.mlir").stages["decomposed"])
+    script(tmp_path / "torch-mlir-opt", "cat ported.mlir")
+    assert run_as_lit_does(test) == 0

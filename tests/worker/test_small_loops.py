@@ -1,11 +1,11 @@
-"""On IREE a loop over small tensors is one dispatch, and gives what it would on the host."""
+"""With `optimize`, a loop over small tensors is one dispatch on IREE."""
 
 import pytest
 import torch
-from helpers import T, assert_matches_eager, compiled, in_worker
+from helpers import T, assert_same, in_worker
 
 import workbench as wb
-from workbench.errors import InvalidArgument, RegionWarning
+from workbench.errors import InvalidArgument
 
 X = torch.arange(12.0).reshape(4, 3)
 
@@ -56,7 +56,7 @@ def with_too_many_values(x):
 
 def loops_left(function):
     """On the host, after the runner has made its dispatches."""
-    text = wb.emit(function, X).stages["linalg"]
+    text = wb.emit(function, X, repairs=False).mlir
     count = """lambda module: (
         setattr(module.context, "allow_unregistered_dialects", True),
         [op.erase() for op in named("ir.mlir.walk")(module, "cf.assert")
@@ -82,20 +82,14 @@ SMALL = [
 @pytest.mark.parametrize("function", [*SMALL, too_large_for_the_stack, with_too_many_values])
 def test_it_matches_eager_torch(function):
     assert loops_left(function) == (function not in SMALL)
-    assert_matches_eager(function, X, runner="iree")
+    assert_same(wb.emit(function, X).compile("iree", optimize=True)(X), function(X))
 
 
 def test_a_check_inside_it_names_its_cause():
     def reading(x, count):
         return wb.loop(lambda i, v: (True, [v + x[i]], []), [x[0]], count=count)[0][0]
 
-    run = compiled(reading, X, T(4), runner="iree")
+    run = wb.emit(reading, X, T(4)).compile("iree", optimize=True)
     with pytest.raises(InvalidArgument, match="an index is out of range"):
         run(X, T(2**40))
     assert run(X, T(4)).tolist() == [18, 23, 28]
-
-
-def test_the_text_comes_with_a_warning(recwarn):
-    assert wb.emit(torch.neg, X).mlir and not recwarn
-    with pytest.warns(RegionWarning, match="iree-compile"):
-        assert "scf.for" in wb.emit(swapping, X).mlir

@@ -23,7 +23,6 @@ import workbench as wb
 from workbench import errors
 from workbench.core.lowering import Lowering
 from workbench.core.program import Program
-from workbench.errors import RegionWarning
 from workbench.support.common.records import Compiler
 from workbench.support.process import jobs
 from workbench.worker import workarounds
@@ -56,6 +55,11 @@ def with_rows(x):
 def scattered(x):
     y, z, i = x + 1, x * 10, T([2, 0, 1])
     return y.scatter_add(0, i, z), z.cumsum(0), y.cumsum(0).cumsum(0)
+
+
+def counted_twice(x):
+    first = torch.nonzero_static(x > 3, size=x.shape[0])[:, 0]
+    return torch.nonzero_static(first > 5, size=x.shape[0])
 
 
 def filled_columns(x):
@@ -122,7 +126,7 @@ CASES = {
     "root_of_minus_infinity tosa": (lambda x: x.sqrt().isnan(), T([-math.inf, 4]), {}),
     "shift_past_the_width linalg": (lambda x: (x << x, x >> x), T([70, -1]), {}),
     "sum_in_blocks linalg": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
-    "fence_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
+    "vary_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
     "reduce_angles linalg": (lambda x: (x.sin() * 100).round(), T([1e7]), IREE),
     "keep_small_results linalg": (torch.sinh, T([1e-20]), IREE),
     **{
@@ -242,7 +246,7 @@ CASES = {
     "gather_int64 tosa": (gather, I64, {}),
     "local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
     "honoured_form linalg": (growing, I32, {}),
-    "pass_values_by_list linalg": (with_rows, T([1.0, 2]), IREE),
+    "pass_values_by_globals linalg": (with_rows, T([1.0, 2]), IREE),
     "keep_what_is_overwritten linalg shifted": (
         lambda x: (y := x + 1).slice_scatter(y[:-1], 0, 1),
         torch.arange(12.0).reshape(4, 3),
@@ -253,6 +257,7 @@ CASES = {
         torch.arange(6.0),
         IREE,
     ),
+    "write_to_own_tensor linalg": (counted_twice, torch.arange(12), DYNAMIC | IREE),
     "crop_to_one_window linalg": (
         lambda x: (torch.max_pool2d(x, 2), torch.conv2d(x, x[None, :, 1:, 1:], stride=2)),
         torch.arange(9.0).reshape(1, 3, 3),
@@ -302,7 +307,7 @@ ERRORS = {
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa""",
         errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
-            honoured_form; state_aliasing; scatter_rows; pass_values_by_list; flatten_of_nothing;
+            honoured_form; state_aliasing; scatter_rows; pass_values_by_globals; flatten_of_nothing;
             sign_of_remainder tosa""",
     }.items()
     for case in re.split(r";\s+", cases)
@@ -317,6 +322,7 @@ TESTED_APART = {
     *("compare_without_64_bits", "narrow_constant", "align_carried_values", "skip_if_idle"),
     *("gather_reflections", "drop_checks_in_kernels", "check_allocations", "check_range"),
     *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
+    *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -507,19 +513,6 @@ def test_a_number_before_a_float64_keeps_its_digits(target):
         return 0.1 - x, 7.3 % x, 1e10 / 3 // x, torch.div(0.1, x), torch.isin(7.3, x)
 
     assert_matches_eager(function, T([7.3, 3], dtype=torch.float64), target=target)
-
-
-@pytest.mark.parametrize("how", ["shifted", "scattered"])
-def test_text_that_iree_would_overwrite_comes_with_a_warning(how):
-    function, x, _ = CASES[f"keep_what_is_overwritten linalg {how}"]
-    with pytest.warns(RegionWarning, match="made from that tensor"):
-        assert wb.emit(function, x).mlir
-
-
-def test_a_scatter_into_another_tensor_has_no_warning(recwarn):
-    x = torch.arange(6.0)
-    assert wb.emit(lambda x: torch.zeros(6).index_add(0, torch.arange(1, 6), x[:-1]), x).mlir
-    assert not recwarn
 
 
 @pytest.mark.parametrize("case", ["common_dtype linalg negative", "narrow_integers linalg uint8"])

@@ -10,6 +10,7 @@ from html import escape
 from workbench.checking import end_to_end, export
 from workbench.checking.oracle.outcome import PROTOTYPE, REJECTED, Cause, Outcome, Status, in_words
 from workbench.checking.report_html import cause_html, matrix_html
+from workbench.core import registry
 from workbench.errors import CheckFailed, WorkbenchError
 from workbench.support import files
 from workbench.support.bug_report import quoted, versions
@@ -130,7 +131,9 @@ class Report:
     def e2e_tests(self, path: str | os.PathLike | None = None) -> str:
         """The smallest failures and a few varied passes, for torch-mlir's end-to-end suite."""
         failures = [cause.smallest for cause in [*self.causes, *self.upstream_faults]]
-        return files.written_new(path, end_to_end.tests(self.subject, failures, self.passed))
+        end_to_end.require_aten(self.subject)
+        outcomes = {registry.op_named(self.subject): (failures, self.passed)}
+        return files.written_new(path, end_to_end.tests(outcomes))
 
     def _unproven(self) -> list[str]:
         proven = {outcome.target for outcome in self.passed if outcome.has_values}

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from workbench.cli import compiling
 from workbench.cli.common import note, write_bug_report
 from workbench.cli.parser import parser
 from workbench.errors import Stopped, WorkbenchError
@@ -12,7 +13,10 @@ from workbench.support import files
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(argv)
+    options, flags = parser().parse_known_args(argv)
+    if options.handler is not compiling.compile or not all(f.startswith("-") for f in flags):
+        options = parser().parse_args(argv)  # which refuses any that are left
+    options.flags = flags
     bug_report = getattr(options, "bug_report", None)
     try:
         if bug_report:

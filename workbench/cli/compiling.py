@@ -1,5 +1,6 @@
-"""`workbench emit` and `workbench run`."""
+"""`workbench emit`, `compile`, `run` and `export`."""
 
+import shlex
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -20,19 +21,61 @@ def emit(options: Namespace) -> None:
     from workbench.tools import lit
 
     _keep_apart([options.output], [options.file, *options.load])
-    if options.lit:
+    is_of_prototype = options.lit and options.load and not options.opt
+    if is_of_prototype:
+        options.target = "torch"
+    elif options.lit:
         options.decompose = False  # torch-mlir-opt has none of ours
     program = _program(options, "keep")
-    imported = program.stages["imported"] if options.lit else ""
-    text = lit.for_upstream(imported, program.target, options.opt) if imported else program.mlir
+    if is_of_prototype:
+        stages = program.stages["imported"], program.stages["decomposed"]
+        text = lit.from_prototype(*(stage.split("// -----\n") for stage in stages))
+    elif options.lit:
+        text = lit.for_upstream(program.stages["imported"], program.target, options.opt)
+    else:
+        text = program.mlir
+        for flag in program.iree_flags:
+            note(f"note: iree-compile needs {flag} for this text")
     if options.output == STANDARD_STREAM:
         sys.stdout.write(text)
     else:
         files.write_atomically(options.output, text.encode())
     if program.tosa:
         note(f"note: needs {program.tosa}")
+    _note_dropped_checks(program)
+
+
+def compile(options: Namespace) -> None:
+    """Compile a file with IREE, as the iree runner does. Other flags go to iree-compile."""
+    _keep_apart([options.output], [options.file, *options.load])
+    program = _program(options)
+    chosen = given(options, "function", "optimize")
+    files.write_atomically(options.output, program.vmfb(*options.flags, **chosen))
+    _note_dropped_checks(program)
+    signature = program.signature(options.function)
+    inputs = [f"--input=@input{n}.npy" for n in range(len(signature.inputs))]
+    for n, scalar in ((n, t) for n, t in enumerate(signature.inputs) if t.scalar):
+        inputs[n] = f"--input={'1.0' if scalar.dtype == 'float64' else '1'}"
+    named = (flag.partition("=")[2] for flag in options.flags if "-hal-target-device=" in flag)
+    device = next((name for name in named if name != "local"), "local-task")
+    note(f"wrote {options.output}, which holds {signature}. Run it with:")
+    words = [f"--module={options.output}", f"--device={device}", f"--function={signature.name}"]
+    print(shlex.join(["iree-run-module", *words, *inputs]))
+
+
+def _note_dropped_checks(program: "Program") -> None:
     for message in program.dropped_checks:
         note(f"note: {program.target} cannot assert, so nothing checks for: {message}")
+
+
+def export(options: Namespace) -> None:
+    """Write the files of a pull request for torch-mlir, from decompositions that pass."""
+    from workbench.core import registry
+    from workbench.tools.export import run
+
+    load_modules(options)
+    for path in run.export([*map(registry.find_op, options.ops)], options.output):
+        note(f"wrote {path}")
 
 
 def run(options: Namespace) -> None:

@@ -34,7 +34,8 @@ def parser() -> argparse.ArgumentParser:
         return sub.add_argument
 
     emit, run = command(compiling.emit), command(compiling.run)
-    for add in (emit, run):
+    compile_, export = command(compiling.compile), command(compiling.export)
+    for add in (emit, run, compile_):
         add("file", **_STREAM, nargs="?", metavar="FILE", help="MLIR or ONNX (default: stdin)")
         add("--target", help=f"{', '.join(TARGETS)} (default: linalg)")
     emit("--keep", action="append", metavar="OP", help="leave this op whole, in the torch dialect")
@@ -43,7 +44,12 @@ def parser() -> argparse.ArgumentParser:
     run("--input", **_INPUTS, help=_INPUT_FORMS)
     run("-o", "--output", **_NPY_FILES, help="one file for each result (default: print them)")
     run("--runner", default="jit", help=f"{', '.join(RUNNERS)} (default: jit)")
-    run("--function", metavar="NAME", help="which of several functions to run")
+    for add in (run, compile_):
+        add("--function", metavar="NAME", help="which of several functions")
+    compile_("-o", "--output", type=Path, required=True, metavar="VMFB")
+    compile_("--optimize", action="store_true", help="make each small loop one dispatch")
+    export("ops", nargs="+", metavar="OP", help="such as aten.cummax")
+    export("-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder")
 
     # Where 1 means that a fault was found, an error of the command's own is 2.
     check, audit = command(checking.check, 2), command(auditing.audit, 2)
@@ -82,14 +88,14 @@ def parser() -> argparse.ArgumentParser:
     bench("--sizes", type=int, nargs="+", metavar="N", help="of the op's workload")
     bench("--threads", type=int, metavar="N", help="default: 2")
     bench("--dynamic", action="store_true", help="compile for `?` sizes")
-    for add in (emit, run, check, triage):
+    for add in (emit, run, compile_, check, triage):
         add("--no-decompose", dest="decompose", action="store_false", help="upstream alone")
-    for add in (emit, run, check):
+    for add in (emit, run, compile_, check):
         add("--no-repairs", dest="repairs", action="store_false", help="without workarounds")
         add("--bug-report", type=Path, metavar="FILE", help="write Markdown for the first fault")
-    for add in (emit, run, check, audit, bench):
+    for add in (emit, run, compile_, check, audit, bench):
         add("--opt", metavar="COMMAND", help="your torch-mlir-opt, or any command from IR to IR")
-    for add in (emit, run, check, audit, triage, bench):
+    for add in (emit, run, compile_, check, audit, triage, bench):
         add("--timeout", type=float, metavar="SECONDS", help="the limit for each step")
 
     ops = command(notebooks.ops)

@@ -11,16 +11,23 @@ from workbench.core.external import Opt, compiler_for, lowering_for
 from workbench.core.lowering import Lowering
 from workbench.core.repeating import Emission
 from workbench.errors import Origin, RegionWarning, WorkbenchError
-from workbench.support.common.records import ELIDED, Lowered, Recipe, Region, TosaRequirements
+from workbench.support.common.records import (
+    ELIDED,
+    Lowered,
+    Portable,
+    Recipe,
+    Region,
+    TosaRequirements,
+)
 from workbench.support.common.signature import Signature
-from workbench.support.common.targets import JIT, LINALG, checked_runners, checked_targets
+from workbench.support.common.targets import IREE, JIT, LINALG, checked_runners, checked_targets
 from workbench.support.drawing.ir import stage_html
 from workbench.support.process import jobs
 from workbench.support.sources import weights
 
-_NOT_FOR_IREE_ALONE = (
-    "this text has {}, which iree-compile may get wrong silently: the workbench works around "
-    'that only in runner="iree", so compare your results with that runner\'s'
+_RISKY_LOOP = (
+    "this text has a loop inside a loop, or one that carries a dynamic size, which iree-compile "
+    'may get wrong silently: use target="linalg", or `workbench compile`'
 )
 
 
@@ -95,23 +102,27 @@ class Program:
         self._lowered = [module.lowered for module in self._modules]
         self.target = lowering.plan.target.name
         shared = [name for name in lowering.stages if all(name in m.stages for m in self._modules)]
-        self._codes = {name: [module.stages[name] for module in self._modules] for name in shared}
-        self.stages = Stages(list(self._codes), self._text)
+        self.stages = Stages(shared, self._text)
 
     @functools.cached_property
     def mlir(self) -> str:
         """The whole text of the last stage, weights included."""
-        if hazard := self._hazard_for_iree():
-            warnings.warn(RegionWarning(_NOT_FOR_IREE_ALONE.format(hazard)), stacklevel=3)
-        return self._text(self.target)
+        if any(part.has_risky_loops for part in self._portable):
+            warnings.warn(RegionWarning(_RISKY_LOOP), stacklevel=3)
+        needs = f"// iree-compile needs: {' '.join(self.iree_flags)}\n" if self.iree_flags else ""
+        return needs + self._text(self.target)
 
-    def _hazard_for_iree(self) -> str:
-        if any(lowered.has_regions for lowered in self._lowered):
-            return "a loop or a branch"
-        job = "workarounds.iree_buffers.may_read_the_overwritten"
-        if self.target == LINALG.name and any(self._printed(job, self.target)):
-            return "a write into a tensor of values made from that tensor"
-        return ""
+    @functools.cached_property
+    def _portable(self) -> list[Portable]:
+        job, plan = self._lowering.job, self._lowering.plan
+        return [
+            job("portable.finish", part.code, plan, stage=self.target) for part in self._lowered
+        ]
+
+    @property
+    def iree_flags(self) -> tuple[str, ...]:
+        """What `iree-compile` needs for this text, besides the flags that name the device."""
+        return tuple(dict.fromkeys(flag for part in self._portable for flag in part.iree_flags))
 
     @property
     def tosa(self) -> TosaRequirements | None:
@@ -176,16 +187,17 @@ class Program:
 
         `timeout` limits the build and each call, in seconds. `optimize` leaves out the jit's own
         checks of shapes and bounds, so that loops are vectorised; the program's checks stay.
+        On IREE it makes a loop over small tensors one dispatch, unlike the emitted text.
         `threads` is the number that IREE uses.
         """
         checked_runners([runner])
         if threads is not None and threads not in range(1, 65):
             raise WorkbenchError(f"threads must be a whole number from 1 to 64, not {threads!r}")
         timeout = self._lowering.timeout if timeout is None else timeout
-        (lowered, name), held = self._choose(function), self._lowering.weights
+        (lowered, _), held = self._choose(function), self._lowering.weights
         reporting = functools.partial(self._emission.reporting, runner, function=function)
         with reporting():
-            signature, recipes = Signature.parse(name, *lowered.functions[name]), []
+            signature, recipes = self.signature(function), []
             if lowered.dropped_checks:  # they run first, on their own
                 checks = self._in_linalg(lowered, only_checks=True).code
                 recipes.append(Recipe(JIT.name, checks, LINALG, signature._replace(results=())))
@@ -196,6 +208,23 @@ class Program:
             steps = [executable(recipe, held, timeout, threads or 0) for recipe in recipes]
         containers = self._modules[0].decomposed.containers
         return CompiledFunction(steps, lowered.workarounds, reporting, containers)
+
+    def signature(self, function: str | None = None) -> Signature:
+        """The name of a function, and the types of its arguments and results."""
+        lowered, name = self._choose(function)
+        return Signature.parse(name, *lowered.functions[name])
+
+    def vmfb(self, *flags: str, function: str | None = None, optimize: bool = False) -> bytes:
+        """What the iree runner runs, for `iree-run-module`. `flags` go to `iree-compile`."""
+        checked_runners([IREE.name])
+        (lowered, _), plan = self._choose(function), self._lowering.plan
+        with self._emission.reporting(IREE.name, function=function):
+            target = plan.target if plan.target.pipeline else LINALG
+            code = (lowered if plan.target.pipeline else self._in_linalg(lowered, False)).code
+            text = self._lowering.job("ir.printing.to_text", code, {}, stage="printing")
+            whole = weights.with_data(text, self._lowering.weights)
+            job = "runners.iree.vmfb", whole, target, optimize, flags
+            return jobs.call(*job, stage=IREE.name, timeout=self._lowering.timeout)
 
     def _in_linalg(self, lowered: Lowered, only_checks: bool) -> Lowered:
         plan = self._lowering.plan._replace(target=LINALG)
@@ -220,7 +249,9 @@ class Program:
         """What a job makes of each module at a stage."""
         if stage not in self.stages:
             raise WorkbenchError(f"unknown stage {stage!r}: choose from {', '.join(self.stages)}")
-        return [jobs.call_cached(job, code, *args, stage="printing") for code in self._codes[stage]]
+        codes = [module.stages[stage] for module in self._modules]
+        codes = [part.code for part in self._portable] if stage == self.target else codes
+        return [jobs.call_cached(job, code, *args, stage="printing") for code in codes]
 
     def _text(self, stage: str, **options: Any) -> str:
         parts = self._printed("ir.printing.to_text", stage, options, len(self._modules) > 1)

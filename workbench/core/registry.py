@@ -20,12 +20,7 @@ import torch
 from workbench.errors import WorkbenchError, first_line
 from workbench.support.common.targets import checked_targets
 from workbench.support.schemas import op_name
-from workbench.support.torch_private.eager import (
-    OpOverload,
-    OpOverloadPacket,
-    is_traceable,
-    op_names,
-)
+from workbench.support.torch_private.eager import OpOverload, OpOverloadPacket, op_names
 
 SHIPPED_FOLDER = Path(__file__).parents[1] / "ops"
 _SHIPPED = "workbench.ops."
@@ -189,16 +184,6 @@ def on_node(op: str, function: Function, operands: Iterable, attributes: dict, *
     inner = inspect.unwrap(function)  # a builtin has no signature
     asked = inspect.getfullargspec(inner).kwonlyargs if inspect.isfunction(inner) else ()
     return function(*operands, **{n: facts[n] for n in facts if n in asked}, **attributes)
-
-
-def decomposition_table() -> dict[OpOverload, Function]:
-    """`{OpOverload: function}` for `torch.export` and `torch_mlir.fx`.
-
-    It has no variant for a target, no function with an `only`, and nothing of the library, which
-    relies on the workbench's loops and workarounds.
-    """
-    firsts = ((e.op, d) for e in entries() if is_traceable(e.op) for d in e.candidates(None)[:1])
-    return {op: d.function for op, d in firsts if not (d.only or d.is_library)}
 
 
 def functions_for(target: str | None) -> dict[OpOverload | str, Function]:

@@ -116,16 +116,15 @@ def lower_from_torch(code: bytes, plan: Plan, only_checks: bool) -> Lowered:
 
 def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered:
     target, torch, functions = plan.target, bytecode(module), mlir.declared_types(module)
-    has_regions = bool(mlir.walk(module, "torch.prim.Loop", "torch.prim.If"))
     if not target.pipeline:
-        return Lowered(torch, torch, functions, has_regions=has_regions)
+        return Lowered(torch, torch, functions)
     steps.announce(Step(target.name))
     dropped, applied = _prepare(module, plan)
     outline.lower_each(module, target)
     finish = steps.resolve(target.finish) if target.finish else _finish
     needs = finish(module, plan, dtypes)
     outline.restore(module, target)
-    return Lowered(torch, bytecode(module), functions, applied, dropped, needs, has_regions)
+    return Lowered(torch, bytecode(module), functions, applied, dropped, needs)
 
 
 def _finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> None:

@@ -12,6 +12,7 @@ from workbench.checking.cases import onnx_models, samples
 from workbench.checking.cases.model_inputs import ModelInputs, Shapes
 from workbench.checking.oracle import conventions, eager_onnx, references
 from workbench.core import registry
+from workbench.core.table import candidates
 from workbench.errors import NoReference, WorkbenchError, first_line
 from workbench.support import schemas, tensors
 from workbench.support.common.onnx_graph import onnx_name, onnx_nodes
@@ -317,7 +318,7 @@ def _of_source(
     function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
     if callable(function):
         found = UnderTest(_name(subject), subject, reference or function, targets)
-        table = registry.decomposition_table()
+        table = {op: d.function for op, d in candidates().items() if not (d.only or d.is_library)}
         found.prototypes["eager"] = references.with_prototypes(function, table)
         return found
     if (model := onnx_model(subject)) is not None:

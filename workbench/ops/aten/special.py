@@ -154,6 +154,20 @@ def lgamma(x: Tensor) -> Tensor:
     )
 
 
+ZETAS = [0.5772156649015329, 1.6449340668482264, 1.2020569031595942, 1.0823232337111381]
+ZETAS += [1.03692775514337, 1.0173430619844492, 1.008349277381923, 1.0040773561979444]
+
+
+def upper_of_small_shape(a: Tensor, x: Tensor) -> Tensor:
+    """For `x < a + 1`. One less the lower part would cancel, and so would `lgamma(1 + a)`."""
+    log_gamma = a * polynomial(a, [(-1) ** k * zeta / k for k, zeta in enumerate(ZETAS, 1)])
+    power = a * torch.log(x) - log_gamma
+    total = torch.zeros_like(x)
+    for n in range(18, 0, -1):
+        total = (total + 1 / (a + n)) * x / -n
+    return -torch.expm1(power) - torch.exp(power) * a * total
+
+
 def incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
     """In float64, since one part may be the small rest of the other."""
     dtype, (a, x) = x.dtype, torch.broadcast_tensors(a.double(), x.double())
@@ -179,9 +193,9 @@ def incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
     _, total, _, _, fraction = wb.loop(add_a_term, start, count=100_000)[0]
     power = a * torch.log(x) - x - torch.lgamma(torch.where(is_below, a + 1, a))
     part = torch.exp(power) * torch.where(is_below, total, fraction)
-    return torch.where(
-        is_inner, torch.where(~is_below if is_upper else is_below, part, 1 - part), on_edge
-    ).to(dtype)
+    rest = torch.where(a < 0.01, upper_of_small_shape(a, low), 1 - part) if is_upper else 1 - part
+    result = torch.where(~is_below if is_upper else is_below, part, rest)
+    return torch.where(is_inner, result, on_edge).to(dtype)
 
 
 def has_no_nan(a: Tensor, x: Tensor) -> bool:
@@ -189,7 +203,10 @@ def has_no_nan(a: Tensor, x: Tensor) -> bool:
     return not (a.isnan().any() or x.isnan().any())
 
 
-GAMMA_CASES = [(torch.tensor([[0.5], [3], [0], [20]]), torch.tensor([0, 0.1, 4, 25, math.inf, -1]))]
+GAMMA_CASES = [
+    (torch.tensor([[0.5], [3], [0], [20]]), torch.tensor([0, 0.1, 4, 25, math.inf, -1])),
+    (torch.tensor([6e-5, 0.009]).double(), torch.tensor([[0.96], [1e-9]]).double()),
+]
 
 
 @wb.decomposition(aten.igamma.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_nan)

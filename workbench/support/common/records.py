@@ -183,7 +183,14 @@ class Lowered(NamedTuple):
     workarounds: Sequence[str] = ()  # the reported ones that changed something
     dropped_checks: Sequence[str] = ()
     tosa: TosaRequirements | None = None
-    has_regions: bool = False  # a loop or a branch
+
+
+class Portable(NamedTuple):
+    """A module as it is printed, and what stock IREE needs for it."""
+
+    code: bytes
+    iree_flags: Sequence[str]
+    has_risky_loops: bool
 
 
 class Recipe(NamedTuple):

@@ -20,7 +20,6 @@ class Target(NamedTuple):
     dialects: tuple[str, ...] = ()  # by which IR is known to be lowered to it already
     iree_input: str = ""
     iree_reads_generic_form: bool = True
-    iree_flags: tuple[str, ...] = ()
 
 
 TORCH = Target("torch")
@@ -54,8 +53,6 @@ STABLEHLO = Target(
     dialects=("stablehlo", "chlo"),
     iree_input="stablehlo",
     iree_reads_generic_form=False,
-    # Each Python number is a cast of a constant. IREE hoists those, and then takes several for one.
-    iree_flags=("--iree-opt-const-expr-hoisting=false",),
 )
 TARGETS = {target.name: target for target in (TORCH, LINALG, TOSA, STABLEHLO)}
 

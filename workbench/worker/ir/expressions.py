@@ -48,6 +48,11 @@ class Tensor(ir.Value):
 where = _operator("where.self")
 
 
+def has_minus(x: Tensor) -> Tensor:
+    """The reciprocal tells -0.0 from 0.0."""
+    return (x < 0) | (aten("div.Tensor", 1, x) < 0)
+
+
 def wide_operands(op: ir.Operation) -> list[Tensor]:
     """The first two, in the result's dtype, and then in 32 bits or more."""
     dtype = dtype_of(op.result)

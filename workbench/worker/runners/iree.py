@@ -4,7 +4,7 @@ import functools
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import iree.runtime as rt
@@ -16,23 +16,23 @@ from workbench.errors import Crash, Diagnostic, InvalidArgument, NoLowering, Ori
 from workbench.support.common.records import Step, Timed
 from workbench.support.common.signature import Signature, ValueType, runners_dtype
 from workbench.support.common.targets import Target
-from workbench.worker import steps
+from workbench.worker import steps, workarounds
 from workbench.worker.ir import mlir
 from workbench.worker.regions import running
 from workbench.worker.runners import small_loops
 from workbench.worker.runners.assertions import ENTRY
 from workbench.worker.workarounds import Phase
 
-FLAGS = (
+_DEVICE = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
+)
+_FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
     # Else each vector of a `?` size is masked, which takes up to ten times as long.
     "--iree-llvmcpu-vector-pproc-strategy=peel",
 )
-# IREE's later stages get nested structured loops wrong, and plain branches correct.
-_TO_BRANCHES = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(convert-scf-to-cf))"
 # IREE's own library has no `cos`, `exp` and the like for float64. The system's linker finds them.
 _WITH_THE_C_LIBRARY = "--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+)(?::\d+)?: (error|note): (.*)$", re.MULTILINE)
@@ -48,20 +48,29 @@ def flushes_subnormals(module: ir.Module) -> bool:
     return any(re.search(r"f(16|32|64)", str(x.type)) for op in computing for x in op.operands)
 
 
-def build(module: ir.Module, target: Target, optimize: bool, work_around: Callable) -> bytes:
+def vmfb(text: str, target: Target, optimize: bool, flags: Sequence[str]) -> bytes:
+    """A job. Unlike a runner's build, it keeps the module's names, messages and weights."""
+    with mlir.opened(text) as module:
+        work_around = functools.partial(workarounds.apply, module, target, ())
+        return build(module, target, optimize, work_around, *flags)
+
+
+def build(
+    module: ir.Module, target: Target, optimize: bool, work_around: Callable, *flags: str
+) -> bytes:
     module.context.allow_unregistered_dialects = True  # the workarounds make ops of IREE's own
     running.to_scf(module)
     work_around(Phase.IREE_KERNELS)
-    executables = small_loops.make_dispatches(module)
-    work_around(Phase.IREE_BUFFERS)
+    executables = small_loops.make_dispatches(module) if optimize else []
+    work_around(*([] if optimize else [Phase.IREE_DEMOTED]), Phase.IREE_BUFFERS)
     for executable in executables:
         module.body.append(executable.body.operations[0])
-    done = _compile(module, target)
+    done = _compile(module, target, *flags)
     if re.search(b"unrealized_conversion_cast|stack allocation", done.stderr):
         work_around(Phase.IREE_RETRY)
-        done = _compile(module, target)
+        done = _compile(module, target, *flags)
     if b"undefined symbol" in done.stderr:
-        done = _compile(module, target, *_WITH_THE_C_LIBRARY)
+        done = _compile(module, target, *_WITH_THE_C_LIBRARY, *flags)
     if done.returncode == 0:
         return done.stdout
     findings = _findings(done.stderr.decode(errors="replace"))
@@ -75,9 +84,10 @@ def _compile(module: ir.Module, target: Target, *more: str) -> subprocess.Comple
     text = module.operation.get_asm(
         binary=True, enable_debug_info=True, print_generic_op_form=target.iree_reads_generic_form
     )
-    flags = [f"--iree-input-type={target.iree_input}", *FLAGS, *target.iree_flags, *more]
-    if b'"util.list.create"' in text:
-        flags.append(_TO_BRANCHES)
+    given = {flag.partition("=")[0] for flag in more}
+    names_device = given & {"--iree-hal-target-device", "--iree-hal-target-backends"}
+    own = f"--iree-input-type={target.iree_input}", *(() if names_device else _DEVICE), *_FLAGS
+    flags = [*(flag for flag in own if flag.partition("=")[0] not in given), *more]
     steps.announce(Step("iree", [steps.tool_path("iree-compile"), *flags, "-o", "/dev/null"]), text)
     command = [find_tool("iree-compile"), *flags, "-"]
     return subprocess.run(command, input=text, capture_output=True, check=False)

@@ -28,6 +28,7 @@ _EXECUTABLE = """
 
 def make_dispatches(module: ir.Module) -> list[ir.Module]:
     """Gives their executables, each in a module of its own, out of the reach of workarounds."""
+    mlir.run_passes(module, "inline")
     loops = mlir.walk(module, "scf.for", "scf.while")
     executables: list[ir.Module] = []
     while loops:

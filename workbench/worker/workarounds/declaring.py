@@ -32,8 +32,10 @@ class Phase(enum.Enum):
     JIT_BUFFERS = "in the jit, after bufferization"
     JIT_SCALARS = "in the jit, before the conversion to LLVM"
     JIT_LLVM = "in the jit, after the conversion to LLVM"
-    IREE_KERNELS = "in the iree runner, before small loops become dispatches"
-    IREE_BUFFERS = "in the iree runner, before iree-compile"
+    TORCH_TEXT = "in the emitted text of the `torch` target"
+    IREE_KERNELS = "in the emitted text and the iree runner, inside kernels"
+    IREE_DEMOTED = "in the emitted text, and in the iree runner unless it optimises"
+    IREE_BUFFERS = "in the emitted text and the iree runner, between kernels"
     IREE_RETRY = "in the iree runner, after iree-compile has failed in a known way"
 
 

@@ -1,43 +1,79 @@
-"""Workarounds of the iree runner for what IREE overwrites, or fuses into what it cannot compile."""
+"""Workarounds for what IREE overwrites, or fuses into what it cannot compile."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from torch_mlir import ir
+from torch_mlir.dialects import arith, linalg
 
-from workbench.support.common.build import create, producer_of, terminator_of
+from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
-from workbench.worker.ir.values import dynamic_sizes, is_tensor
-from workbench.worker.workarounds.declaring import Phase, workaround
+from workbench.worker.ir.values import dynamic_sizes, empty_like, is_tensor
+from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
+_CONSTANTS = ("arith.constant", "linalg.fill")
 _WRITES = ("tensor.insert_slice", "tm_tensor.scatter")
 _FUSABLE = re.compile(r"tensor\.|linalg\.(generic|transpose|broadcast|copy)")
 _VIEWS = re.compile(r"tensor\.(extract_slice|collapse_shape|expand_shape|cast)")
 
 
-@workaround(Phase.IREE_BUFFERS, _WRITES, fault="IREE")
+@workaround(Phase.IREE_BUFFERS, _WRITES, on="linalg", fault="IREE")
 def keep_what_is_overwritten(op: ir.Operation) -> None:
     """A slice is copied over itself from front to back, and a scatter reads what it overwrote."""
-    for position, written in [*_reads_of_the_written(op)]:
-        op.operands[position] = fenced(op.operands[position])
-        keep_unchanged(written, op.block)
-
-
-def may_read_the_overwritten(code: bytes) -> bool:
-    """A job: whether this module needs the workaround above."""
-    with mlir.opened(code) as module:
-        return any(True for op in mlir.walk(module, *_WRITES) for _ in _reads_of_the_written(op))
-
-
-def _reads_of_the_written(op: ir.Operation) -> Iterator[tuple[int, ir.Value]]:
-    """Each operand that IREE may take from a buffer that `op` writes in place, and that buffer."""
     is_scatter = op.name == "tm_tensor.scatter"
     *read, whole = op.operands if is_scatter else op.operands[:2]
-    sources = fusable_into if is_scatter else _views_of
-    yield from ((n, whole) for n, x in enumerate(read) if {*sources(whole)} & {*sources(x)})
-    base, results = _views_of(whole)[-1], filter(is_tensor, terminator_of(op.block).operands)
-    if not producer_of(base) and any(base in _views_of(result) for result in results):
-        yield 0, base  # an argument that is also returned as it came
+    sources = fusable_into if is_scatter else views_of
+    base, results = views_of(whole)[-1], filter(is_tensor, terminator_of(op.block).operands)
+    is_returned = not producer_of(base) and any(base in views_of(result) for result in results)
+    if is_returned or any({*sources(whole)} & {*sources(x)} for x in read):
+        op.operands[len(read)] = copy_of(whole)
+
+
+@workaround(Phase.IREE_BUFFERS, MODULE, on="linalg", fault="IREE")
+def write_to_own_tensor(module: ir.Operation) -> None:
+    """Equal tensors that are computed from no input share a buffer, even if one is written to."""
+    for number, op in enumerate(mlir.walk(module, *_WRITES), 2):
+        position = 2 if op.name == "tm_tensor.scatter" else 1
+        makers = [*map(producer_of, fusable_into(op.operands[position]))]
+        names = [maker.name for maker in makers if maker]
+        has_no_input = all(m and (_is_fusable(m) or m.name in _CONSTANTS) for m in makers)
+        if has_no_input and "linalg.generic" in names and names[0] not in _WRITES:
+            with ir.InsertionPoint(op), op.location:
+                op.operands[position] = copy_of(op.operands[position], kind=number)
+
+
+def copy_of(x: ir.Value, kind: int = 0) -> ir.Value:
+    """In a buffer of its own. IREE drops a plain copy, and merges copies of one `kind`."""
+    element, maps = x.type.element_type, [ir.AffineMap.get_identity(x.type.rank)] * 2
+    loops = [ir.Attribute.parse("#linalg.iterator_type<parallel>")] * x.type.rank
+    copy = linalg.GenericOp([x.type], [x], [empty_like(x, element)], maps, ir.ArrayAttr.get(loops))
+    with ir.InsertionPoint(body := copy.regions[0].blocks.append(element, element)):
+        linalg.yield_([body.arguments[0]])
+    tie_to_position(copy.operation, kind)
+    return copy.result
+
+
+def tie_to_position(op: ir.Operation, kind: int = 0) -> None:
+    """Makes the first input of a `linalg.generic` pass a test of its position, as it always does.
+
+    IREE finds that out only after it has formed its kernels.
+    """
+    body = op.regions[0].blocks[0]
+    term = body.arguments[0]
+    with ir.InsertionPoint.at_block_begin(body), op.location:
+        places = [linalg.IndexOp(dim).result for dim in range(len(op.attributes["iterator_types"]))]
+        place = functools.reduce(arith.addi, places or [index(0)])
+        holds = arith.cmpi(arith.CmpIPredicate.ne, place, index(-1 - kind))
+        never = _unusual(term.type)
+        chosen = arith.select(holds, term, never)
+    term.replace_all_uses_except(chosen, chosen.owner.operation)
+
+
+def _unusual(kind: ir.Type) -> ir.Value:
+    if isinstance(kind, ir.ComplexType):
+        return create("complex.create", kind, *[_unusual(kind.element_type)] * 2)
+    return arith.constant(kind, -0.375 if isinstance(kind, ir.FloatType) else -1)
 
 
 @workaround(Phase.IREE_RETRY, "tensor.extract", fault="IREE")
@@ -45,7 +81,7 @@ def fence_gathers(op: ir.Operation) -> None:
     """A strided slice is fused into a gather from it, for which no code can be generated."""
     if op.parent.name == "linalg.generic" and producer_of(table := op.operands[0]):
         with ir.InsertionPoint(op.parent):
-            op.operands[0] = fenced(table)
+            op.operands[0] = _fenced(table)
 
 
 @workaround(Phase.IREE_RETRY, "tm_tensor.scatter linalg.generic", fault="IREE")
@@ -53,7 +89,7 @@ def fence_operands(op: ir.Operation) -> None:
     """The operands of a scatter or a sum are fused into it, with their `?` sizes on the stack."""
     for position, operand in enumerate(op.operands if op.name in _WRITES or reduces(op) else ()):
         if is_tensor(operand) and not operand.type.has_static_shape:
-            op.operands[position] = fenced(operand)
+            op.operands[position] = _fenced(operand)
 
 
 def _sources(x: ir.Value, leads_on: Callable[[ir.Operation], list[ir.Value]]) -> list[ir.Value]:
@@ -67,7 +103,7 @@ def _sources(x: ir.Value, leads_on: Callable[[ir.Operation], list[ir.Value]]) ->
     return [*found]
 
 
-def _views_of(x: ir.Value) -> list[ir.Value]:
+def views_of(x: ir.Value) -> list[ir.Value]:
     """The tensors that may share its buffer. The last is their base."""
     return _sources(
         x, lambda op: op.operands[:1] if _VIEWS.fullmatch(op.name) or copies(op) else []
@@ -78,10 +114,13 @@ def fusable_into(x: ir.Value) -> list[ir.Value]:
     """The tensors from which it is made by views, and by kernels without a reduction."""
 
     def read_by(op: ir.Operation) -> list[ir.Value]:
-        is_fusable = _FUSABLE.match(op.name) and not reduces(op)
-        return [*filter(is_tensor, mlir.read_by(op))] if is_fusable else []
+        return [*filter(is_tensor, mlir.read_by(op))] if _is_fusable(op) else []
 
     return [y for y in _sources(x, read_by) if getattr(y.owner, "name", "") != "tensor.empty"]
+
+
+def _is_fusable(op: ir.Operation) -> bool:
+    return bool(_FUSABLE.match(op.name)) and not reduces(op)
 
 
 def reduces(op: ir.Operation) -> bool:
@@ -96,17 +135,12 @@ def copies(op: ir.Operation) -> bool:
     return is_tensor(op.operands[0]) and list(terminator_of(body).operands) == [body.arguments[0]]
 
 
-def fenced(x: ir.Value) -> ir.Value:
+def _fenced(x: ir.Value) -> ir.Value:
     """IREE does not know that the two sides of a fence share a buffer, so neither is written to."""
     fence = create("util.optimization_barrier", x.type, x)
     result = create("flow.tensor.tie_shape", x.type, fence, *dynamic_sizes(x))
-    for side in (x, result):
-        keep_unchanged(side)
+    for side in (x, result):  # IREE lets a tensor's last user write to it
+        producer = producer_of(side)
+        with ir.InsertionPoint(terminator_of(producer.block if producer else side.owner)):
+            create("util.optimization_barrier", side.type, side)
     return result
-
-
-def keep_unchanged(value: ir.Value, block: ir.Block | None = None) -> None:
-    """To the end of a block, by default its own. IREE lets a tensor's last user write to it."""
-    producer = producer_of(value)
-    with ir.InsertionPoint(terminator_of(block or (producer.block if producer else value.owner))):
-        create("util.optimization_barrier", value.type, value)

@@ -1,4 +1,4 @@
-"""Workarounds of the iree runner for kernels that IREE fuses or tiles wrongly."""
+"""Workarounds for kernels that IREE fuses or tiles wrongly."""
 
 import re
 
@@ -54,7 +54,7 @@ def _reflected_dims(op: ir.Operation) -> dict[int, int]:
 
 
 @workaround(Phase.IREE_KERNELS, MODULE, fault="IREE")
-def fence_constant_terms(module: ir.Operation) -> None:
+def vary_constant_terms(module: ir.Operation) -> None:
     """A sum counts each vector of terms once if they fuse to a constant, as `x == x` does."""
     totals = [op for op in mlir.walk(module, "linalg.generic") if iree_buffers.reduces(op)]
     names = {f"total {number}": op for number, op in enumerate(totals)}
@@ -79,8 +79,7 @@ def fence_constant_terms(module: ir.Operation) -> None:
         )
         if _reads_a_constant(step) or any(map(_fills, filter(None, map(producer_of, sources)))):
             for op in found:
-                with ir.InsertionPoint(op), op.location:
-                    op.operands[0] = iree_buffers.fenced(op.operands[0])
+                iree_buffers.tie_to_position(op)
 
 
 def _reads_a_constant(op: ir.Operation) -> bool:

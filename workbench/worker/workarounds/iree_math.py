@@ -1,19 +1,25 @@
-"""Workarounds of the iree runner for math functions that lose large angles or small results."""
+"""Workarounds for IREE's math functions, which lose large angles or small results."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
+from ctypes import c_int32
+from itertools import pairwise
+from typing import Any
 
 from torch_mlir import ir
-from torch_mlir.dialects import arith
+from torch_mlir.dialects import arith, func
+from torch_mlir.passmanager import PassManager
 
-from workbench.support.common.build import create
-from workbench.worker.ir.values import dynamic_sizes, is_tensor
+from workbench.support.common.build import create, producer_of
+from workbench.worker.ir import mlir
+from workbench.worker.ir.expressions import aten, has_minus, narrowed, where, wide_operands
+from workbench.worker.ir.values import FLOATS, dtype_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _NARROW = ("f32", "f16", "bf16")  # float64 goes to the C library
-# The first 203 bits of 1 / π. A piece of 29 bits times a float32 is exact in float64.
-_INVERSE_PI, _PIECE, _PIECES = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9, 29, 7
-_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+# 24 zeros, and then the first 200 bits of 1 / π.
+_INVERSE_PI = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9 >> 3
 # The factors of x, x³, … of each, which are enough for float32 below _NEAR_ZERO.
 _SERIES = {
     "math.sinh": [1 / math.factorial(2 * k + 1) for k in range(5)],
@@ -23,58 +29,100 @@ _SERIES = {
 _NEAR_ZERO = 0.5
 
 
-def _operator(name: str) -> Callable[..., "_Float"]:
-    return lambda x, *others: _Float(create(name, x.type, x, *map(x.like, others)))
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda x, *others: type(x)(create(name, x.type, x, *map(x.like, others)))
 
 
-def _comparison(how: str) -> Callable[..., ir.Value]:
-    return lambda x, y: arith.cmpf(getattr(arith.CmpFPredicate, how), x, x.like(y))
+def _comparison(kind: str, how: str) -> Callable[..., ir.Value]:
+    predicate = getattr(getattr(arith, f"Cmp{kind.upper()}Predicate"), how)
+    return lambda x, y: getattr(arith, f"cmp{kind}")(predicate, x, x.like(y))
 
 
 class _Float(ir.Value):
-    """A builtin float, or a tensor of them, whose operators emit ops."""
+    """A builtin float, whose operators emit ops."""
 
     __add__, __sub__ = _operator("arith.addf"), _operator("arith.subf")
     __mul__, __truediv__ = _operator("arith.mulf"), _operator("arith.divf")
-    __abs__, floor = _operator("math.absf"), _operator("math.floor")
-    minimum, copysign = _operator("arith.minimumf"), _operator("math.copysign")
-    __lt__, __eq__ = _comparison("OLT"), _comparison("OEQ")
+    __abs__, sin, __lt__ = _operator("math.absf"), _operator("math.sin"), _comparison("f", "OLT")
 
     def like(self, number: ir.Value | float) -> "_Float":
-        if isinstance(number, ir.Value):
-            return _Float(number)
-        if not is_tensor(self):
-            return _Float(arith.constant(self.type, float(number)))
-        element = arith.constant(self.type.element_type, float(number))
-        return _Float(create("tensor.splat", self.type, element, *dynamic_sizes(self)))
-
-    def narrowed(self, wanted: ir.Type) -> "_Float":
-        return self if self.type == wanted else _Float(arith.truncf(wanted, self))
+        is_value = isinstance(number, ir.Value)
+        return _Float(number if is_value else arith.constant(self.type, float(number)))
 
 
-@workaround(Phase.IREE_KERNELS, "math.atan2 stablehlo.atan2", fault="IREE")
-def angle_of_zeros(op: ir.Operation) -> ir.Value:
+class _Word(ir.Value):
+    """An unsigned i32. `--iree-input-demote-i64-to-i32` would cut a wider one."""
+
+    __add__, __sub__, __mul__ = map(_operator, ["arith.addi", "arith.subi", "arith.muli"])
+    __and__, __or__, __xor__ = map(_operator, ["arith.andi", "arith.ori", "arith.xori"])
+    __lshift__, __rshift__ = _operator("arith.shli"), _operator("arith.shrui")
+    __lt__ = _comparison("i", "ult")
+
+    def like(self, number: ir.Value | int) -> "_Word":
+        is_value = isinstance(number, ir.Value)
+        return _Word(number if is_value else arith.constant(self.type, c_int32(number).value))
+
+    def times(self, other: "_Word") -> list["_Word"]:
+        """The low word of the product, and the high one."""
+        return [*map(_Word, arith.mului_extended(self, other))]
+
+    def as_float(self) -> _Float:
+        return _Float(arith.uitofp(ir.F32Type.get(), self))
+
+
+@workaround(Phase.TORCH, "aten.atan2", on="linalg stablehlo", fault="IREE")
+def angle_of_zeros(op: ir.Operation) -> ir.Value | None:
     """`atan2` divides its operands: two zeros or infinities give NaN, and -0 gives no sign."""
-    y, x = map(_Float, op.operands)
-    is_vague = arith.andi(x + x == x, abs(y) == abs(x))
-    height = arith.select(is_vague, abs(y).minimum(1), abs(y))
-    width = arith.select(is_vague, x.like(1).copysign(x), x)
-    return _Float(create(op.name, x.type, height, width)).copysign(y)
+    if dtype_of(op.result) not in FLOATS:
+        return None
+    y, x = wide_operands(op)
+    is_vague = (x + x == x) & (abs(y) == abs(x))
+    height = where(is_vague, aten("minimum", abs(y), 1), abs(y))
+    is_left = is_vague & has_minus(x)
+    angle = aten("atan2", height, where(is_left, -1, where(is_vague, 1, x)))
+    return narrowed(op, where(has_minus(y), -angle, angle))
 
 
-@workaround(Phase.IREE_KERNELS, "math.sin math.cos math.tan", fault="IREE")
+@workaround(Phase.LOWERED, "stablehlo.convert", on="stablehlo", fault="IREE")
+def convert_numbers_now(op: ir.Operation) -> ir.Value | None:
+    """Each Python number is a cast of a constant. IREE hoists those, and takes several for one."""
+    maker, wanted = producer_of(op.operands[0]), op.result.type
+    if not (maker and re.search(r"[x<][if]64>", str(op.operands[0].type))):
+        return None
+    held: Any = maker.attributes.get("value")
+    if not (getattr(held, "is_splat", False) and isinstance(wanted.element_type, ir.FloatType)):
+        return None
+    number = ir.FloatAttr.get(wanted.element_type, float(held.get_splat_value().value))
+    splat = ir.DenseElementsAttr.get_splat(wanted, number)
+    constant = create("stablehlo.constant", wanted, value=splat)
+    op.operands[0] = constant
+    if not mlir.is_used(maker.result):
+        maker.erase()
+    return constant
+
+
+@workaround(Phase.IREE_KERNELS, "math.sin math.cos math.tan", on="linalg", fault="IREE")
 def reduce_angles(op: ir.Operation) -> ir.Value | None:
     """Multiples of π are taken off in float32, which leaves nothing of an angle of 10⁷."""
-    if str((x := _Float(op.operands[0])).type) not in _NARROW:
+    x, wide, name = op.operands[0], ir.F32Type.get(), op.name.removeprefix("math.")
+    if str(x.type) not in _NARROW or op.parent.name == "func.func":
         return None
-    turns = _half_turns(_Float(arith.extf(ir.F64Type.get(), x)))
-    if op.name == "math.cos":
-        return _sine(turns + 0.5).narrowed(x.type)
-    result = _sine(turns) if op.name == "math.sin" else _sine(turns) / _sine(turns + 0.5)
-    return arith.select(x == 0, x, result.narrowed(x.type))  # the sum loses the sign of a zero
+    module = op
+    while module.parent:
+        module = module.parent
+    if (symbol := f"accurate_{name}") not in ir.SymbolTable(module):
+        with ir.InsertionPoint(module.regions[0].blocks[0]):
+            helper = func.FuncOp(symbol, ([wide], [wide]), visibility="private")
+        with ir.InsertionPoint(helper.add_entry_block()):
+            angle = _Float(helper.arguments[0])
+            value = _sine(angle, is_cosine=name == "cos")
+            func.return_([value / _sine(angle, is_cosine=True) if name == "tan" else value])
+        PassManager.parse("func.func(cse)").run(helper.operation)
+    result = func.call([wide], symbol, [x if x.type == wide else arith.extf(wide, x)])
+    return result if x.type == wide else arith.truncf(x.type, result)
 
 
-@workaround(Phase.IREE_KERNELS, _SERIES, fault="IREE")
+@workaround(Phase.IREE_KERNELS, _SERIES, on="linalg", fault="IREE")
 def keep_small_results(op: ir.Operation) -> ir.Value | None:
     """`sinh`, `asinh` and `atanh` are made of `exp` and `log`, which cancel near 0."""
     if str((x := _Float(op.operands[0])).type) not in _NARROW:
@@ -83,23 +131,39 @@ def keep_small_results(op: ir.Operation) -> ir.Value | None:
     return arith.select(abs(x) < _NEAR_ZERO, series, create(op.name, x.type, x))
 
 
-def _half_turns(x: _Float) -> _Float:
-    """x / π, less a multiple of 2. This is Payne and Hanek's method, with every piece used."""
-    total = x.like(0)
-    for number in range(1, _PIECES + 1):
-        piece = _INVERSE_PI >> (_PIECE * (_PIECES - number)) & (2**_PIECE - 1)
-        total = total + _within_one(x * math.ldexp(piece, -_PIECE * number))
-    return total
+def _half_turns(bits: _Word) -> tuple[_Word, _Word]:
+    """|x| / π for a float32 of 1 or more, with one bit before the point and 63 after it.
+
+    This is Payne and Hanek's method: the exponent picks the 96 bits of 1 / π that matter.
+    """
+    exponent, mantissa = (bits >> 23 & 255) - 127, bits & 2**23 - 1 | 2**23
+    table = [bits.like(_INVERSE_PI >> 32 * n & 2**32 - 1) for n in reversed(range(7))]
+    for step in (2, 1):
+        stays = exponent & 32 * step < 1
+        table = [
+            _Word(arith.select(stays, *pair)) for pair in zip(table, table[step:], strict=False)
+        ]
+    shift = exponent & 31
+    first, second, third = (a << shift | b >> 1 >> (shift ^ 31) for a, b in pairwise(table))
+    (low, high), (_, rest) = mantissa.times(second), mantissa.times(third)
+    total = low + rest
+    return mantissa * first + high + arith.extui(bits.type, total < low), total
 
 
-def _within_one(x: _Float) -> _Float:
-    return x - (x * 0.5 + 0.5).floor() * 2
-
-
-def _sine(half_turns: _Float) -> _Float:
-    x = _within_one(half_turns)
-    nearest = abs(x).minimum(x.like(1) - abs(x))  # to a root
-    return _odd_polynomial((nearest.copysign(x) * math.pi).narrowed(ir.F32Type.get()), _SINE)
+def _sine(x: _Float, is_cosine: bool) -> _Float:
+    """By IREE's sine of the distance to the nearest root, which is accurate up to π / 2."""
+    bits = _Word(arith.bitcast(ir.IntegerType.get_signless(32), x))
+    high, low = _half_turns(bits)
+    high = high + 2**30 if is_cosine else high
+    backwards = bits.like(0) - (high >> 30 & 1)
+    upper, lower = (high ^ backwards) & 2**30 - 1, low ^ backwards
+    far = (upper.as_float() + lower.as_float() * 2**-32) * (math.pi * 2**-31)
+    near = x.like(math.pi / 2) - abs(x) if is_cosine else abs(x)
+    is_near = abs(x) < 1
+    size = _Float(arith.select(is_near, near, far + (x - x))).sin()  # NaN, if x is not finite
+    sign = _Word(arith.select(is_near, bits.like(0), high))
+    sign = (sign if is_cosine else sign ^ bits) & 2**31
+    return _Float(arith.bitcast(x.type, sign | arith.bitcast(bits.type, abs(size))))
 
 
 def _odd_polynomial(x: _Float, factors: Sequence[float]) -> _Float:

@@ -1,81 +1,105 @@
-"""The workaround of the iree runner for loops and branches."""
+"""The workaround for the values that IREE passes into and out of loops and branches."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create, index, terminator_of
+from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
-from workbench.worker.ir.values import dynamic_dims, dynamic_sizes, is_tensor
+from workbench.worker.ir.values import is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
-from workbench.worker.workarounds.iree_buffers import keep_unchanged
+from workbench.worker.workarounds.iree_buffers import copy_of, views_of
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
-_VIEW = "!hal.buffer_view"
 
 
 @workaround(Phase.IREE_BUFFERS, MODULE, fault="IREE")
-def pass_values_by_list(module: ir.Operation) -> None:
+def pass_values_by_globals(module: ir.Operation) -> None:
     """Values that pass into and out of regions are silently mis-sized or mixed up.
 
-    IREE sizes the copy of a tensor that starts empty as 0, and its VM lets a 64-bit value on an
-    edge overwrite a 32-bit one. So each edge stores its values in a list, tensors as buffer views,
-    and the other end takes them out. The cost is that nothing carried is written in place.
+    IREE sizes the copy of a tensor that starts empty as 0, its VM lets a 64-bit value on an edge
+    overwrite a 32-bit one, and it gets nested `scf` ops wrong. So the regions become blocks, and
+    each edge stores its values in globals. The cost is that nothing carried is written in place.
     """
-    for op in mlir.walk(module, *_FIXED_OPERANDS.keys() - {"scf.condition"}):
-        if op.parent.name != "func.func" and not op.parent.name.startswith("scf."):
-            continue  # part of one kernel
-        blocks = [block for region in op.regions for block in region.blocks]
-        senders = [op, *map(terminator_of, blocks)]
+    ops = [op for op in mlir.walk(module, "scf.while", "scf.for", "scf.if") if _is_on_host(op)]
+    if all(map(_is_plain, ops)):
+        return
+    names = (f"carried_{number}" for number in itertools.count())
+    for op in ops:
         with op.location:
-            for value in filter(is_tensor, mlir.captured_by(op)):
-                keep_unchanged(value)
-            with ir.InsertionPoint(op):
-                count = index(max(len(sender.operands) for sender in senders))
-                slots = create("util.list.create", "!util.list<?>", count)
-                ir.Operation.create("util.list.resize", [], [slots, count])
-            for sender in senders:
-                with ir.InsertionPoint(sender):
+            for senders, receivers in _edges(op):
+                slots = [_declare(next(names), x.type, module) for x in receivers[0][1]]
+                for sender in senders:
                     _send(sender, slots)
-            for block in blocks:
-                with ir.InsertionPoint.at_block_begin(block):
-                    counters = 1 if op.name == "scf.for" else 0
-                    _receive(list(block.arguments)[counters:], slots, block)
-            with ir.InsertionPoint.after(op):
-                _receive(op.results, slots, op.block)
+                for place, values in receivers:
+                    with place:
+                        _receive(values, slots)
+    for end in mlir.walk(module, "func.return"):  # a tensor cannot be both a global and a result
+        with ir.InsertionPoint(end), end.location:
+            for position, result in enumerate(end.operands):
+                end.operands[position] = copy_of(result, kind=1) if is_tensor(result) else result
+    mlir.run_passes(module, "canonicalize,convert-scf-to-cf,canonicalize")
 
 
-def _send(sender: ir.Operation, slots: ir.Value) -> None:
-    first = _FIXED_OPERANDS.get(sender.name, 0)
-    for slot, position in enumerate(range(first, len(sender.operands))):
-        value = sender.operands[position]
-        if is_tensor(value):
-            keep_unchanged(value, sender.block)
-            sizes, encoding = dynamic_sizes(value), ir.TypeAttr.get(value.type)
-            value = create("hal.tensor.export", _VIEW, value, *sizes, source_encoding=encoding)
-        ir.Operation.create("util.list.set", [], [slots, index(slot), value])
-        sender.operands[position] = index(0)  # which holds its place
+def _is_on_host(op: ir.Operation) -> bool:
+    return op.parent.name == "func.func" or (
+        op.parent.name in _FIXED_OPERANDS and _is_on_host(op.parent)
+    )
 
 
-def _receive(values: Iterable[ir.Value], slots: ir.Value, block: ir.Block) -> None:
-    for slot, value in enumerate(values):
-        kind = _VIEW if is_tensor(value) else value.type
-        item = create("util.list.get", kind, slots, index(slot))
-        if is_tensor(value):
-            item = _imported(item, value.type)
-            keep_unchanged(item, block)
-        value.replace_all_uses_with(item)
-        value.set_type(ir.IndexType.get())
+def _is_plain(op: ir.Operation) -> bool:
+    """IREE is correct on a branch, and on a counted loop over static tensors, unless nested."""
+    is_static = all(is_tensor(x) and x.type.has_static_shape for x in op.results)
+    is_simple = op.name == "scf.if" or (op.name == "scf.for" and is_static)
+    return is_simple and op.parent.name == "func.func"
 
 
-def _imported(view: ir.Value, tensor_type: ir.Type) -> ir.Value:
-    size = ir.IndexType.get()
-    sizes = [
-        create("hal.buffer_view.dim", size, view, index=ir.IntegerAttr.get(size, dim))
-        for dim in dynamic_dims(tensor_type)
-    ]
+def _edges(op: ir.Operation) -> Iterator[tuple[list[ir.Operation], list[tuple]]]:
+    """The ops that send the same values, and the places at which those arrive."""
+    blocks = [block for region in op.regions for block in region.blocks]
+    ends = [*map(terminator_of, blocks)]
+    counters = 1 if op.name == "scf.for" else 0
+    starts = [(ir.InsertionPoint.at_block_begin(b), [*b.arguments][counters:]) for b in blocks]
+    after = ir.InsertionPoint.after(op), [*op.results]
+    if op.name == "scf.while":
+        yield [op, ends[1]], [starts[0]]
+        yield [ends[0]], [starts[1], after]
+    elif op.name == "scf.for":
+        yield [op, *ends], [*starts, after]
+    else:
+        yield ends, [after]
+
+
+def _declare(name: str, kind: ir.Type, module: ir.Operation) -> ir.Attribute:
     attributes = {
-        "target_encoding": ir.TypeAttr.get(tensor_type),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, len(sizes), 0, 0]),
+        "sym_name": ir.StringAttr.get(name),
+        "sym_visibility": ir.StringAttr.get("private"),
+        "type": ir.TypeAttr.get(kind),
+        "is_mutable": ir.UnitAttr.get(),
     }
-    return create("hal.tensor.import", tensor_type, view, *sizes, **attributes)
+    place = ir.InsertionPoint(mlir.walk(module, "func.func")[0])
+    ir.Operation.create("ml_program.global", attributes=attributes, ip=place)
+    return ir.FlatSymbolRefAttr.get(name)
+
+
+def _send(sender: ir.Operation, slots: list[ir.Attribute]) -> None:
+    with ir.InsertionPoint(sender):
+        for position, slot in enumerate(slots, _FIXED_OPERANDS.get(sender.name, 0)):
+            value = sender.operands[position]
+            if is_tensor(value) and _is_argument(views_of(value)[-1]):  # or that cannot be stored
+                value = copy_of(value)
+            ir.Operation.create("ml_program.global_store", [], [value], {"global": slot})
+            sender.operands[position] = index(0)  # which holds its place
+
+
+def _is_argument(x: ir.Value) -> bool:
+    return not producer_of(x) and x.owner.owner.operation.name == "func.func"
+
+
+def _receive(values: list[ir.Value], slots: list[ir.Attribute]) -> None:
+    for value, slot in zip(values, slots, strict=True):
+        value.replace_all_uses_with(
+            create("ml_program.global_load", value.type, **{"global": slot})
+        )
+        value.set_type(ir.IndexType.get())

@@ -7,7 +7,7 @@ import math
 
 from torch_mlir import ir
 
-from workbench.worker.ir.expressions import Tensor, aten, narrowed, where, wide_operands
+from workbench.worker.ir.expressions import Tensor, aten, has_minus, narrowed, where, wide_operands
 from workbench.worker.ir.values import FLOATS, dtype_of, same_everywhere
 from workbench.worker.workarounds.declaring import Phase, workaround
 
@@ -37,14 +37,14 @@ def power_of_any_base(op: ir.Operation) -> ir.Value | None:
     power = abs(x) ** y
     if exponent not in _EXACT_IN_EVERY_FLOAT:
         return narrowed(op, _with_special_cases(power, x, y))
-    return narrowed(op, where(_has_minus(x), -power, power) if exponent % 2 else power)
+    return narrowed(op, where(has_minus(x), -power, power) if exponent % 2 else power)
 
 
 def _with_special_cases(power: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """`x ** y` as C defines it, from `abs(x) ** y`."""
     size = abs(y)
     is_odd = size - (size * 0.5).floor() * 2 == 1
-    power = where(_has_minus(x) & is_odd, -power, power)
+    power = where(has_minus(x) & is_odd, -power, power)
     power = where((x < 0) & (x > -math.inf) & (y.floor() != y), math.nan, power)
     return where(((abs(x) == 1) & (size == math.inf)) | (x == 1) | (y == 0), 1, power)
 
@@ -70,8 +70,3 @@ def inverse_hyperbolic(op: ir.Operation) -> ir.Value | None:
 
 def _gives_floats(op: ir.Operation) -> bool:
     return dtype_of(op.result) in FLOATS and "unknown" not in map(dtype_of, op.operands)
-
-
-def _has_minus(x: Tensor) -> Tensor:
-    """The reciprocal tells -0.0 from 0.0."""
-    return (x < 0) | (aten("div.Tensor", 1, x) < 0)

@@ -1,0 +1,160 @@
+"""Emitted text in `torch-mlir-opt`, `iree-compile` and `iree-run-module`, as a user runs them."""
+
+import math
+import re
+import shlex
+import subprocess
+
+import numpy as np
+import onnxruntime
+import pytest
+import random_programs
+import stock
+import torch
+from helpers import NONZERO_MLIR, T, assert_same, tool_path
+from random_models import Generator
+
+import workbench as wb
+from workbench.cli import main
+from workbench.core import registry
+from workbench.errors import RegionWarning
+from workbench.support import schemas, tensors
+
+X = torch.arange(12.0).reshape(4, 3).flip(1)
+EDGES = T([0, -0.0, 1, -2, math.inf, -math.inf])
+
+
+def sampled(values, quick):
+    return [v if v in quick else pytest.param(v, marks=pytest.mark.slow) for v in values]
+
+
+def counted(x):
+    return wb.loop(lambda _, a, b: (True, [b, a + b], [a]), [x[0], x[1]], count=5)
+
+
+def scan_output(x):
+    return wb.loop(lambda i, v: (v.sum() < 900, [v + v], [v, i]), [x])
+
+
+def nested(x):
+    def inner(i, v):
+        return True, wb.loop(lambda j, u: (True, [u + i * j], []), [v], count=2)[0], []
+
+    return wb.loop(inner, [x], count=3)[0]
+
+
+def shifted(cache):
+    return cache.slice_scatter(cache[:, :-1], 1, 1)
+
+
+def angles(_):
+    return [*(torch.atan2(EDGES[:, None] + 0 * _[0, 2], EDGES) * 100).round()]
+
+
+PROGRAMS = {
+    "nonzero": (torch.nonzero, {"dynamic": True}),
+    "topk": (lambda x: tuple(x.topk(2)), {"dynamic": True}),
+    "tosa": (lambda x: x.view(3, 4).amax(0), {"target": "tosa"}),
+    "a scan output": (scan_output, {"dynamic": True}),
+    "a counted loop": (counted, {}),
+    "a counted loop in stablehlo": (counted, {"target": "stablehlo"}),
+    "nested loops": (nested, {}),
+    "a shift": (shifted, {}),
+    "a shift in the torch dialect": (shifted, {"target": "torch"}),
+    "a sort in the torch dialect": (
+        lambda x: tuple(x.sort()),
+        {"target": "torch", "dynamic": True},
+    ),
+    "a quotient in the torch dialect": (lambda x: x // 0.1, {"target": "torch"}),
+    "atan2": (angles, {}),
+    "atan2 in stablehlo": (angles, {"target": "stablehlo"}),
+}
+
+
+@pytest.mark.filterwarnings("error::workbench.errors.RegionWarning")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_is_correct_with_only_the_flags_of_the_device(name):
+    function, options = PROGRAMS[name]
+    run = stock.Compiled(wb.emit(function, X, **options))
+    assert_same(tensors.leaves(run(X)), tensors.leaves(function(X)))
+
+
+def test_long_sums_keep_their_digits_where_float64_is_demoted():
+    x = torch.randn(2003, 2001, generator=torch.manual_seed(0)) + 100
+    run = stock.Compiled(wb.emit(torch.var_mean, x, dynamic=True))
+    torch.testing.assert_close(run(x), torch.var_mean(x), rtol=1e-5, atol=0)
+
+
+def test_large_angles():
+    def function(x):
+        return x.sin(), x.cos(), x.tan()
+
+    x = torch.cat([EDGES, torch.logspace(-30, 38, 999), torch.arange(-99, 99) * math.pi / 2])
+    got = stock.Compiled(wb.emit(function, x))(x)
+    torch.testing.assert_close(got, function(x), rtol=1e-6, atol=0, equal_nan=True)
+
+
+def test_a_plain_loop_stays_structured():
+    assert "scf.for" in wb.emit(counted, X).mlir
+
+
+def test_a_loop_without_a_portable_form_is_named():
+    with pytest.warns(RegionWarning, match="a loop inside a loop"):
+        assert wb.emit(nested, X, target="tosa").mlir
+
+
+def test_float64_names_its_flag():
+    program = wb.emit(lambda x: x + 1e-12, X.double())
+    assert program.mlir.startswith("// iree-compile needs: --iree-input-demote-f64-to-f32=false")
+    assert_same(stock.Compiled(program)(X.double()), X.double() + 1e-12)
+
+
+def test_pasted_nonzero_where_int64_is_demoted():
+    run = stock.Compiled(wb.emit(NONZERO_MLIR), "--iree-input-demote-i64-to-i32")
+    run.signature = run.signature._replace(
+        results=[run.signature.results[0]._replace(dtype="int32")]
+    )
+    x = torch.arange(300) % 7 == 2
+    assert_same(run(x.to(getattr(torch, run.signature.inputs[0].dtype))), x.nonzero().T.int())
+
+
+@pytest.mark.parametrize("seed", sampled(range(2000, 2040), quick=[2000, 2001]))
+def test_a_random_loop_model(seed):
+    model = (generator := Generator(seed)).model()
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    run = stock.Compiled(wb.emit(model))
+    for inputs in (generator.inputs() for _ in range(2)):
+        feeds = {v.name: np.asarray(x) for v, x in zip(session.get_inputs(), inputs, strict=True)}
+        assert_same(run(*inputs), [*map(tensors.to_torch, session.run(None, feeds))])
+
+
+@pytest.mark.parametrize("seed", sampled(range(3000, 3300), quick=range(3002, 3006)))
+def test_a_generated_program(seed):
+    verdict, words = random_programs.verdict(seed, "stock", dynamic=seed % 2 == 1)
+    if verdict == "unsupported" and words.count("[load]"):
+        pytest.skip("it cannot be traced")
+    assert verdict == "correct", words
+
+
+NAMES = sorted(schemas.op_name(entry.op) for entry in registry.entries())
+WITH_A_REFERENCE = [n for n in NAMES if not re.fullmatch(r"workbench\..*|.*hacked_twin", n)]
+
+
+@pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=["aten.cummax"]))
+def test_a_shipped_ops_own_cases(name, monkeypatch):
+    assert stock.failures_of(name, monkeypatch.setattr, cases=2) == []
+
+
+def test_compile_writes_a_module_and_the_command_that_runs_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shift.mlir").write_text(wb.emit(shifted, X).stages["imported"])
+    assert (
+        main(["compile", "shift.mlir", "-o", "a b.vmfb", "--iree-llvmcpu-target-cpu=generic"]) == 0
+    )
+    np.save("input0.npy", X.numpy())
+    tool, *words = shlex.split(capsys.readouterr().out)
+    subprocess.run([tool_path(tool), *words, "--output=@result.npy"], check=True)
+    assert_same(T(np.load("result.npy")), shifted(X))
+    assert main(["compile", "shift.mlir", "-o", "b.vmfb", "--iree-no-such-flag"]) == 1
+    assert "--iree-no-such-flag" in capsys.readouterr().err and not (tmp_path / "b.vmfb").exists()
+    assert main(["compile", "shift.mlir", "-o", "b.vmfb", "--iree-hal-target-backends=vmvx"]) == 0

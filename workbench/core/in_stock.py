@@ -1,0 +1,2 @@
+LEFT_OUT: dict[str, str] = {}
+FIXED: list[str] = []

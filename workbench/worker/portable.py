@@ -1,0 +1,46 @@
+"""The emitted text: a lowered module with the workarounds that stock IREE needs."""
+
+import re
+
+from torch_mlir import ir
+
+from workbench.support.common.build import bytecode
+from workbench.support.common.records import Plan, Portable
+from workbench.support.common.targets import LINALG, TORCH
+from workbench.worker import workarounds
+from workbench.worker.ir import edits, mlir
+from workbench.worker.workarounds import Phase
+
+_LOOPS = "torch.prim.Loop", "tosa.while_loop", "stablehlo.while"
+_DOUBLES = re.compile(r"(x|[\d?]\],)(complex<)?f64>")  # of rank 1 or more
+_FLOAT64 = "--iree-input-demote-f64-to-f32=false"
+
+
+def finish(code: bytes, plan: Plan) -> Portable:
+    with mlir.opened(code) as module:
+        if plan.compiler.workarounds and plan.target in (TORCH, LINALG):
+            _work_around(module, plan)
+        flags = [_FLOAT64] if any(map(_has_float64, mlir.walk(module))) else []
+        is_risky = any(map(_is_risky, mlir.walk(module, *_LOOPS)))
+        return Portable(bytecode(module), flags, is_risky)
+
+
+def _work_around(module: ir.Module, plan: Plan) -> None:
+    disabled = plan.compiler.disabled
+    phases = [Phase.IREE_KERNELS, Phase.IREE_DEMOTED, Phase.IREE_BUFFERS]
+    if plan.target == TORCH:  # of the rewrites for linalg, it gets those that fix arithmetic
+        phases = [Phase.REWRITING, Phase.TORCH_TEXT]
+        found = workarounds.declared.items()
+        disabled |= {name for name, w in found if w.phase is phases[0] and not w.is_reported}
+    with edits.hiding(module, plan.compiler.keep):
+        workarounds.apply(module, plan.target, disabled, *phases)
+
+
+def _is_risky(loop: ir.Operation) -> bool:
+    return len(mlir.walk(loop, *_LOOPS)) > 1 or any("?" in str(x.type) for x in loop.results)
+
+
+def _has_float64(op: ir.Operation) -> bool:
+    """A Python number is a float64 of rank 0, which loses nothing if it is only converted."""
+    types = " ".join(str(x.type) for x in op.operands)
+    return "f64" in types if op.name == "func.return" else bool(_DOUBLES.search(types))

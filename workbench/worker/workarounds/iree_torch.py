@@ -1,0 +1,36 @@
+"""The workaround in the text of the `torch` target, which IREE lowers by itself."""
+
+from torch_mlir import ir
+
+from workbench.support.common.build import INT, create, integer, none
+from workbench.support.common.signature import ValueType
+from workbench.worker.ir import mlir
+from workbench.worker.ir.expressions import Tensor, aten, where
+from workbench.worker.ir.values import dtype_number, dtype_of, type_of
+from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
+
+_WRITES = ("torch.aten.scatter", "torch.aten.slice_scatter", "torch.aten.index_put")
+
+
+@workaround(Phase.TORCH_TEXT, MODULE, on="linalg", fault="IREE")
+def write_to_a_copy(module: ir.Operation) -> None:
+    """A write in place reaches other readers of its tensor, and other tensors that equal it."""
+    writes = [op for op in mlir.walk(module) if op.name.startswith(_WRITES)]
+    firsts = [op for op in writes if op.operands[0].owner not in writes]
+    for number, op in enumerate(writes):
+        whole = op.operands[0]
+        is_shared = sum(use.owner.name != "torch.aten.size.int" for use in whole.uses) > 1
+        can_copy = type_of(whole).shape and "complex" not in dtype_of(whole)
+        if can_copy and (is_shared or (op in firsts and len(firsts) > 1)):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[0] = _copy_of(Tensor(whole), number)
+
+
+def _copy_of(x: Tensor, kind: int) -> ir.Value:
+    """As `iree_buffers.copy_of`."""
+    length = create("torch.aten.size.int", INT, x, integer(len(type_of(x).shape) - 1))
+    options = integer(0), length, integer(1), dtype_number("int32"), none(), none(), none()
+    vector = ValueType(type_of(x).shape[-1:], "int32").mlir
+    places = Tensor(create("torch.aten.arange.start_step", vector, *options))
+    never = aten("logical_not", x) if dtype_of(x) == "bool" else x + 1
+    return where(places != -1 - kind, x, never)
