@@ -1,6 +1,7 @@
 """Writes the generated pages of the manual: `make docs`."""
 
 import inspect
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -63,15 +64,17 @@ That command prints rows of the table below, with the cell and the line of each 
 PyTorch's decomposition or ONNX's function body, if it has one."""
 IN_STOCK = """## In stock torch-mlir
 
-`wb.decomposition_table()` holds each ATen decomposition above, but for those that are left out
-here. Each was tried on its own cases, through `export_and_import` to linalg. An entry is never
-wrong on them. One that is not named here ends in an error on some, and so may any with dynamic
-shapes."""
+`wb.decomposition_table()` holds each ATen decomposition above, unless it is left out below. Each
+was tried on its own cases, through `export_and_import` to linalg, and no entry is wrong on them.
+With dynamic shapes, some end in an error.
+
+On these {} ops stock torch-mlir fails a case without the table, and passes all with it: {}."""
 WORKAROUNDS = """# Workarounds
 
 The workbench works around these faults of the compilers. `repairs=False` leaves them out of
-the emitted text; a runner still applies its own. Each has a test that turns it off alone, and fails once it is no longer
-needed. Other faults remain, so use `wb.check` to find those that touch your op.
+the emitted text; a runner still applies its own. Each has a test that turns it off alone, and
+fails once it is no longer needed.
+Other faults remain, so use `wb.check` to find those that touch your op.
 
 The workbench also fixes the FX importer. The stock one drops assertions on values, gives invalid IR
 for `tensor // size` and for `kthvalue` of rank 0, cannot turn a size into a float or a stride, and
@@ -124,13 +127,9 @@ def ops() -> Iterator[str]:
         public = (found for found in rows if not found["op"].startswith("workbench."))
         chosen = [row(found) for found in public if found["op"].startswith("onnx.") == is_onnx]
         yield f"## {title}\n\n{table(['Op', *lowered_targets(), 'Notebook'], chosen)}"
-    yield IN_STOCK
-    yield f"{len(in_stock.FIXED)} ops fail there without the table, and pass with it: {spelt(in_stock.FIXED)}."
-    reasons = sorted({*in_stock.LEFT_OUT.values()})
-    rows = [
-        [why, spelt(n for n in in_stock.LEFT_OUT if in_stock.LEFT_OUT[n] == why)] for why in reasons
-    ]
-    yield table(["Left out, since", "Ops"], rows)
+    yield IN_STOCK.format(len(in_stock.FIXED), spelt(in_stock.FIXED))
+    by_reason = itertools.groupby(in_stock.LEFT_OUT, in_stock.LEFT_OUT.get)
+    yield table(["Left out, since", "Ops"], [[why, spelt(names)] for why, names in by_reason])
 
 
 def spelt(names: Iterable[str]) -> str:

@@ -46,8 +46,8 @@ def decomposition_table() -> Table:
 
 def candidates() -> dict[Any, registry.Decomposition]:
     """The first one for any target, of each op that `torch.export` knows."""
-    found = (e for e in registry.entries() if is_traceable(e.op))
-    return {e.op: d for e in found for d in e.candidates(None)[:1] if e.op.namespace != "workbench"}
+    found = (e for e in registry.entries() if not op_name(e.op).startswith("workbench."))
+    return {e.op: d for e in found if is_traceable(e.op) for d in e.candidates(None)[:1]}
 
 
 def entry(first: registry.Decomposition, default: Callable | None) -> Callable:

@@ -2,7 +2,6 @@
 
 import copy
 import re
-import symtable
 from pathlib import Path
 
 import nbformat
@@ -48,15 +47,6 @@ def exported(notebook: NotebookNode) -> dict[int, str]:
     """The cells that ship, by their numbers."""
     cells = ((n, cell) for n, cell in enumerate(notebook.cells, 1) if cell.cell_type == "code")
     return {number: cell.source for number, cell in cells if EXPORT.match(cell.source)}
-
-
-def bound_names(source: str) -> set[str]:
-    """What a cell assigns, defines or imports."""
-    try:
-        symbols = symtable.symtable(source, "cell", "exec").get_symbols()
-    except SyntaxError:
-        return set()
-    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
 
 
 def write(path: Path, notebook: NotebookNode) -> None:

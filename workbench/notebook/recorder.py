@@ -13,8 +13,8 @@ from workbench.checking.oracle.oracle import Oracle
 from workbench.checking.report import Report
 from workbench.core import registry
 from workbench.errors import notebook_shell
-from workbench.notebook.notebooks import bound_names
 from workbench.support import schemas
+from workbench.support.modules import bound_names
 
 _MODULE = "workbench_exported"
 

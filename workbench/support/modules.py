@@ -1,6 +1,7 @@
-"""Loading a user's own module of decompositions."""
+"""A user's own module of decompositions: loading it, and the names that it binds."""
 
 import linecache
+import symtable
 import sys
 import traceback
 import types
@@ -30,3 +31,12 @@ def run(source: bytes | str, file: str, name: str | None = None) -> None:
         raise WorkbenchError(
             f"{file} does not load", [Diagnostic(first_line(error), Origin(lines))]
         ) from None
+
+
+def bound_names(source: str) -> set[str]:
+    """What some code assigns, defines or imports."""
+    try:
+        symbols = symtable.symtable(source, "cell", "exec").get_symbols()
+    except SyntaxError:
+        return set()
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}

@@ -15,6 +15,7 @@ from workbench.errors import WorkbenchError, notebook_shell
 from workbench.notebook import notebooks
 from workbench.notebook.display.widgets import display_widget
 from workbench.support.drawing.html import GREEN, GREY, ORANGE, RED, text_html
+from workbench.support.modules import bound_names
 
 # An idle kernel ignores SIGINT, and its children would too.
 _COMMAND = (
@@ -115,7 +116,7 @@ def _require_saved(path: Path) -> None:
     defined_since: set[str] = set()
     for source in (source.strip() for source in reversed(history)):
         if waiting and notebooks.EXPORT.match(source):
-            names = notebooks.bound_names(source)
+            names = bound_names(source)
             if source not in saved and not (names and names <= defined_since):
                 raise WorkbenchError(
                     f"save first: an exported cell has been run that is not in {path.name}. "

@@ -41,7 +41,8 @@ def export(ops: Sequence[Any], folder: Path) -> list[Path]:
     contents, tests = {"README.md": _readme(ops), "decompositions.py": source}, texts.IMPORT_TESTS
     contents["e2e_tests.py"] = end_to_end.tests({op: ([], passed[op]) for op in ops})
     for op, example in ((op, _example(passed[op])) for op in ops):
-        whole, decomposed = (stock.imported(op, example.inputs, each) for each in ({}, entries))
+        whole = stock.imported(op, example.inputs, {})
+        decomposed = stock.imported(op, example.inputs, entries)
         name, parts = schemas.op_name(op), end_to_end.parts_of(op, example.inputs)
         contents[f"{name}.mlir"] = lit.from_prototype([whole], [decomposed])
         contents[f"{name}.decomposed.mlir"] = decomposed
@@ -105,7 +106,7 @@ def _readme(ops: Sequence[Any]) -> str:
 
 
 def _registry_key(op: Any) -> str:
-    schema = eager.schema(op)
+    schema: Any = eager.schema(op)
     name = ".".join(filter(None, [schema.name, schema.overload_name]))
     inputs, results = (
         ", ".join(x.type.str() for x in xs) for xs in (schema.arguments, schema.returns)

@@ -11,8 +11,8 @@ from typing import Any
 
 from workbench.core.registry import Decomposition
 from workbench.errors import WorkbenchError
-from workbench.notebook.notebooks import bound_names
 from workbench.support import formatting
+from workbench.support.modules import bound_names
 
 WIDTH = 88  # black's, which upstream uses
 _IMPORTS = (
