@@ -22,12 +22,13 @@ TEXT = '''\
 """How the built-in ATen decompositions fare in stock torch-mlir, on their own cases."""
 
 # Stock torch-mlir fails on a case of each. With the table it is correct on all, with static shapes.
-FIXED = {fixed}
+_FIXED = {fixed}
+FIXED = _FIXED.split()
 
 _BY_REASON = {{
 {left_out}
 }}
-LEFT_OUT = {{name: reason for reason, names in _BY_REASON.items() for name in names}}
+LEFT_OUT = {{name: reason for reason, names in _BY_REASON.items() for name in names.split()}}
 '''
 
 
@@ -41,7 +42,7 @@ def verdict_on(_: None, name: str) -> str:
     if not any(
         verdict == "right" != other.verdict or other.verdict == "wrong" for verdict, other in pairs
     ):
-        return NEEDLESS
+        return NEEDLESS if table.candidates()[op].is_library else ""
     return "fixed" if {*ours} == {"right"} else ""
 
 
@@ -51,7 +52,7 @@ def verdict_if_dynamic(_: None, name: str) -> str:
 
 
 def listed(names: list[str]) -> str:
-    return f'"""\n{textwrap.fill(" ".join(sorted(names)), 100)}\n""".split()'
+    return f'"""\n{textwrap.fill(" ".join(sorted(names)), 100)}\n"""'
 
 
 def main() -> None:

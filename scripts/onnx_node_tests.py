@@ -24,7 +24,7 @@ from workbench.support import tensors
 from workbench.support.common.onnx_graph import onnx_nodes
 from workbench.support.process import pool
 
-VERDICTS = ["wrong", "crashed", "refused", "right"]
+VERDICTS = ["wrong", "crashed", "unsupported", "correct"]
 LEFT_OUT = re.compile(r"Random|Bernoulli|Multinomial|String|Regex|ImageDecoder")
 EVERYDAY = re.compile(r"B?FLOAT(16)?|DOUBLE|BOOL|U?INT(8|16|32|64)")
 
@@ -54,11 +54,11 @@ def with_dynamic_sizes(model: onnx.ModelProto, inputs: list) -> tuple[onnx.Model
     return model, inputs
 
 
-def assert_right(actual: Any, expected: Any, test: Any) -> None:
+def assert_correct(actual: Any, expected: Any, test: Any) -> None:
     if expected is None or isinstance(expected, list):
         assert type(actual) is type(expected) and len(actual or ()) == len(expected or ())
         for pair in zip(actual or (), expected or (), strict=True):
-            assert_right(*pair, test)
+            assert_correct(*pair, test)
         return
     actual, expected = tensors.to_numpy(actual), np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), actual.shape
@@ -79,13 +79,13 @@ def verdict_on(options: argparse.Namespace, number: int) -> tuple[str, str]:
         program = wb.emit(model, target=options.target, decompose=not options.no_decompose)
         returned = program.compile(options.runner)(*inputs)
     except wb.WorkbenchError as error:
-        verdict = "crashed" if isinstance(error, Crash) else "refused"
+        verdict = "crashed" if isinstance(error, Crash) else "unsupported"
         return "wrong" if UNCHECKED in str(error) else verdict, str(error)
     try:
-        assert_right([returned] if len(outputs) == 1 else list(returned), outputs, test)
+        assert_correct([returned] if len(outputs) == 1 else list(returned), outputs, test)
     except AssertionError as error:
         return "wrong", str(error)
-    return "right", ", ".join(program.borrowed)
+    return "correct", ", ".join(program.borrowed)
 
 
 def main() -> None:

@@ -179,7 +179,11 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
         return aten.convolution(x, weight, bias, *in_full, groups)
     else:
         y = aten.convolution(x, weight, None, *in_full, groups)
-    if bias is None or statically_known_true(y.numel() == 0):
+    if bias is None:
+        return y
+    filters = weight.shape[1] * groups if is_transposed else weight.shape[0]
+    torch._check(bias.shape == (filters,), lambda: "the bias needs one value for each filter")
+    if statically_known_true(y.numel() == 0):
         return y
     return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 

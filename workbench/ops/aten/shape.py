@@ -160,11 +160,32 @@ def arange(*bounds: Any, dtype: torch.dtype, **_: Any) -> Tensor:
     return (int(start) + torch.arange(math.ceil((end - start) / step)) * int(step)).to(dtype)
 
 
-def is_near_the_line(actual: Tensor, expected: Tensor, *_: Any, **__: Any) -> None:
-    """Eager torch rounds its step, and so is a few roundings of the larger end off at any point."""
+def is_near_the_line(actual: Tensor, expected: Tensor, *line: Any, **_: Any) -> None:
+    """Eager torch rounds its step, and so is a few roundings of the larger end off at any point.
+
+    An integer may thus be one off where the line passes through it.
+    """
     unit = torch.finfo(expected.dtype).eps if expected.is_floating_point() else 0
     ends = float(expected.double().abs().nan_to_num(0, 0).max()) if expected.numel() else 0
+    if not unit and actual.shape == expected.shape and actual.numel() > 2:
+        exact = torch.linspace(int(line[0]), int(line[1]), len(actual), dtype=torch.float64)
+        is_whole = (exact - exact.round()).abs() <= 1e-15 * ends
+        is_near = is_whole & ((actual.double() - expected.double()).abs() <= 1)
+        actual = torch.where(is_near, expected.to(actual.dtype), actual)
     torch.testing.assert_close(actual, expected, rtol=0, atol=4 * unit * ends, equal_nan=True)
+
+
+def require_fit(end: Any, dtype: torch.dtype) -> None:
+    """As in eager torch, a negative integer may wrap around into an unsigned type."""
+    if dtype.is_floating_point or dtype == torch.bool:
+        return
+    is_float = end.is_floating_point() if isinstance(end, Tensor) else isinstance(end, float)
+    info = torch.iinfo(dtype)
+    least = info.min if is_float or info.min else -info.max
+    if isinstance(end, Tensor):
+        end = end.to(torch.promote_types(end.dtype, torch.float32 if is_float else torch.int64))
+    fits = (end >= least) & (end <= info.max)
+    torch._check(fits.item() if isinstance(fits, Tensor) else fits, lambda: f"an end is no {dtype}")
 
 
 def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **_: Any) -> Any:
@@ -174,6 +195,9 @@ def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **_: Any) -
         return NotImplemented
     torch._check(steps >= 0, lambda: "the number of steps must not be negative")
     torch._check(not any(x.dim() for x in ends), lambda: "the ends must have rank 0")
+    torch._check(dtype != torch.bool or steps <= 1, lambda: "there are no steps between bools")
+    for x in (start, end)[: steps if isinstance(steps, int) else 2]:
+        require_fit(x, dtype)
     wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.float64
     start, end = (as_tensor(x, dtype).to(wide) for x in (start, end))
     places, step = torch.arange(steps), (end - start) / torch.sym_max(steps - 1, 1)

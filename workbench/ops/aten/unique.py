@@ -125,10 +125,18 @@ def isin_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield tuple(draw.tensor(draw.shape(draw.integer(0, 3)), dtype) for _ in range(2))
 
 
-def is_as_assumed(*arguments: Any, assume_unique: bool = False, invert: bool = False) -> bool:
-    """With repeats, `assume_unique` makes eager torch's result depend on the sizes."""
-    given = [x for x in arguments if isinstance(x, Tensor)]
-    return not assume_unique or all(x.unique().numel() == x.numel() for x in given)
+def is_as_assumed(x: Any, known: Tensor, *, assume_unique: bool = False, **_: Any) -> bool:
+    """Eager torch's result depends on the sizes if `assume_unique` is false to the facts, and if
+    the common dtype changes a value."""
+    x = torch.tensor(x, dtype=torch.float64) if isinstance(x, float) else torch.as_tensor(x)
+    if assume_unique and any(y.unique().numel() < y.numel() for y in (x, known)):
+        return False
+    common = torch.result_type(x, known)
+    is_rounded = common.is_floating_point and x.is_floating_point() and not x.dim()
+    return all(
+        y.to(common).double().nan_to_num().equal(y.double().nan_to_num())
+        for y in ([known] if is_rounded else [x, known])
+    )
 
 
 @wb.decomposition(aten.isin.Tensor_Tensor, cases=isin_cases, assume=is_as_assumed)
@@ -154,6 +162,7 @@ def isin(x: Tensor, known: Tensor, *, assume_unique: bool = False, invert: bool 
         (7.3, torch.tensor([7.3, 1], dtype=torch.float64)),
         (2**24 + 1, torch.tensor([2**24, 3])),
     ],
+    assume=is_as_assumed,
 )
 def number_is_in(
     number: Any, x: Tensor, *, assume_unique: bool = False, invert: bool = False
