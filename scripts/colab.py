@@ -12,7 +12,13 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-COLAB = ["torch==2.11.*", "numpy==2.1.3", "ipywidgets==7.7.1", "ipython==7.34.0"]
+COLAB = [
+    "torch==2.11.*",
+    "numpy==2.1.3",
+    "ipywidgets==7.7.1",
+    "ipython==7.34.0",
+    "protobuf==5.29.6",
+]
 TOOLS = ["ipykernel<7", "matplotlib", "papermill"]
 
 

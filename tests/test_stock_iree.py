@@ -11,6 +11,7 @@ import pytest
 import random_programs
 import stock
 import torch
+import torch.nn.functional as F
 from helpers import NONZERO_MLIR, T, assert_same, tool_path
 from random_models import Generator
 
@@ -55,6 +56,10 @@ PROGRAMS = {
     "nonzero": (torch.nonzero, {"dynamic": True}),
     "topk": (lambda x: tuple(x.topk(2)), {"dynamic": True}),
     "tosa": (lambda x: x.view(3, 4).amax(0), {"target": "tosa"}),
+    "a pool in tosa": (
+        lambda x: F.avg_pool2d(x[None] * 36, 3, 2, 1, True).round(),
+        {"target": "tosa"},
+    ),
     "a scan output": (scan_output, {"dynamic": True}),
     "a counted loop": (counted, {}),
     "a counted loop in stablehlo": (counted, {"target": "stablehlo"}),

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from workbench.checking.cases.draw import Draw
     from workbench.checking.check import check
     from workbench.core.program import emit
-    from workbench.core.registry import FUNCTION_BODY, decomposition
+    from workbench.core.registry import FUNCTION_BODY, decomposition, reset
     from workbench.core.table import decomposition_table
     from workbench.core.tracing.control.api import branch, loop
     from workbench.core.tracing.upstream import upstream
@@ -31,6 +31,7 @@ _HOMES = {
     "emit": "core.program",
     "explore": "notebook.display.explorer",
     "loop": "core.tracing.control.api",
+    "reset": "core.registry",
     "ship_button": "notebook.display.shipping",
     "show": "notebook.display.show",
     "triage": "tools.triage.run",

@@ -90,10 +90,11 @@ class WorkbenchError(Exception):
         self.command = command
 
     def __str__(self) -> str:
+        return self._cause() + (f"\nTo repeat it:\n  {self.command}" if self.command else "")
+
+    def _cause(self) -> str:
         parts = [f"[{self.stage}] {self.summary}" if self.stage else self.summary]
         parts += [textwrap.indent(finding.describe(), "  ") for finding in self.findings]
-        if self.command:
-            parts.append(f"To repeat it:\n  {self.command}")
         return "\n".join(parts)
 
     def bug_report(self, path: str | os.PathLike | None = None) -> str:
@@ -110,10 +111,13 @@ class WorkbenchError(Exception):
         errors = [error for error in (self.__cause__, self) if error]
         places = [p for e in errors for p in reversed(traceback.extract_tb(e.__traceback__))]
         own = [(p.filename, p.lineno or 0) for p in places if not p.filename.startswith(_NOT_OWN)]
-        return [self._message(), *Origin(tuple(dict.fromkeys(own))).describe().splitlines()]
+        lines = [self._message(), *Origin(tuple(dict.fromkeys(own))).describe().splitlines()]
+        if self.reporter:
+            lines.append("For a bug report: import sys; sys.last_value.bug_report()")
+        return lines + (["For the command: sys.last_value.command"] if self.command else [])
 
     def _message(self) -> str:
-        return f"{type(self).__name__}: {self}"
+        return f"{type(self).__name__}: {self._cause()}"
 
 
 class Refusal(WorkbenchError):

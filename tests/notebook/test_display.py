@@ -74,10 +74,6 @@ def test_passes_and_source_lines():
         for line, place in came_from.items()
         if "math.exp" in line or "mulf" in line
     ] == [True, False]
-    assert ir.diff("%0 = a\n%1 = b", "%5 = c\n%6 = a\n%7 = b")[:2] == [
-        ("+", "%5 = c"),
-        (" ", "%6 = a"),
-    ]
 
 
 def test_regions_are_drawn_as_they_nest(shown):
@@ -160,7 +156,7 @@ def test_a_diff_shows_all_of_both_sides(shown):
     program = wb.emit(onnx_model(COUNTING))
     wb.show(program, "stages")
     html = shown[0]["text/html"]
-    assert html.count("scf.yield") == program.mlir.count("scf.yield") > 0
+    assert html.count("cf.br") == program.mlir.count("cf.br") > 0
     assert "more lines" not in html
     longest = ir.stage_html("torch", "x\n" * (ir.MOST_LINES + 7))
     assert "7 more lines: print(program.elided('torch'))" in longest

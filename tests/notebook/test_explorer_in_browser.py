@@ -1,5 +1,5 @@
 import nbformat
-from browser import KERNEL, assert_clean, command, jupyter_lab
+from browser import KERNEL, assert_clean, command, jupyter_lab, save
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
@@ -41,6 +41,13 @@ def test_the_explorers(tmp_path):
         page.evaluate(f"async () => {{ await {KERNEL}.restart() }}")
         expect(notice).to_be_visible()
 
+        views = page.locator(".workbench-static")
+        expect(views.first).to_be_hidden()
+        save(page)
+        page = open_notebook("explorers.ipynb")
+        expect(page.locator(".workbench-static").first).to_be_visible()
+        expect(page.get_by_text("Error displaying widget").first).to_be_hidden()
+
 
 def nonzero(explorer):
     expect(explorer).to_contain_text("%arg0: tensor<2x3xi64>")
@@ -79,6 +86,9 @@ def index(explorer):
 
 def loop(explorer):
     expect(explorer.get_by_label("shapes")).to_be_hidden()
+    type_in(explorer, "x", "[1, 2, 3]")
+    expect(explorer).to_contain_text("x: it must be float32[2]")
+    type_in(explorer, "x", "[1, 2]")
     type_in(explorer, "count", "3")
     expect(explorer).to_contain_text("compiled 0 = tensor([8.0, 16.0], float32)")
     choose(explorer, "dtype", "float64")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -40,14 +41,17 @@ def tiny_notebook(path, code):
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)]), path)
 
 
-def test_a_shared_notebook_installs_the_workbench_once(bare_python, tmp_path, monkeypatch):
+def test_a_shared_notebook_runs_its_senders_code(bare_python, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tiny_notebook("mine.ipynb", "import workbench\nprint(workbench.__file__)")
     assert main(["share", "mine.ipynb"]) == 0
     script = "\n".join(cell.source for cell in notebooks.read(tmp_path / "mine.shared.ipynb").cells)
     (tmp_path / "cells.py").write_text(script)
-    first, second = (run(bare_python, "cells.py", cwd=tmp_path) for _ in range(2))
-    assert "is installed" in first and "is installed" not in second and str(tmp_path) in second
+    first = run(bare_python, "cells.py", cwd=tmp_path)
+    assert "is installed" in first and str(tmp_path) in first
+    (older := Path(first.split()[-1]).with_name("errors.py")).write_text("raise SystemExit(1)")
+    assert str(tmp_path / "env") not in run(bare_python, "cells.py", cwd=tmp_path)
+    older.write_bytes((ROOT / "workbench/errors.py").read_bytes())
     run(tmp_path / "env/bin/workbench", "share", "mine.ipynb", "-o", "again.ipynb", cwd=tmp_path)
     assert (tmp_path / "again.ipynb").read_text() == (tmp_path / "mine.shared.ipynb").read_text()
 

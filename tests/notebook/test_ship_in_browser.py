@@ -44,30 +44,18 @@ def test_only_what_was_checked_is_shipped(right, tmp_path):
     with jupyter_lab(tmp_path) as open_notebook:
         page = open_notebook("cummax.ipynb")
         command(page, "notebook:run-all-cells")
-        edit(page, DEFINITION, wrong)
-        run(page, DEFINITION, CHECK)
-        ship(page, "save first")
+        edit(page, DEFINITION, wrong)  # typed, and neither run nor saved
+        ship(page, "aten.cummax: NOT ok")
 
+        run(page, DEFINITION, CHECK)
         (error,) = [output for output in outputs(page) if output["output_type"] == "error"]
         headline, place = error["traceback"]
         assert "aten.cummax: NOT ok" in headline and place.endswith("line 2: report.assert_ok()")
         assert place.startswith("at cell [")
-        expect(page.get_by_alt_text("the failure")).to_be_visible()
-
-        check = page.evaluate(f"{PANEL}.model.cells.get({CHECK}).sharedModel.source")
-        edit(page, CHECK, check.replace("report.assert_ok()", "report"))
-        save(page)
-        ship(page, "the last check of aten.cummax was not ok")
-
-        edit(page, SPARE, right.removeprefix("#| export"))
-        save(page)
-        ship(page, "was of a `cummax` other than the exported one")
+        expect(page.get_by_alt_text("the failure").first).to_be_visible()
         assert not module.exists()
 
-        edit(page, SPARE, "")
         edit(page, DEFINITION, right + "  # fixed")
-        run(page, DEFINITION)
-        save(page)
         ship(page, f"shipped {module}")
         assert "# fixed" in module.read_text() and "-x.movedim" not in module.read_text()
 
@@ -83,7 +71,7 @@ def test_a_button_that_is_stopped_copied_renamed_or_dead(right, tmp_path):
         ship(page, "running cummax.ipynb: ")
         command(page, "notebook:interrupt-kernel")
         expect(page.locator(".widget-vbox")).to_contain_text("stopped")
-        ship(page, "running the saved notebook")
+        ship(page, "running")
         page.locator(".widget-vbox").get_by_role("button", name="Stop").click()
         expect(page.locator(".widget-vbox")).to_contain_text("stopped")
 

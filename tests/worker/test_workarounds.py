@@ -284,6 +284,7 @@ CASES = {
     "index_of_integer tosa": (lambda x: x.argmax(), T([2**30, 2**30 + 1], dtype=torch.int32), {}),
     "index_of_float stablehlo": (lambda x: x.max(0)[1], T([math.nan, 0]), {}),
     "flatten_of_nothing linalg": (lambda x: x.repeat(0, 2), torch.ones(2, 3), DYNAMIC),
+    "drop_idle_reshape stablehlo": (lambda x: x.index_fill(0, T([0]), x[1]), U8, {}),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
@@ -296,7 +297,8 @@ CASES = {
 ERRORS = {
     case: kind
     for kind, cases in {
-        errors.Crash: "empty_result linalg; narrow_integers linalg; broadcast_shift",
+        errors.Crash: "empty_result linalg; narrow_integers linalg; broadcast_shift; "
+        "drop_idle_reshape",
         errors.InvalidArgument: "reshape_in_linalg; reciprocal_of_zero",
         errors.Refusal: "shape_cast_in_tosa",
         errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; trivial_reduction tosa;

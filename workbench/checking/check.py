@@ -117,11 +117,17 @@ def check(
                 configs = [config for config in configs if config.target == written]
                 oracle.required = required = [written]
                 pool.close()  # its forks have the oracle as it was
-            search.compile(configs)
+            if compiler.is_ours and any(o.status == "failed" for o in search.outcomes):
+                search.notes.append("nothing was compiled, since it fails in eager mode")
+            else:
+                search.compile(configs)
             if time.monotonic() > deadline:  # a target that was never reached is not correct
                 untried = {r.target for r in configs} - {o.target for o in search.outcomes}
                 required = sorted({*required, *untried})
             causes, upstream = find_causes(pool, search.outcomes, search.limit)
+    failing = {outcome.target for outcome in search.outcomes if outcome.status == "failed"}
+    # A failure of compiled code on further values may turn out to be the prototype's.
+    search.outcomes += [cause.smallest for cause in causes if cause.smallest.target not in failing]
     without_reference = [
         blame(oracle, o) for o in search.outcomes[:1] if o.detail.startswith(NO_REFERENCE)
     ]

@@ -34,7 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(interrupt, Stopped):
             print(interrupt.report.to_json() if getattr(options, "json", 0) else interrupt.report)
         return 130
-    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would complain again at exit
+        if isinstance(error, BrokenPipeError):  # as after `| head`
+            return 141
+        note(f"error: {error}")
+        return options.on_error
     return status

@@ -58,7 +58,8 @@ def compile(options: Namespace) -> None:
         inputs[n] = f"--input={'1.0' if scalar.dtype == 'float64' else '1'}"
     named = (flag.partition("=")[2] for flag in options.flags if "-hal-target-device=" in flag)
     device = next((name for name in named if name != "local"), "local-task")
-    note(f"wrote {options.output}, which holds {signature}. Run it with:")
+    note(f"wrote {options.output}, which holds {signature}")
+    note("save each input with numpy.save, and then run:")
     words = [f"--module={options.output}", f"--device={device}", f"--function={signature.name}"]
     print(shlex.join(["iree-run-module", *words, *inputs]))
 

@@ -1,6 +1,7 @@
 """Which functions decompose which op, in what order, and how that op is checked."""
 
 import contextlib
+import copy
 import difflib
 import functools
 import importlib
@@ -83,6 +84,7 @@ class Entry:
 
 
 _entries: dict[OpOverload | str, Entry] = {}
+_shipped: dict[OpOverload | str, Entry] = {}  # as they were before any user's
 # For each function, the ops that it was registered for, with the other fields of a Decomposition.
 _registrations: WeakKeyDictionary[Function, dict[Any, list[tuple]]] = WeakKeyDictionary()
 
@@ -184,6 +186,13 @@ def on_node(op: str, function: Function, operands: Iterable, attributes: dict, *
     inner = inspect.unwrap(function)  # a builtin has no signature
     asked = inspect.getfullargspec(inner).kwonlyargs if inspect.isfunction(inner) else ()
     return function(*operands, **{n: facts[n] for n in facts if n in asked}, **attributes)
+
+
+def reset() -> None:
+    """Forget your decompositions, cases and rules, so that only the built-in ones are left."""
+    _load_shipped()
+    _entries.clear()
+    _entries.update({op: copy.copy(entry) for op, entry in _shipped.items()})
 
 
 def functions_for(target: str | None) -> dict[OpOverload | str, Function]:
@@ -310,6 +319,7 @@ def _load_shipped() -> None:
                     f"{name.replace('.', '/')}.py does not load ({first_line(error)}): "
                     "restore it, or delete it and ship its notebook again"
                 ) from error
+    _shipped.update({op: copy.copy(entry) for op, entry in _entries.items()})
 
 
 @contextlib.contextmanager

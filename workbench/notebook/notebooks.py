@@ -12,7 +12,11 @@ from workbench.support import files
 from workbench.support.drawing.html import STORE_INSTEAD, WIDGET_VIEW
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
-EXPORT = re.compile(r"\A\s*#\s?\|\s*export[ \t]*(\n|\Z)")
+# The mark, with any comments above it and beside it.
+EXPORT = re.compile(r"\A\s*(#.*\n\s*)*?#\s?\|\s*export[ \t]*(#.*)?(\n|\Z)")
+_NEARLY = re.compile(
+    r"^\s*#\s*\|?\s*exports?\s*$|^\s*#\s*\|\s*export", re.MULTILINE | re.IGNORECASE
+)
 
 
 def find(places: list[Path]) -> list[Path]:
@@ -45,8 +49,13 @@ def tags(cell: NotebookNode) -> list[str]:
 
 def exported(notebook: NotebookNode) -> dict[int, str]:
     """The cells that ship, by their numbers."""
-    cells = ((n, cell) for n, cell in enumerate(notebook.cells, 1) if cell.cell_type == "code")
-    return {number: cell.source for number, cell in cells if EXPORT.match(cell.source)}
+    cells = {n: c.source for n, c in enumerate(notebook.cells, 1) if c.cell_type == "code"}
+    for number, source in cells.items():
+        if _NEARLY.search(source) and not EXPORT.match(source):
+            raise WorkbenchError(
+                f"cell {number} is nearly marked for export: make `#| export` its first line"
+            )
+    return {number: source for number, source in cells.items() if EXPORT.match(source)}
 
 
 def write(path: Path, notebook: NotebookNode) -> None:

@@ -17,32 +17,40 @@ from workbench.support import files
 
 TAG = "workbench-install"
 _INSTALL = """\
-# @title Install the workbench, unless it is there
-import base64, importlib.metadata, importlib.util, pathlib, subprocess, sys, tempfile
+# @title Install the sender's workbench
+import base64, importlib.metadata, importlib.util, os, pathlib, subprocess, sys, tempfile
 
 
-def install_workbench(source, wheel):
+def install_workbench(source, wheel, digest):
+    if os.environ.get("WORKBENCH_SHARED") == digest:
+        return
+    if "workbench" in sys.modules:
+        raise RuntimeError("another workbench is loaded: restart the kernel, and run this first")
     # What is loaded cannot be replaced without a restart, so it is held at its version.
     owners = importlib.metadata.packages_distributions()
     held = {{"torch", "numpy", "ipywidgets", "IPython", "ipykernel", "matplotlib", *sys.modules}}
     names = {{name for module in held for name in owners.get(module, ())}}
-    with tempfile.TemporaryDirectory() as folder:
-        pins = pathlib.Path(folder, "pins.txt")
-        pins.write_text("".join(f"{{n}}=={{importlib.metadata.version(n)}}\\n" for n in names))
-        if wheel:
-            pathlib.Path(folder, source).write_bytes(base64.b64decode(wheel))
-            source = pathlib.Path(folder, source).as_uri()
-        pip = [sys.executable, "-m", "pip", "install", "--constraint", str(pins)]
-        pip.append(f"workbench[iree] @ {{source}}")
-        done = subprocess.run(pip, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    folder = pathlib.Path(tempfile.mkdtemp(prefix="workbench-"))
+    pins = folder / "pins.txt"
+    pins.write_text("".join(f"{{n}}=={{importlib.metadata.version(n)}}\\n" for n in names))
+    if wheel:
+        (folder / source).write_bytes(base64.b64decode(wheel))
+        source = (folder / source).as_uri()
+    # A workbench that is there may have other ops. It stays, but this kernel gets its own.
+    is_there = getattr(importlib.util.find_spec("workbench"), "origin", None)
+    pip = [sys.executable, "-m", "pip", "install", f"workbench[iree] @ {{source}}"]
+    pip += ["--no-deps", f"--target={{folder}}"] if is_there else [f"--constraint={{pins}}"]
+    done = subprocess.run(pip, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
         raise RuntimeError(f"pip could not install the workbench:\\n{{done.stdout[-3000:]}}")
+    sys.path.insert(0, str(folder))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))
+    os.environ["WORKBENCH_SHARED"] = digest
     importlib.invalidate_caches()
     print("The workbench is installed.")
 
 
-if not getattr(importlib.util.find_spec("workbench"), "origin", None):
-    install_workbench({source!r}, {wheel!r})"""
+install_workbench({source!r}, {wheel!r}, {digest!r})"""
 
 
 def share(path: Path, output: Path | None, source: str | None, load: Sequence[Path] = ()) -> Path:
@@ -52,11 +60,9 @@ def share(path: Path, output: Path | None, source: str | None, load: Sequence[Pa
         raise WorkbenchError(
             f"{output} was not made by `workbench share`, so it stays: pass another file to -o"
         )
-    if source is None:
-        name, data = wheel()
-        code = _INSTALL.format(source=name, wheel=base64.b64encode(data).decode())
-    else:
-        code = _INSTALL.format(source=_git_url(source), wheel="")
+    name, data = wheel() if source is None else (_git_url(source), b"")
+    digest = _checksum(name.encode() + data)
+    code = _INSTALL.format(source=name, wheel=base64.b64encode(data).decode(), digest=digest)
     hidden = {"tags": [TAG], "cellView": "form", "jupyter": {"source_hidden": True}}
     added = [nbformat.v4.new_code_cell(code, metadata=hidden)]
     for text in (files.decode(files.read_bytes(module), module) for module in load):

@@ -20,6 +20,13 @@ for n, x in enumerate(leaves(inputs)):
     numpy.save(f"input{{n}}.npy", to_numpy(x))"""
 
 
+class Markdown(str):
+    """A notebook renders it. `print` gives the text to paste."""
+
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+
 class BugReport(NamedTuple):
     """`command` runs `ir`. Without the two, `code` is a script that repeats the failure."""
 
@@ -45,7 +52,7 @@ class BugReport(NamedTuple):
             parts.append("Zeros stand for a tensor that is too large to write out.")
         parts += ["### Command", _fenced(self.command or "python repro.py", "sh")]
         parts += ["### Versions", "\n".join(f"- {name} {n}" for name, n in versions().items())]
-        return files.written_new(path, "\n\n".join(parts) + "\n")
+        return Markdown(files.written_new(path, "\n\n".join(parts) + "\n"))
 
 
 def versions() -> dict[str, str]:

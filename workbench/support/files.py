@@ -1,16 +1,19 @@
 """Reading users' files with clear errors, and writing ours atomically."""
 
 import codecs
+import contextlib
 import hashlib
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
 
 MAX_FILE_BYTES = 2**31  # protobuf's own ceiling
+_WEEK = 7 * 24 * 3600
 BYTECODE_MAGIC = b"ML\xefR"
 
 
@@ -69,9 +72,20 @@ def written_new(path: str | os.PathLike | None, text: str) -> str:
     return text
 
 
+def private_folder() -> Path:
+    """In the temporary folder, for this user alone."""
+    folder = Path(tempfile.gettempdir(), f"workbench-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+        raise WorkbenchError(f"{folder} is somebody else's: set TMPDIR to a folder of your own")
+    return folder
+
+
 def save_reproducer(data: bytes, suffix: str) -> str:
-    """Keep the input of a failed step. Named by content, so repeats take no more room."""
-    name = f"workbench-{os.getuid()}-{hashlib.sha256(data).hexdigest()[:12]}{suffix}"
-    path = Path(tempfile.gettempdir(), name)
-    write_atomically(path, data)
+    """Keep the input of a failed step for a week. Named by content, so repeats take no room."""
+    for old in (folder := private_folder()).glob("*.mlir*"):
+        with contextlib.suppress(FileNotFoundError):  # another process may be at it too
+            if old.stat().st_mtime < time.time() - _WEEK:
+                old.unlink()
+    write_atomically(path := folder / f"{hashlib.sha256(data).hexdigest()[:12]}{suffix}", data)
     return str(path)

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from workbench.core.external import ExternalLowering, Opt, compiler_for
 from workbench.errors import WorkbenchError
+from workbench.support.drawing.diff import DEFINITION, VALUE
 from workbench.support.process import jobs
 
-_VALUE = r"%[\w$.-]+"
-_DEFINITION = re.compile(rf"(: |(:\d+)?(, {_VALUE}(:\d+)?)* = )")  # what follows a new name
 _NAME = "[^ ,:]+"  # their usual `.*` would run on into a later value on the line
 _LABEL = re.compile(r'(func\.func (?:\w+ )?@(?:"(?:[^"\\]|\\.)*"|[^(]*)\()')
 _OP = re.compile(r'= (?:torch\.operator ")?((?:torch\.(?!constant|prim\.ListC))[\w.]+)')
@@ -93,12 +92,12 @@ def _patterns(lines: Sequence[str]) -> Iterator[str]:
     numbers = itertools.count()
     for line in lines:
         pattern, position = "", 0
-        for match in re.finditer(rf'"(?:[^"\\]|\\.)*"|({_VALUE})', line):
+        for match in re.finditer(rf'"(?:[^"\\]|\\.)*"|({VALUE})', line):
             if not (name := match[1]):  # a string, in which % means nothing
                 continue
             pattern += _literal(line[position : match.start()])
             position = match.end()
-            if name not in variables or _DEFINITION.match(line, position):
+            if name not in variables or DEFINITION.match(line, position):
                 variables[name] = f"{'ARG' if name.startswith('%arg') else 'VAL'}_{next(numbers)}"
                 pattern += f"%[[{variables[name]}:{_NAME}]]"
             else:

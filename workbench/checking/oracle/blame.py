@@ -79,7 +79,7 @@ def blame(oracle: Oracle, failure: Outcome) -> Cause:
         bounds = {"rtol": oracle.tolerance.rtol, "atol": oracle.tolerance.atol}
         repro = oracle.programs.repro(failure.config, failure.inputs, traced_on, bounds)
         cause = dataclasses.replace(cause, repro=repro)
-    return cause
+    return dataclasses.replace(cause, arguments=[a.name for a in oracle.tested.arguments])
 
 
 def _beside_others(oracle: Oracle, cause: Cause) -> Cause:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from workbench.core.tracing import markers
 from workbench.support import frames, tensors
 from workbench.support.tensors import map_tensors, tensors_in
 
@@ -29,7 +30,8 @@ def named_steps(function: Callable, *args: Any, **kwargs: Any) -> list[tuple[str
             steps[slot] = (counts[name], value.detach().clone())
 
     def watch(frame: FrameType, event: str, _: Any) -> Callable | None:
-        if not frames.is_users(frame.f_code.co_filename):
+        is_traced = markers.current.get()  # as is the body of a loop that never runs
+        if is_traced or not frames.is_users(frame.f_code.co_filename):
             return None
         for name, value in list(frame.f_locals.items()):
             if isinstance(value, torch.Tensor) and name != "_":

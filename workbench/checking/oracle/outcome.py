@@ -15,6 +15,8 @@ PROTOTYPE = "prototype"
 REJECTED = "raised an error, as the reference does"
 NO_REFERENCE = "it compiles, but there is no reference to judge its results by"
 
+_SHOWN_VALUES = 5
+
 Status = Literal["passed", "failed", "refused"]
 Verdict = Literal["right", "wrong", "crashed", "timed out", "not expressible", "unspecified"]
 
@@ -120,15 +122,21 @@ class Cause:
     explanation: str = ""
     values: Sequence[tuple[str, Any]] = field(default=(), repr=False)
     repro: BugReport = field(default=BugReport(), repr=False)
+    arguments: Sequence[str] = field(default=(), repr=False)  # the names of an ATen op's
 
     ir = property(lambda self: self.repro.ir)
 
     def __str__(self) -> str:
         failure = self.smallest
         where = "in eager mode" if failure.target == PROTOTYPE else f"on {failure.target}"
-        lines = [f"input: {failure.case}", failure.detail, self.explanation]
+        named = (
+            f"{n} = {brief([x])}" for n, x in zip(self.arguments, failure.inputs, strict=False)
+        )
+        lines = [f"input: {', '.join(named) or failure.case}", failure.detail, self.explanation]
         if self.values:
-            lines += [f"  {name} = {brief(value)}" for name, value in self.values]
+            if (hidden := len(self.values) - _SHOWN_VALUES) > 0:
+                lines.append(f"  ... {hidden} earlier ones are in cause.values")
+            lines += [f"  {name} = {brief(x)}" for name, x in self.values[-_SHOWN_VALUES:]]
         elif self.origin.describe().rpartition("\n")[2] not in failure.detail:
             lines.append(self.origin.describe())
         return (

@@ -1,6 +1,7 @@
 """What is being checked: an ATen op, an ONNX op, an ONNX model, or any other source."""
 
 import functools
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -169,6 +170,8 @@ class AtenOp(_Op):
     def on_case(self, function: Callable, leading: int = 0) -> Callable:
         def call(*values: Any) -> Any:
             args, kwargs = schemas.bind(self.op, values[leading:])
+            if leading and not _takes(function, *values[:leading], *args, **kwargs):
+                return function(*values)  # a rule may take keyword-only arguments by position
             return function(*values[:leading], *args, **kwargs)
 
         call.__name__ = self.op.overloadpacket.__name__  # which names the emitted function
@@ -310,6 +313,13 @@ def op_of(subject: Any) -> Any:
         return getattr(subject, "default", None)
     is_name = isinstance(subject, str) and re.fullmatch(r"(aten|onnx)\.[\w.]+", subject)
     return registry.find_op(subject) if is_name and not subject.endswith(SUFFIXES) else None
+
+
+def _takes(function: Callable, *args: Any, **kwargs: Any) -> bool:
+    try:
+        return bool(inspect.signature(function).bind(*args, **kwargs))
+    except TypeError:
+        return False
 
 
 def _of_source(

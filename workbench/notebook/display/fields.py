@@ -12,15 +12,16 @@ from workbench.errors import WorkbenchError
 from workbench.notebook.display import literals
 from workbench.support import schemas
 from workbench.support.common.onnx_graph import onnx_inputs
+from workbench.support.common.signature import ValueType
 from workbench.support.sources.load import is_model
-from workbench.support.tensors import map_tensors, tensors_in
+from workbench.support.tensors import dtype_name, map_tensors, tensors_in
 
 
 class Fields:
     def __init__(self, tested: UnderTest, case: tuple, on_change: Callable) -> None:
         self.arguments = tested.arguments
         self.values = [*case, *map(schemas.default, self.arguments[len(case) :])]
-        self.model = case[0] if case and is_model(case[0]) else None
+        self.model: Any = case[0] if case and is_model(case[0]) else None
         inputs = onnx_inputs(self.model.graph) if self.model else []
         self.names = ["", *(v.name for v in inputs)] if inputs else [a.name for a in self.arguments]
         label_width = max([4.5, *(0.6 * len(name) + 0.5 for name in self.names)])
@@ -46,12 +47,22 @@ class Fields:
         try:
             value = literals.parsed(self.texts[position].value)
             if self.model:
-                return literals.as_tensor(value, before.dtype)
+                return self._fitting(literals.as_tensor(value, before.dtype), position)
             if isinstance(before, int | float):  # some ops take a number for a tensor
                 return value
             return literals.as_kind(value, str(self.arguments[position].type))
         except WorkbenchError as error:
             raise WorkbenchError(f"{self.names[position]}: {error}") from None
+
+    def _fitting(self, x: torch.Tensor, position: int) -> torch.Tensor:
+        """A model without subgraphs is made to fit its inputs instead."""
+        declared = onnx_inputs(self.model.graph)[position - 1].type.tensor_type
+        sizes = tuple(dim.dim_value or None for dim in declared.shape.dim)
+        wanted, given = (ValueType(shape, dtype_name(x.dtype)) for shape in (sizes, (*x.shape,)))
+        is_fixed = onnx_models.has_subgraphs(self.model) and declared.HasField("shape")
+        if is_fixed and not given.agrees_with(wanted):
+            raise WorkbenchError(f"it must be {wanted}, and not {given}")
+        return x
 
     def named(self, case: tuple) -> list[tuple[str, torch.Tensor]]:
         pairs = zip(self.names, case, strict=False)

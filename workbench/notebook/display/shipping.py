@@ -4,29 +4,39 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
+import time
 from html import escape
 from pathlib import Path
 
 import ipywidgets
 
-from workbench.errors import WorkbenchError, notebook_shell
+from workbench.errors import WorkbenchError
 from workbench.notebook import notebooks
 from workbench.notebook.display.widgets import display_widget
+from workbench.support import files
 from workbench.support.drawing.html import GREEN, GREY, ORANGE, RED, text_html
-from workbench.support.modules import bound_names
 
 # An idle kernel ignores SIGINT, and its children would too.
 _COMMAND = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
     "from workbench.cli import main; sys.exit(main())"
 )
+# Loading the image fails at once, and its handler presses Ctrl+S, or Cmd+S, in this notebook.
+_PRESS_SAVE = """<img src="data:," hidden onerror="const isMac = /Mac/.test(navigator.platform);
+this.dispatchEvent(new KeyboardEvent('keydown',
+{key: 's', keyCode: 83, ctrlKey: !isMac, metaKey: isMac, bubbles: true, cancelable: true}))">"""
+_SAVING_SECONDS = 5
 _INTERRUPTED = (128 + signal.SIGINT, -signal.SIGINT)
 
 
 def ship_button(notebook: str | os.PathLike, output: str | os.PathLike | None = None) -> None:
-    """A button that runs `workbench ship` on the saved notebook. Nothing ships without a click."""
+    """A button that saves the notebook, and runs `workbench ship` on it.
+
+    Nothing ships without a click."""
+    if "WORKBENCH_SHARED" in os.environ:
+        print("This is a shared copy, so nothing ships from it: send your changes back.")
+        return
     button = ShipButton(Path(notebook).absolute(), Path(output).absolute() if output else None)
     command = escape(f"workbench ship {notebook}" + (f" -o {output}" if output else ""))
     static = f"<p>In a running notebook a button here runs <code>{command}</code>.</p>"
@@ -38,22 +48,35 @@ class ShipButton:
         self.path, self.options = path, [f"--output={output}"] if output else []
         self.start = ipywidgets.Button(description="Ship", icon="check", button_style="primary")
         self.stop = ipywidgets.Button(description="Stop", icon="stop", disabled=True)
-        self.status = ipywidgets.HTML("The saved notebook is what is run and shipped.")
+        self.status = ipywidgets.HTML("The notebook is saved, run afresh, and shipped.")
         self.widget = ipywidgets.VBox([ipywidgets.HBox([self.start, self.stop]), self.status])
         self.process: subprocess.Popen | None = None
+        self._refused_at = 0  # the file's time, if the front end could not be made to save
         self.start.on_click(self._start)
         self.stop.on_click(self._stop)
 
     def _start(self, _: object) -> None:
-        if self.process:  # a double click
+        if self.start.disabled:  # a double click
             return
         try:
-            _require_this_notebook(self.path)
-            _require_saved(self.path)
+            watched = _require_this_notebook(self.path)
         except WorkbenchError as error:
             self.status.value = text_html(str(error), ORANGE)
             return
-        copies = Path(tempfile.gettempdir(), f"workbench-{os.getuid()}-notebooks")
+        self.start.disabled, saved = True, self._refused_at or watched.stat().st_mtime_ns
+        self.status.value = text_html("saving ...", GREY) + _PRESS_SAVE
+        threading.Thread(target=self._ship_once_saved, args=[watched, saved], daemon=True).start()
+
+    def _ship_once_saved(self, watched: Path, saved: int) -> None:
+        """The kernel cannot see the screen. A file that has just been written is the screen's."""
+        deadline = time.monotonic() + _SAVING_SECONDS
+        while not watched.is_file() or watched.stat().st_mtime_ns == saved:
+            if time.monotonic() > deadline:
+                self._refused_at = saved
+                return self._show("save the notebook, and then press Ship again", ORANGE)
+            time.sleep(0.1)
+        time.sleep(0.3)  # for the rest of the file
+        self._refused_at, copies = 0, files.private_folder() / "notebooks"
         words = ["ship", f"--output-dir={copies}", *self.options, str(self.path)]
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _COMMAND, *words],
@@ -63,7 +86,7 @@ class ShipButton:
             encoding="utf-8",
         )
         self._show("running the saved notebook ...", GREY)
-        threading.Thread(target=self._follow, args=[self.process], daemon=True).start()
+        self._follow(self.process)
 
     def _stop(self, _: object) -> None:
         if process := self.process:
@@ -95,8 +118,8 @@ def _exported(path: Path) -> list[str]:
     return [source.strip() for source in notebooks.exported(notebooks.read(path)).values()]
 
 
-def _require_this_notebook(path: Path) -> None:
-    """The kernel knows only the name that its notebook had when it started."""
+def _require_this_notebook(path: Path) -> Path:
+    """Gives the one on the screen. The kernel knows only the name that it had at the start."""
     remedy = "put this notebook's name in the cell above, and run it again"
     if not path.is_file():
         raise WorkbenchError(f"there is no {path.name}: if it was renamed, {remedy}")
@@ -106,21 +129,4 @@ def _require_this_notebook(path: Path) -> None:
             f"this kernel is that of {own.name}, but the button would ship {path.name}: {remedy}. "
             "After Save As, shut the kernel down and start it again"
         )
-
-
-def _require_saved(path: Path) -> None:
-    """No exported cell may have been run in a form that is newer than the saved ones."""
-    shell, saved = notebook_shell(), _exported(path)
-    history = shell.history_manager.input_hist_raw if shell else []
-    waiting = set(saved)  # what ran before all of these is of no account
-    defined_since: set[str] = set()
-    for source in (source.strip() for source in reversed(history)):
-        if waiting and notebooks.EXPORT.match(source):
-            names = bound_names(source)
-            if source not in saved and not (names and names <= defined_since):
-                raise WorkbenchError(
-                    f"save first: an exported cell has been run that is not in {path.name}. "
-                    "If it is saved, run the exported cells again"
-                )
-            waiting.discard(source)
-            defined_since |= names
+    return own if own.suffix == ".ipynb" and own.is_file() else path

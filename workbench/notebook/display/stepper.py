@@ -7,6 +7,7 @@ import ipywidgets
 from workbench.core.program import Program
 from workbench.notebook.display.widgets import display_widget
 from workbench.support.drawing import html, ir
+from workbench.support.drawing.diff import diff
 from workbench.support.drawing.regions import regions_picture
 
 
@@ -21,7 +22,7 @@ def step_through(program: Program) -> None:
         number = step.value
         (name, text), rest = steps[number], ir.whole_text(steps[number][0], number)
         if number and not whole.value:
-            body = ir.diff_html(ir.diff(steps[number - 1][1], text), rest)
+            body = ir.diff_html(diff(steps[number - 1][1], text), rest)
         else:
             body = ir.highlighted(text.rstrip(), rest)
         view.value = f"<b>{number + 1} of {len(steps)}: {escape(name)}</b> {ir.summary(text)}{body}"

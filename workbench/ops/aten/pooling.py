@@ -340,8 +340,18 @@ def max_unpool(x: Tensor, indices: Tensor, outputs: Sequence[int], *steps: Any) 
     return flat.reshape(*x.shape[:-rank], *outputs)
 
 
+def is_unambiguous(x: Tensor, indices: Tensor, outputs: Sequence[int], *_: Any) -> bool:
+    """PyTorch does not say which of two values with one index stays."""
+    if x.shape != indices.shape or x.dim() <= len(outputs):
+        return True
+    values, places = (y.flatten(-len(outputs)) for y in (x, indices))
+    collide = places.unsqueeze(-1) == places.unsqueeze(-2)
+    return not (collide & (values.unsqueeze(-1) != values.unsqueeze(-2))).triu(1).any()
+
+
 UNPOOLED = T([[[5.0, 6]], [[7, 8]]]), T([[[1, 2]], [[0, 3]]])
-wb.decomposition(aten.max_unpool2d.default, cases=[(*UNPOOLED, [2, 2])])(max_unpool)
-wb.decomposition(
-    aten.max_unpool3d.default, cases=[(*(x[None] for x in UNPOOLED), [1, 2, 2], [1] * 3, [0] * 3)]
-)(max_unpool)
+for op, example in [
+    (aten.max_unpool2d.default, (*UNPOOLED, [2, 2])),
+    (aten.max_unpool3d.default, (*(x[None] for x in UNPOOLED), [1, 2, 2], [1] * 3, [0] * 3)),
+]:
+    wb.decomposition(op, cases=[example], assume=is_unambiguous)(max_unpool)

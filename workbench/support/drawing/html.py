@@ -33,8 +33,9 @@ def text_html(text: str, colour: str = RED) -> str:
     return f'<pre style="{style};{_SMALL}">{escape(text)}</pre>'
 
 
-def image_html(png: bytes, description: str) -> str:
+def image_html(png: bytes, description: str, may_shrink: bool = False) -> str:
+    """A grid of numbers must not shrink, or they could not be read."""
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    style = "max-width:none;display:block;margin:0.3em 0"  # shrunk, its numbers could not be read
+    style = f"max-width:{'100%' if may_shrink else 'none'};display:block;margin:0.3em 0"
     image = f'<img src="{source}" alt="{escape(description)}" style="{style}">'
     return f'<div style="overflow-x:auto">{image}</div>'

@@ -1,6 +1,5 @@
 """MLIR as HTML: highlighted, folded, by source line, and as a diff from step to step."""
 
-import difflib
 import itertools
 import re
 from collections import Counter
@@ -13,6 +12,7 @@ from pygments.token import Token
 
 from workbench.errors import Origin
 from workbench.support.drawing import html
+from workbench.support.drawing.diff import Row, diff
 from workbench.support.drawing.html import GREY, coloured, folded
 
 MOST_LINES, FOLD_ABOVE = 5000, 30
@@ -102,27 +102,15 @@ def by_line_html(stage: str, origins: Sequence[tuple[str, Origin]]) -> str:
     return f'{title}<div style="max-height:30em;overflow:auto;font-size:12px">{"".join(rows)}</div>'
 
 
-def diff(before: str, after: str) -> list[tuple[str, str]]:
-    """Lines, each with "+", "-", " ", or "@" for a gap. Renumbered values do not count."""
-    old, new = before.rstrip().split("\n"), after.rstrip().split("\n")
-    nameless = [[re.sub(r"%[\w.$-]+", "%", line) for line in side] for side in (old, new)]
-    lines: list[tuple[str, str]] = []
-    for group in difflib.SequenceMatcher(None, nameless[0], nameless[1]).get_grouped_opcodes(2):
-        lines.append(("@", ""))
-        for kind, old_start, old_end, new_start, new_end in group:
-            if kind != "equal":
-                lines += [("-", line) for line in old[old_start:old_end]]
-            lines += [(" " if kind == "equal" else "+", line) for line in new[new_start:new_end]]
-    return lines[1:]
-
-
-def diff_html(lines: Sequence[tuple[str, str]], whole: str) -> str:
+def diff_html(lines: Sequence[Row], whole: str) -> str:
     """Before on the left, and after on the right."""
     rows, counts = [_row("<b>before</b>", "<b>after</b>")], Counter[str]()
     for kind, group in itertools.groupby(lines, lambda line: line[0] if line[0] in " @" else "±"):
         run, sides = list(group), []
         for sign in "-+":
-            own = [line for mark, line in run if mark in (sign, " ")]
+            own = [
+                row.before if sign == "-" else row.after for row in run if row.sign in (sign, " ")
+            ]
             text = _lines(own[: max(MOST_LINES - counts[sign], 0)], counts[sign])
             tint = _CHANGES[sign] if kind == "±" else "none"
             sides.append(text and f'<div style="background:{tint}">{text}</div>')
@@ -143,7 +131,7 @@ def steps_html(steps: Sequence[tuple[str, str]]) -> str:
     parts = [folded(f"<b>{escape(name)}</b>", highlighted(text.rstrip(), whole_text(name)))]
     for number, ((_, before), (name, after)) in enumerate(itertools.pairwise(steps), 1):
         lines = diff(before, after)
-        signs = Counter(sign for sign, _ in lines)
+        signs = Counter(row.sign for row in lines)
         counts = coloured(f"+{signs['+']} ", html.GREEN) + coloured(f"−{signs['-']}", html.RED)
         label = f"<b>{escape(name)}</b>" if name.startswith("stage ") else f"&emsp;{escape(name)}"
         parts.append(folded(f"{label} {counts}", diff_html(lines, whole_text(name, number))))

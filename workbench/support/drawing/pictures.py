@@ -19,7 +19,7 @@ from workbench.support import tensors
 
 MOST_ROWS, MOST_COLUMNS, MOST_SLICES = 10, 20, 3
 _INCHES = 0.34  # the height of a cell, which is the unit of layout
-_PAGE_WIDTH = 25
+_PAGE_WIDTH, _DIGITS = 25, range(4, 18)
 _ZERO, _POSITIVE, _NEGATIVE, _ODD, _FAINT = "#ffffff", "#cfe3f7", "#fbdcc4", "#e5d4ef", "#555555"
 _EDGE, _BADGE = "#999999", {"boxstyle": "round,pad=0.18", "fc": "black", "lw": 0}
 
@@ -28,8 +28,12 @@ def picture(named: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> bytes:
     """Left to right, wrapping like text. A value is a tensor, or a pair of one and its marks."""
     figure, axes = blank_page()
     x = y = bottom = right = 0.0
-    for name, value in named.items() if isinstance(named, Mapping) else named:
-        panel = _Panel(name, *(value if isinstance(value, tuple) and len(value) == 2 else [value]))
+    given = named.items() if isinstance(named, Mapping) else named
+    parts = [(n, *(v if isinstance(v, tuple) and len(v) == 2 else [v, None])) for n, v in given]
+    panels = [_Panel(*part, _DIGITS[0]) for part in parts]
+    if (digits := _digits(panels)) > _DIGITS[0]:
+        panels = [_Panel(*part, digits) for part in parts]
+    for panel in panels:
         if x and x + panel.width > _PAGE_WIDTH:
             x, y = 0.0, bottom + 0.5
         panel.draw(axes, x, y)
@@ -38,6 +42,14 @@ def picture(named: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> bytes:
     axes.set(xlim=(-0.3, right + 0.3), ylim=(bottom + 0.3, -0.3))
     figure.set_size_inches((right + 0.6) * _INCHES, (bottom + 0.6) * _INCHES)
     return as_png(figure)
+
+
+def _digits(panels: list["_Panel"]) -> int:
+    """Enough to tell the numbers apart. The last bits count only in marked cells."""
+    cells = [(p.x[at].item(), bool(p.marked[at])) for p in panels for at in p.cells()]
+    numbers = [(x, is_marked) for x, is_marked in cells if isinstance(x, float) and x == x]
+    groups = [{float(f"{x:.6g}") for x, _ in numbers}, {x for x, is_marked in numbers if is_marked}]
+    return next(n for n in _DIGITS if all(len({_label(x, n) for x in g}) == len(g) for g in groups))
 
 
 def blank_page() -> tuple[Figure, Axes]:
@@ -92,19 +104,19 @@ class _Panel:
     up are also written in a corner.
     """
 
-    def __init__(self, name: str, value: Any, marks: Any = None) -> None:
+    def __init__(self, name: str, value: Any, marks: Any, digits: int) -> None:
         x = tensors.to_torch(value)
         marks = tensors.to_torch(np.zeros(x.shape, bool) if marks is None else marks)
         if marks.shape != x.shape:
             raise WorkbenchError(f"the marks of {name} must have its shape, {list(x.shape)}")
-        self.name, self.rank = " ".join(name.split())[:60], x.dim()
+        self.name, self.digits, self.leading = " ".join(name.split())[:60], digits, x.shape[:-2]
         self.x, self.marks = (y[(None,) * 4].flatten(0, -4) for y in (x, marks))
         self.marked = self.marks if marks.dtype == torch.bool else self.marks >= 0
         first = int(self.marked.flatten().byte().argmax()) if x.numel() else 0
         focus = list(map(int, np.unravel_index(first, [max(n, 1) for n in self.x.shape])))
         limits = [MOST_SLICES, MOST_SLICES + 1, MOST_ROWS if x.dim() < 4 else 6, MOST_COLUMNS]
         self.picks = list(map(_shown, self.x.shape, limits, focus))
-        labels = [_label(self.x[at].item()) for at in self._cells()]
+        labels = [_label(self.x[at].item(), digits) for at in self.cells()]
         self.cell = max([1.0, *(0.235 * len(label) + 0.4 for label in labels)])
         fitting = int((_PAGE_WIDTH / max(len(self.picks[1]), 1) - 0.4) / self.cell)
         self.picks[3] = _shown(self.x.shape[3], min(max(fitting, 4), MOST_COLUMNS), focus[3])
@@ -118,7 +130,7 @@ class _Panel:
         self.width = max(grid[0], 0.29 * len(self.name), 0.2 * len(self.type))
         self.height = 1.3 + grid[1]
 
-    def _cells(self) -> Iterable[tuple]:
+    def cells(self) -> Iterable[tuple]:
         return (at for at in itertools.product(*self.picks) if None not in at)
 
     def draw(self, axes: Axes, x: float, y: float) -> None:
@@ -135,14 +147,15 @@ class _Panel:
                     centred(*middle, "⋯")
                 continue
             if self.heading and row == column == 0:
-                heading = f"[{j}]" if self.rank == 3 else f"[{i},{j}]"
+                place = np.unravel_index(i * self.x.shape[1] + j, self.leading)
+                heading = f"[{','.join(map(str, place))}]"
                 axes.text(left, top - 0.15, heading, size=7, color=_FAINT)
             if None in at:
                 centred(*middle, "⋮" if r is None else "⋯")
                 continue
             value, marked = self.x[at].item(), bool(self.marked[at])
             boxes.append(Rectangle((left, top), self.cell, 1, fc=_colour(value), ec=_EDGE, lw=0.6))
-            centred(*middle, _label(value), weight="bold" if marked else None)
+            centred(*middle, _label(value, self.digits), weight="bold" if marked else None)
             if marked:
                 corner = (left + 0.05, top + 0.05)
                 axes.add_patch(Rectangle(corner, self.cell - 0.1, 0.9, fill=False, lw=2, zorder=2))
@@ -152,10 +165,10 @@ class _Panel:
         axes.add_collection(PatchCollection(boxes, match_original=True), autolim=False)
 
 
-def _label(value: Any) -> str:
+def _label(value: Any, digits: int) -> str:
     if isinstance(value, bool):
         return "T" if value else "F"
-    return str(value) if isinstance(value, int) else f"{value:.4g}"
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
 def _colour(value: Any) -> str:

@@ -67,7 +67,8 @@ def call(
     result.stage = result.stage or step.stage
     if step.command:
         joint = " < " if step.reads_stdin else " "
-        result.command = shlex.join(step.command) + joint + shlex.quote(_saved(code))
+        with contextlib.suppress(WorkbenchError, OSError):  # a full disk must not hide the error
+            result.command = shlex.join(step.command) + joint + shlex.quote(_saved(code))
     raise explain(result, step, code) if explain and step.probe else result
 
 

@@ -26,7 +26,9 @@ def as_path(source: object) -> Path | None:
     if isinstance(source, os.PathLike):
         return Path(source)
     if isinstance(source, str) and source.strip() and "\n" not in source:
-        named_like_file = source.lower().endswith(SUFFIXES) or not re.search(r"[{}]|^\s*//", source)
+        named_like_file = source.lower().endswith(SUFFIXES) or not re.search(
+            r"[{}]|^\s*//|!torch\.", source
+        )
         return Path(source) if named_like_file else None
     return None
 

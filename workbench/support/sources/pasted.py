@@ -4,21 +4,70 @@ import itertools
 import re
 import warnings
 
-from workbench.errors import SourceWarning
+from workbench.errors import SourceWarning, WorkbenchError
 from workbench.support.common.regions import too_deep
 
 _DUMP = re.compile(r"^[ \t]*// -----// IR Dump (.*?) //----- //.*$", re.MULTILINE)
 _LOCATION = re.compile(r"(?<![\w.$])#loc\d*\b")
 _DEFINED = re.compile(r"^[ \t]*(#loc\d*) = ", re.MULTILINE)
 _BRACE = re.compile(r'"[^"\n]*"|//.*|([{}])')
+_FENCED = re.compile(r"^[ \t]*```.*\n((?:.*\n)*?)[ \t]*```", re.MULTILINE)
+_IR = re.compile(r"func(\.func)? @|%\w+(:\d+)? = ")
+_TYPE = re.compile(r"!torch\.\w+(?:<(?:[^<>]|<[^<>]*>)*>)?")
+_ONE_OP = re.compile(
+    r'%[\w$.-]+(:\d+)? = ("?torch\..*) : (\(?!torch.*?) -> (.*?)(?: loc\(.*)?$', re.MULTILINE
+)
+_OLD_FORMS = {
+    r"^\s*func (private )?@": "is from an old MLIR: write `func.func` for `func`",
+    r"^\s*(torch\.(class_type|nn_module) |graph\(%)": (
+        "is TorchScript's IR, which the workbench does not read: pass the module itself to wb.emit"
+    ),
+}
 _MOST_BRACES = 200  # open at once. The parser takes minutes over a few thousand.
 
 
 def tidied(text: str, name: str) -> str:
     """Each line keeps its number."""
-    text = _last_dump(text, name)
+    text = _last_dump(_without_prose(text.replace("\N{NO-BREAK SPACE}", " ")), name)
+    for pattern, advice in _OLD_FORMS.items():
+        if re.search(pattern, text, re.MULTILINE):
+            raise WorkbenchError(f"{name} {advice}", stage="load")
+    text = _in_a_function(text)
     _require_shallow(text)
     return _without_lost_locations(_elided_apart(text))
+
+
+def _without_prose(text: str) -> str:
+    """Of an issue's text, the fenced blocks that hold IR. Several become parts of one file."""
+    if not (blocks := [block for block in _FENCED.finditer(text) if _IR.search(block[1])]):
+        return text
+    blocks = [block for block in blocks if "func.func" in block[1]] or blocks
+    kept = ""
+    for block in blocks:
+        kept += "// -----" * bool(kept)
+        kept += "\n" * (text.count("\n", 0, block.start(1)) - kept.count("\n")) + block[1]
+    return kept
+
+
+def _in_a_function(text: str) -> str:
+    """One op, as an error message quotes it. Its operands become arguments."""
+    if "func.func" in text or not (op := _ONE_OP.search(text)):
+        return text
+    count, line, given, made = op.groups()
+    operands = re.findall(r"%[\w$.#-]+", line)
+    types = _TYPE.findall(given)
+    if len(operands) != len(types):
+        return text
+    names = {name: f"%arg{n}" for n, name in enumerate(dict.fromkeys(operands))}
+    line = re.sub(r"%[\w$.#-]+", lambda found: names[found[0]], line)
+    arguments = ", ".join(dict.fromkeys(map("{}: {}".format, map(names.get, operands), types)))
+    results = ", ".join(f"%0#{n}" for n in range(len(_TYPE.findall(made))))
+    bare = ", ".join(_TYPE.findall(made))
+    body = f"%0{count or ''} = {line} : {given} -> {made} return {results} : {bare}"
+    return (
+        "\n" * text.count("\n", 0, op.start())
+        + f"func.func @main({arguments}) -> ({bare}) {{ {body} }}"
+    )
 
 
 def _last_dump(text: str, name: str) -> str:

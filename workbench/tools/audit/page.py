@@ -16,6 +16,7 @@ _SECTIONS = {
     (1, False): "Crashed",
     (1, True): "Crashed where the reference raises an error",
 }
+_IMPORTS = "from math import inf, nan\n\nimport torch\n\nimport workbench as wb\n\n"
 _STYLE = """
 :root { color-scheme: light dark }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: auto; padding: 1em }
@@ -39,7 +40,7 @@ def page(audit: Audit, changes: Sequence[Change] | None) -> str:
     sections: dict[str, list[str]] = {}
     for rows in ops.values():
         title = _SECTIONS.get(rows[0].rank, in_words(rows[0].verdict).capitalize())
-        sections.setdefault(title, []).append(_op(rows, audit.settings["targets"]))
+        sections.setdefault(title, []).append(_op(rows, audit.settings))
     for title, entries in sections.items():
         parts += [f"<h2>{title}: {len(entries)}</h2>", *entries]
     if skipped := audit.skipped():
@@ -67,9 +68,22 @@ def _totals(audit: Audit) -> str:
     return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>"
 
 
-def _op(rows: list[Row], targets: list[str]) -> str:
+def _script(row: Row, failure: dict, settings: dict) -> str:
+    """It repeats the failure."""
+    shapes, runner, *_ = *failure["how"].split(", "), "jit"
+    options = {"targets": [row.target], "runner": runner, "dynamic": shapes == "dynamic"}
+    options |= (
+        {"opt": opt}
+        if (opt := settings.get("opt"))
+        else {"decompose": bool(settings.get("decompose"))}
+    )
+    spelt = ", ".join(f"{name}={value!r}" for name, value in options.items())
+    return f"{_IMPORTS}inputs = {failure['inputs']}\nprint(wb.check({row.op!r}, *inputs, {spelt}))"
+
+
+def _op(rows: list[Row], settings: dict) -> str:
     """`rows` has the worst first."""
-    by_target = sorted(rows, key=lambda row: [*targets, row.target].index(row.target))
+    by_target = sorted(rows, key=lambda row: [*settings["targets"], row.target].index(row.target))
     signs = "".join(
         coloured(f"{r.target} {in_words(r.verdict)}", _COLOURS[r.verdict]) for r in by_target
     )
@@ -78,7 +92,10 @@ def _op(rows: list[Row], targets: list[str]) -> str:
         body += f"<p>{escape(f'On {row.target}: {row.tally}')}</p>"
         for failure in row.failures:
             lines = ["{verdict} at the layer `{layer}` ({how}) on {case}".format_map(failure)]
-            lines += [failure["detail"], failure["inputs"] and f"inputs = {failure['inputs']}"]
-            body += f"<pre>{escape(chr(10).join(filter(None, lines)))}</pre>"
+            lines += [failure["detail"]]
+            body += f"<pre>{escape(chr(10).join(lines))}</pre>"
+            body += (
+                f"<pre>{escape(_script(row, failure, settings))}</pre>" if failure["inputs"] else ""
+            )
     headline = f"<b>{escape(rows[0].op)}</b> {signs}<small>{escape(rows[0].why())}</small>"
     return f"<details><summary>{headline}</summary>{body}</details>"

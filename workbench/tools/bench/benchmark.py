@@ -110,7 +110,7 @@ class Benchmark:
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict, dict]:
         title = f"{' '.join(self.subject.split())[:50]}, {self.threads} thread(s)"
-        html = image_html(_plot(self.timings, title), "time against size")
+        html = image_html(_plot(self.timings, title), "time against size", may_shrink=True)
         html += folded("the table", text_html(repr(self), GREY), is_open=not self.ok)
         return {"text/html": html, "text/plain": repr(self)}, {STORE_INSTEAD: _NOT_STORED}
 

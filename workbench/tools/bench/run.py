@@ -62,6 +62,8 @@ def bench(
     if LINALG.name not in (found := lowered[0]).tables:
         raise WorkbenchError("this decomposition is not registered for linalg")
     threads = min(2, os.cpu_count() or 1) if threads is None else threads
+    if inputs and (sizes is not None or workload):
+        raise WorkbenchError("inputs have their own size: pass either them, or sizes and workload")
     sizes = list(DEFAULT_SIZES if sizes is None else sizes)
     if not sizes or not all(isinstance(n, int) and n > 0 for n in [threads, rounds, *sizes]):
         raise WorkbenchError("threads, rounds and each size must be whole numbers of 1 or more")
@@ -73,7 +75,7 @@ def bench(
         afterwards.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         torch.manual_seed(0)
-        for size, case in _cases(oracle, inputs, workload, sizes):
+        for size, case in _cases(oracle, inputs, workload, sorted({*sizes})):
             builders = _peers(oracle, lowered, case, runners, dynamic, threads)
             given_up = {t.peer for t in timings if t.status == "timed out"}
             timings += _race(oracle, size, case, builders, given_up, rounds)

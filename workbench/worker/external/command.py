@@ -18,6 +18,9 @@ _MOST_ERRORS, _MOST_LINES, _LONGEST_LINE = 2**20, 8, 300
 _DIAGNOSTIC = re.compile(r"^(?:\S.*?: )?error: (.*)$", re.MULTILINE)
 _NO_PATTERN = re.compile(r"failed to legalize|marked illegal|unregistered op|op '.*' is unknown")
 _LAST_WORDS = re.compile(r"assert|UNREACHABLE|LLVM ERROR|what\(\):|ERROR: \w+Sanitizer", re.I)
+_CRASHES = {
+    signal.Signals[f"SIG{n}"] for n in ("ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "SEGV")
+}
 _STACK = "Stack dump"
 _FRAME = re.compile(r"\s*#?\d+ .*0x[0-9a-f]+")
 # In a frame: its address, its function's parameters, and folders.
@@ -79,8 +82,12 @@ def output_of(external: ExternalOpt, words: Sequence[str], given: str) -> str:
 
 
 def _signal_of(status: int) -> int | None:
-    """A shell passes its child's signal on as 128 + n, and a wrapper in Python as 256 - n."""
-    return next((n for n in (-status, status - 128, 256 - status) if 0 < n < signal.SIGSYS), None)
+    """A shell passes its child's signal on as 128 + n, and a wrapper in Python as 256 - n.
+
+    Only a crash counts there, since 255 is a usual status of failure.
+    """
+    passed_on = (n for n in (status - 128, 256 - status) if n in _CRASHES)
+    return -status if status < 0 else next(passed_on, None)
 
 
 def _of_crash(lines: list[str]) -> list[Diagnostic]:

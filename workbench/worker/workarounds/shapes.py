@@ -200,3 +200,9 @@ def _product(values: list[ir.Value]) -> ir.Value:
 def _is_empty(op: ir.Operation) -> bool:
     shape = type_of(op.result).shape if len(op.results) == 1 and not len(op.regions) else ()
     return 0 in shape and None not in shape
+
+
+@workaround(Phase.LOWERED, "stablehlo.reshape", on="stablehlo", fault="StableHLO")
+def drop_idle_reshape(op: ir.Operation) -> ir.Value | None:
+    """A reshape from rank 0 to rank 0 of a uint8 crashes the conversion to linalg."""
+    return op.operands[0] if op.operands[0].type == op.result.type else None
