@@ -58,7 +58,8 @@ F.interpolate(A[None], scale_factor={scale})
 A[{index}] | A[..., {index}] | A.index_select({dim}, {index}) | A.take({index})
 A.gather({dim}, A.argmax({dim}, True)) | A.index_fill({dim}, {index}, {number})
 A.flatten().index_add(0, {index}, A.flatten()[:2]) | F.one_hot(A.long().abs() % 3, 3)
-A[A > {number}] | A[B != 0] | A.nonzero() | A.masked_select(B > 0) | A.unique() | A[A > 0]
+A[A > {number}] | A[B != 0] | A.nonzero() | A.masked_select(B > 0) | A.unique()
+out = A.sum({dim}, True); out = out * out.mT
 torch.full_like(A, {number}) | torch.ones_like(A, dtype={dtype}) | A.new_full((), {number})
 torch.arange(A.shape[-1], dtype={dtype}) | torch.arange({int}, {far}, {size}, dtype={dtype})
 torch.tensor({values}).to({dtype}) | torch.tensor({number}, dtype={dtype}) | A * A.shape[0]

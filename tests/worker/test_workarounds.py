@@ -62,6 +62,11 @@ def counted_twice(x):
     return torch.nonzero_static(first > 5, size=x.shape[0])
 
 
+def distances(x):
+    squares = (x * x).sum(1, keepdim=True)
+    return squares + squares.T - 2 * x @ x.T
+
+
 def filled_columns(x):
     rows = torch.arange(x.shape[0])[:, None].expand(-1, 2)
     return x.index_put([rows, x[0, :2].long()], x.new_full((), 2.0))
@@ -285,6 +290,10 @@ CASES = {
     "index_of_float stablehlo": (lambda x: x.max(0)[1], T([math.nan, 0]), {}),
     "flatten_of_nothing linalg": (lambda x: x.repeat(0, 2), torch.ones(2, 3), DYNAMIC),
     "drop_idle_reshape stablehlo": (lambda x: x.index_fill(0, T([0]), x[1]), U8, {}),
+    **{
+        f"split_outer_products {target}": (distances, torch.arange(12.0).reshape(4, 3), IREE)
+        for target in ("linalg", "tosa", "stablehlo")
+    },
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),

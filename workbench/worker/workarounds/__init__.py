@@ -14,6 +14,6 @@ for _name in (
     *("reductions", "shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic"),
     *("division", "widening", "folding", "indices", "broadcasting", "loops", "long_sums"),
     *("in_linalg", "in_tosa", "for_jit", "iree_kernels", "iree_math", "iree_buffers"),
-    *("iree_sums", "iree_regions", "iree_torch"),
+    *("iree_outer", "iree_sums", "iree_regions", "iree_torch"),
 ):
     importlib.import_module(f"{__name__}.{_name}")

@@ -60,12 +60,12 @@ def int64_to_float(op: ir.Operation) -> ir.Value | None:
 
     def shifted(x: ir.Value, by: int) -> ir.Value:
         rounds = ir.BoolAttr.get(False)
-        return create("tosa.arithmetic_right_shift", x.type, x, splat(by, x), round=rounds)
+        bits = create("tosa.arithmetic_right_shift", x.type, x, splat(by, x), round=rounds)
+        return _cast(_cast(bits, "i32"), "f32")
 
     low = _cast(op.operands[0], "i32")
-    upper = shifted(shifted(op.operands[0], 16), 16)  # IREE may narrow one shift by 32 to an i32
-    rest, borrowed = _cast(low, "f32"), _cast(shifted(low, 31), "f32")
-    high = create("tosa.sub", rest.type, _cast(_cast(upper, "i32"), "f32"), borrowed)
+    rest = _cast(low, "f32")
+    high = create("tosa.sub", rest.type, shifted(op.operands[0], 32), shifted(low, 31))
     no_shift = ir.Attribute.parse("dense<0> : tensor<1xi8>")
     factors = splat(2.0**32, rest), create("tosa.const", no_shift.type, values=no_shift)
     total = create("tosa.add", rest.type, create("tosa.mul", rest.type, high, *factors), rest)

@@ -1,0 +1,83 @@
+"""The workaround for a reduction whose result meets itself along another dimension."""
+
+from torch_mlir import ir
+
+from workbench.support.common import primitives
+from workbench.support.common.build import create, integer, producer_of
+from workbench.worker.ir import mlir
+from workbench.worker.ir.values import constant_of, type_of
+from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
+
+_TOTALS = primitives.REDUCTIONS | primitives.CONTRACTIONS
+_IN_PLACE = primitives.ELEMENTWISE | {
+    *("aten.where.self", "aten.to.dtype", "aten.broadcast_to", "aten.clone", "aten.contiguous"),
+}
+_RESHAPES = tuple(
+    f"aten.{n}" for n in ["view", "reshape", "squeeze", "unsqueeze", "flatten", "unflatten"]
+)
+
+# For each reduction that a tensor is made from, the dimensions along which it varies, from the end.
+Places = dict[ir.Operation, frozenset[int]]
+
+
+@workaround(Phase.TORCH, MODULE, fault="IREE")
+def split_outer_products(module: ir.Operation) -> None:
+    """`s[:, None] + s` of a sum `s` is fused into that sum, and reads totals that are not done."""
+    places: dict[ir.Value, Places] = {}
+    for op in mlir.walk(module):
+        if (name := op.name.removeprefix("torch.")) in _TOTALS:
+            places |= {x: {op: frozenset(_long_dims(x))} for x in op.results}
+        elif len(op.results) == 1 and any(x in places for x in op.operands):
+            if name in _IN_PLACE:
+                places[op.result] = _merged(op, places)
+            elif (moved := _moved(name, op)) is not None:
+                found, whole = places.get(op.operands[0], {}), frozenset(_long_dims(op.result))
+                places[op.result] = {
+                    total: frozenset(moved[dim] for dim in dims) if dims <= moved.keys() else whole
+                    for total, dims in found.items()
+                }
+
+
+def _merged(op: ir.Operation, places: dict[ir.Value, Places]) -> Places:
+    merged: Places = {}
+    for position, x in enumerate(op.operands):
+        own = places.get(x, {})
+        is_crossed = any(dims and merged.get(total, dims) != dims for total, dims in own.items())
+        if is_crossed and (static := [dim for dim in _long_dims(x) if type_of(x).shape[dim]]):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[position] = _in_two_parts(x, static[0] % len(type_of(x).shape))
+        else:
+            merged = own | merged
+    return merged
+
+
+def _long_dims(x: ir.Value) -> list[int]:
+    shape = type_of(x).shape
+    return [dim for dim in range(-len(shape), 0) if shape[dim] != 1]
+
+
+def _moved(name: str, op: ir.Operation) -> dict[int, int] | None:
+    """Where each dimension of its operand goes, as far as that is known."""
+    x, rank = op.operands[0], len(type_of(op.result).shape)
+    if name.startswith(_RESHAPES):
+        old, new = _long_dims(x), _long_dims(op.result)
+        return dict(zip(old, new, strict=True)) if len(old) == len(new) else {}
+    if name == "aten.permute" and (listed := producer_of(op.operands[1])):
+        order: list = [*map(constant_of, listed.operands)]
+        return {} if None in order else {d % rank - rank: n - rank for n, d in enumerate(order)}
+    if name == "aten.transpose.int" and rank:
+        pair: list = [*map(constant_of, op.operands[1:])]
+        a, b = ((dim or 0) % rank - rank for dim in pair)
+        return {dim: dim for dim in range(-rank, 0)} | {a: b, b: a}
+    return None
+
+
+def _in_two_parts(x: ir.Value, dim: int) -> ir.Value:
+    """IREE fuses nothing across a concatenation."""
+    whole, parts = type_of(x), []
+    for start, end in [(0, 1), (1, whole.shape[dim] or 0)]:
+        part = whole._replace(shape=(*whole.shape[:dim], end - start, *whole.shape[dim + 1 :]))
+        bounds = map(integer, [dim, start, end, 1])
+        parts.append(create("torch.aten.slice.Tensor", part.mlir, x, *bounds))
+    listed = create("torch.prim.ListConstruct", "!torch.list<vtensor>", *parts)
+    return create("torch.aten.cat", x.type, listed, integer(dim))
