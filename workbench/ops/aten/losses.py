@@ -59,8 +59,14 @@ def multi_margin_loss(
     return reduced(losses, reduction, target.dim() > 0).to(x.dtype)
 
 
+def has_a_loss(x: Tensor, target: Tensor, reduction: int) -> bool:
+    """For the sum or mean of no rows, eager torch gives whatever was in memory."""
+    return reduction == 0 or (reduction in (1, 2) and x.numel() > 0)
+
+
 @wb.decomposition(
     aten.multilabel_margin_loss_forward.default,
+    assume=has_a_loss,
     cases=[(SCORES, T([[3, 0, -1, 1], [-1, 2, 2, 2]]), 0), (T(0.0), T(-1), 1)],
 )
 def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """The workaround for a reduction whose result meets itself along another dimension."""
 
+import re
+
 from torch_mlir import ir
 
 from workbench.support.common import primitives
@@ -12,9 +14,7 @@ _TOTALS = primitives.REDUCTIONS | primitives.CONTRACTIONS
 _IN_PLACE = primitives.ELEMENTWISE | {
     *("aten.where.self", "aten.to.dtype", "aten.broadcast_to", "aten.clone", "aten.contiguous"),
 }
-_RESHAPES = tuple(
-    f"aten.{n}" for n in ["view", "reshape", "squeeze", "unsqueeze", "flatten", "unflatten"]
-)
+_RESHAPES = re.compile(r"aten\.(view$|reshape|(un)?(squeeze|flatten))")
 
 # For each reduction that a tensor is made from, the dimensions along which it varies, from the end.
 Places = dict[ir.Operation, frozenset[int]]
@@ -59,7 +59,7 @@ def _long_dims(x: ir.Value) -> list[int]:
 def _moved(name: str, op: ir.Operation) -> dict[int, int] | None:
     """Where each dimension of its operand goes, as far as that is known."""
     x, rank = op.operands[0], len(type_of(op.result).shape)
-    if name.startswith(_RESHAPES):
+    if _RESHAPES.match(name):
         old, new = _long_dims(x), _long_dims(op.result)
         return dict(zip(old, new, strict=True)) if len(old) == len(new) else {}
     if name == "aten.permute" and (listed := producer_of(op.operands[1])):
