@@ -195,3 +195,19 @@ def test_a_module_that_replaces_its_state_is_refused_and_left_as_it_was():
     with pytest.raises(wb.WorkbenchError, match=r"Total\.total is read and then replaced"):
         wb.emit(lambda x: module(x), torch.ones(2))
     assert module.total.tolist() == [0, 0]
+
+
+def test_an_argument_that_holds_tensors_is_never_a_constant_and_never_changed():
+    class Cache:
+        def __init__(self):
+            self.rows = []
+
+    def step(x, cache):
+        cache.rows.append(x)
+        return torch.cat(cache.rows)
+
+    wb.emit(step, T([1.0]), cache := Cache())
+    assert not cache.rows
+    cache.rows.append(T([2.0]))
+    with pytest.raises(wb.WorkbenchError, match="cache is a Cache, whose tensors"):
+        wb.emit(step, T([1.0]), cache)

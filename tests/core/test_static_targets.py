@@ -91,3 +91,19 @@ def test_shrinking_a_failure_survives_an_input_on_which_the_loop_never_ends():
 
     report = wb.check(lambda x: x, T([5.0]), reference=doubling, targets=["linalg"])
     assert report.failures
+
+
+def test_what_tosa_needs_is_true_of_arguments_that_no_op_reads():
+    assert wb.emit(torch.clone, torch.ones([1] * 7), target="tosa").tosa.level == "none"
+    for dtype, words in [(torch.float64, "no float64"), (torch.complex64, "no complex")]:
+        with pytest.raises(wb.WorkbenchError, match=words):
+            wb.emit(torch.clone, torch.ones(2, dtype=dtype), target="tosa")
+
+
+def test_a_shift_of_uint8_on_stablehlo():
+    def shift(x):
+        y = x >> 1
+        return y.slice_scatter(y[:-1], 0, 1)
+
+    x = torch.arange(50, dtype=torch.uint8).reshape(5, 5, 2)
+    assert torch.equal(wb.emit(shift, x, target="stablehlo", timeout=10).compile()(x), shift(x))

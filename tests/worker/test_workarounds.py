@@ -294,6 +294,11 @@ CASES = {
         f"split_outer_products {target}": (distances, torch.arange(12.0).reshape(4, 3), IREE)
         for target in ("linalg", "tosa", "stablehlo")
     },
+    "scatter_slice_by_cat stablehlo": (
+        lambda x: torch.nn.functional.pad(x, (1, 2), "circular"),
+        ONES[:, :3],
+        {},
+    ),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
@@ -319,6 +324,7 @@ ERRORS = {
             compare_narrow tosa""",
         errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
             honoured_form; state_aliasing; scatter_rows; pass_values_by_globals; flatten_of_nothing;
+            scatter_slice_by_cat;
             sign_of_remainder tosa""",
     }.items()
     for case in re.split(r";\s+", cases)

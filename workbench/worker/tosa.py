@@ -24,6 +24,7 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
         mlir.erase_unused(module)
         mlir.run_passes(module, "cse")
     outline.restore(module, plan.target)  # only now, or the regions would share their constants
+    _require_tosas_types(module)
     command = *steps.OWN_OPT, f"--pass-pipeline=builtin.module({_validation(_WIDEST)})"
     with steps.announced(Step("tosa-validate", command), bytecode(module)):
         try:
@@ -41,12 +42,25 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
     return _least(copy)
 
 
+def _require_tosas_types(module: ir.Module) -> None:
+    for function in mlir.functions(module).values():
+        for kind in map(str, mlir.function_type(function).inputs):
+            if "f64" in kind or "complex" in kind:
+                missing = "complex numbers" if "complex" in kind else "float64"
+                raise Refusal(
+                    f"TOSA has no {missing}: use float32, or another target", stage="tosa-validate"
+                )
+
+
 def _use_arguments(module: ir.Module) -> None:
     """The validator sees only ops, and so not the type of an argument that none of them reads."""
     for function in mlir.functions(module).values():
         block = function.regions[0].blocks[0]
         for argument in block.arguments:
-            if re.fullmatch(r"tensor<([1-9]\d*x)*(i64|bf16)>", str(argument.type)):
+            if re.fullmatch(
+                r"tensor<([1-9]\d*x)*(i64|bf16|f16|f32)>|tensor<([1-9]\d*x){7,}\w+>",
+                str(argument.type),
+            ):
                 with ir.InsertionPoint.at_block_begin(block):
                     create("tosa.identity", argument.type, argument)
 

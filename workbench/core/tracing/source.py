@@ -1,5 +1,6 @@
 """A torch callable, module or exported program, as a torch-dialect module."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -56,6 +57,11 @@ def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callabl
     names = argument_names(getattr(source, "forward", source), len(examples))
     parameters = []
     for name, example, choice in zip(names, examples, choices, strict=True):
+        for holder in filter(_holds_tensors, filter(_is_object, tensors.leaves(example))):
+            raise WorkbenchError(
+                f"{name} is a {type(holder).__name__}, whose tensors would become constants: "
+                "pass the tensors themselves, or register its class with torch's pytree"
+            )
         arrays = list(filter(tensors.is_array, tensors.leaves(example)))
         for position, array in enumerate(arrays):
             label = name if tensors.is_array(example) else f"{name}[{position}]"
@@ -63,9 +69,22 @@ def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callabl
 
     def function(*arguments: torch.Tensor) -> Any:
         remaining = iter(arguments)
-        return source(*pytree.tree_map_only(tensors.is_array, lambda _: next(remaining), examples))
+        copies = pytree.tree_map_only(_is_object, copy.deepcopy, examples)  # fakes stay in those
+        return source(*pytree.tree_map_only(tensors.is_array, lambda _: next(remaining), copies))
 
     return function, parameters
+
+
+def _is_object(value: Any) -> bool:
+    """One with a state of its own, such as a cache. A module's weights are meant as constants."""
+    is_plain = tensors.is_array(value) or callable(value) or inspect.ismodule(value)
+    return hasattr(value, "__dict__") and not is_plain
+
+
+def _holds_tensors(value: Any, depth: int = 4) -> bool:
+    inside = tensors.leaves(vars(value))
+    objects = filter(_is_object, inside if depth else ())
+    return any(map(torch.is_tensor, inside)) or any(_holds_tensors(x, depth - 1) for x in objects)
 
 
 def argument_names(function: Callable, count: int) -> list[str]:

@@ -350,8 +350,8 @@ def is_unambiguous(x: Tensor, indices: Tensor, outputs: Sequence[int], *_: Any) 
 
 
 UNPOOLED = T([[[5.0, 6]], [[7, 8]]]), T([[[1, 2]], [[0, 3]]])
-for op, example in [
+for op, unpooled in [
     (aten.max_unpool2d.default, (*UNPOOLED, [2, 2])),
     (aten.max_unpool3d.default, (*(x[None] for x in UNPOOLED), [1, 2, 2], [1] * 3, [0] * 3)),
 ]:
-    wb.decomposition(op, cases=[example], assume=is_unambiguous)(max_unpool)
+    wb.decomposition(op, cases=[unpooled], assume=is_unambiguous)(max_unpool)

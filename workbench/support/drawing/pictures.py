@@ -29,10 +29,10 @@ def picture(named: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> bytes:
     figure, axes = blank_page()
     x = y = bottom = right = 0.0
     given = named.items() if isinstance(named, Mapping) else named
-    parts = [(n, *(v if isinstance(v, tuple) and len(v) == 2 else [v, None])) for n, v in given]
-    panels = [_Panel(*part, _DIGITS[0]) for part in parts]
+    pairs = [(n, v if isinstance(v, tuple) and len(v) == 2 else (v, None)) for n, v in given]
+    panels = [_Panel(name, x, marks, _DIGITS[0]) for name, (x, marks) in pairs]
     if (digits := _digits(panels)) > _DIGITS[0]:
-        panels = [_Panel(*part, digits) for part in parts]
+        panels = [_Panel(name, x, marks, digits) for name, (x, marks) in pairs]
     for panel in panels:
         if x and x + panel.width > _PAGE_WIDTH:
             x, y = 0.0, bottom + 0.5
@@ -142,7 +142,7 @@ class _Panel:
             left = x + b * self.step[0] + column * self.cell
             top = y + 1.3 + a * self.step[1] + self.heading + row
             at, middle = (i, j, r, c), (left + self.cell / 2, top + 0.55)
-            if None in (i, j):
+            if i is None or j is None:
                 if (row, column) == (len(self.picks[2]) // 2, len(self.picks[3]) // 2):
                     centred(*middle, "⋯")
                 continue

@@ -70,7 +70,7 @@ def _totals(audit: Audit) -> str:
 
 def _script(row: Row, failure: dict, settings: dict) -> str:
     """It repeats the failure."""
-    shapes, runner, *_ = *failure["how"].split(", "), "jit"
+    shapes, runner = [*failure["how"].split(", "), "jit"][:2]
     options = {"targets": [row.target], "runner": runner, "dynamic": shapes == "dynamic"}
     options |= (
         {"opt": opt}

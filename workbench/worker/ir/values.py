@@ -128,3 +128,15 @@ def opaque(types: list[ir.Type], operands: list[ir.Value]) -> ir.Operation:
     names = ["operator_name", "domain_name", "implementation_attrs"]
     attributes = dict.fromkeys(names, ir.StringAttr.get(""))
     return ir.Operation.create("tosa.custom", types, operands, attributes).operation
+
+
+def sliced(x: ir.Value, dim: int, start: int, end: int) -> ir.Value:
+    shape = [*type_of(x).shape]
+    shape[dim] = end - start
+    part = type_of(x)._replace(shape=tuple(shape)).mlir
+    return create("torch.aten.slice.Tensor", part, x, *map(integer, [dim, start, end, 1]))
+
+
+def concatenated(parts: list[ir.Value], dim: int, result: ir.Type) -> ir.Value:
+    listed = create("torch.prim.ListConstruct", "!torch.list<vtensor>", *parts)
+    return create("torch.aten.cat", result, listed, integer(dim))

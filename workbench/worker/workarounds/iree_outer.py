@@ -5,9 +5,9 @@ import re
 from torch_mlir import ir
 
 from workbench.support.common import primitives
-from workbench.support.common.build import create, integer, producer_of
+from workbench.support.common.build import producer_of
 from workbench.worker.ir import mlir
-from workbench.worker.ir.values import constant_of, type_of
+from workbench.worker.ir.values import concatenated, constant_of, sliced, type_of
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _TOTALS = primitives.REDUCTIONS | primitives.CONTRACTIONS
@@ -74,10 +74,5 @@ def _moved(name: str, op: ir.Operation) -> dict[int, int] | None:
 
 def _in_two_parts(x: ir.Value, dim: int) -> ir.Value:
     """IREE fuses nothing across a concatenation."""
-    whole, parts = type_of(x), []
-    for start, end in [(0, 1), (1, whole.shape[dim] or 0)]:
-        part = whole._replace(shape=(*whole.shape[:dim], end - start, *whole.shape[dim + 1 :]))
-        bounds = map(integer, [dim, start, end, 1])
-        parts.append(create("torch.aten.slice.Tensor", part.mlir, x, *bounds))
-    listed = create("torch.prim.ListConstruct", "!torch.list<vtensor>", *parts)
-    return create("torch.aten.cat", x.type, listed, integer(dim))
+    parts = [sliced(x, dim, 0, 1), sliced(x, dim, 1, type_of(x).shape[dim] or 0)]
+    return concatenated(parts, dim, x.type)

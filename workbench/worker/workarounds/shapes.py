@@ -12,11 +12,13 @@ from workbench.worker.ir import mlir
 from workbench.worker.ir.values import (
     as_result,
     builtin_type,
+    concatenated,
     constant_of,
     dimension,
     empty_like,
     literal,
     opaque,
+    sliced,
     to_builtin,
     type_of,
 )
@@ -206,3 +208,23 @@ def _is_empty(op: ir.Operation) -> bool:
 def drop_idle_reshape(op: ir.Operation) -> ir.Value | None:
     """A reshape from rank 0 to rank 0 of a uint8 crashes the conversion to linalg."""
     return op.operands[0] if op.operands[0].type == op.result.type else None
+
+
+@workaround(Phase.REWRITING, "aten.slice_scatter", on="stablehlo")
+def scatter_slice_by_cat(op: ir.Operation) -> ir.Value | None:
+    """A `slice_scatter` becomes a scatter of each element, which may take all memory to lower."""
+    whole, source = op.operands[:2]
+    dim, start, _, step = map(constant_of, op.operands[2:])
+    if (
+        not isinstance(dim, int)
+        or step != 1
+        or None in type_of(whole).shape + type_of(source).shape
+    ):
+        return None
+    if start is None and str(op.operands[3].type) != "!torch.none":
+        return None
+    size, length = (type_of(x).shape[dim] or 0 for x in (whole, source))
+    first = slice(start, None).indices(size)[0]
+    before = [sliced(whole, dim, 0, first)] if first else []
+    after = [sliced(whole, dim, first + length, size)] if first + length < size else []
+    return concatenated([*before, source, *after], dim, op.result.type) if length else whole
