@@ -73,7 +73,7 @@ def test_a_wrong_decomposition_fails_under_stock_papermill(tmp_path):
     notebook = notebooks.read(ROOT / "notebooks/nonzero.ipynb")
     (cell,) = [cell for cell in notebook.cells if "def flat_mask" in cell.source]
     cell.source = cell.source.replace("x != 0", "x > 0")  # right on the notebook's own example
-    first = next(n for n, cell in enumerate(notebook.cells) if "wb.check(" in cell.source)
+    first = next(n for n, cell in enumerate(notebook.cells) if "wb.check(aten" in cell.source)
     needed = {1, first, *(number - 1 for number in notebooks.exported(notebook))}
     notebook.cells = [notebook.cells[n] for n in sorted(needed)]
     nbformat.write(notebook, tmp_path / "wrong.ipynb")

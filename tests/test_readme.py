@@ -14,7 +14,7 @@ COMMANDS = [line for _, text in BLOCKS for line in re.findall("^workbench .*", t
 
 
 def is_of_cpp(line):
-    return "--opt" in line or "audit" in line
+    return "--opt" in line or "audit" in line or "export" in line
 
 
 def statuses(lines):
@@ -26,7 +26,7 @@ def test_the_python_example(capsys):
     exec(compile(code, "README.md", "exec"), {"__name__": "readme"})
     printed = capsys.readouterr().out
     assert "tensor<?x?xf32>" in printed and "aten.flip: NOT ok" in printed
-    assert re.search(r"input: \w+\[\] ", printed)  # of rank 0, as its comment says
+    assert re.search(r"input: self = \w+\[\] ", printed)  # of rank 0, as its comment says
 
 
 def test_the_commands(tmp_path, monkeypatch):
@@ -38,7 +38,7 @@ def test_the_commands(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
     negation = NONZERO_MLIR.replace("NonZero", "Not").replace("[1,?],si64", "[?],i1")
     (tmp_path / "bug.mlir").write_text(negation.replace("?", "4"))
-    assert statuses(line for line in COMMANDS if not is_of_cpp(line)) == [0] * 6
+    assert statuses(line for line in COMMANDS if not is_of_cpp(line)) == [0] * 7
 
 
 @pytest.mark.slow
@@ -46,4 +46,4 @@ def test_the_commands_that_find_upstreams_faults(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "build").mkdir()
     (tmp_path / "build/bin").symlink_to(tool_path("torch-mlir-opt").parent)
-    assert statuses(filter(is_of_cpp, COMMANDS)) == [1, 1]
+    assert statuses(filter(is_of_cpp, COMMANDS)) == [0, 1, 1]

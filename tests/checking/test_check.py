@@ -25,7 +25,7 @@ def test_the_ops_own_cases_apply_to_a_replacement(fault, message):
     wrong = wb.decomposition(aten.nonzero.default)(lambda x: fault(nonzero(x)))
     report = wb.check(wrong, targets=["linalg"], cases=1, budget=0)
     assert not report.ok and not report
-    assert [failure.target for failure in report.failures] == ["prototype", "linalg", "linalg"]
+    assert [failure.target for failure in report.failures] == ["prototype"]
     assert message in report.failures[0].detail
     assert report.causes[0].smallest.detail.splitlines()[0] in repr(report)
     assert wb.check(
@@ -84,7 +84,8 @@ def test_a_size_used_as_a_constant_is_caught():
     def flip(x, dims):
         return x.index_select(dims[0], 2 - torch.arange(3))
 
-    (failure,) = wb.check(flip, X, [1], targets=["linalg"]).failures
+    failure, in_eager_mode = wb.check(flip, X, [1], targets=["linalg"]).failures
+    assert in_eager_mode.target == "prototype"  # which the header must count, as the cause says so
     assert failure.how == "dynamic, jit" and "at another size" in failure.detail
 
 

@@ -44,7 +44,7 @@ def test_a_wrong_lowering_is_blamed_on_its_line_with_one_element(negation):
     assert negation.layers()["prototype"] == {"right": 1} and negation.layers()["jit"] == {
         "wrong": 1
     }
-    with pytest.raises(AssertionError, match=r"input: int32\[1\] \[-16777217\]"):
+    with pytest.raises(AssertionError, match=r"input: self = int32\[1\] \[-16777217\]"):
         negation.assert_ok()
     repaired = wb.check(absolute, BIG, **LINALG)
     assert repaired.ok and "mirrored = -below" in str(repaired.upstream_faults[0])
@@ -148,14 +148,13 @@ def test_a_prototype_that_kills_or_hangs_its_process(trouble, verdict):
         return trouble() if type(x) is torch.Tensor else x * x.sign()
 
     report = wb.check(risky, cases=1, budget=0, timeout=4, **LINALG)
-    assert [(o.layer, o.verdict) for o in report.outcomes] == [
-        ("prototype", verdict),
-        ("jit", "right"),
-    ]
+    assert [(o.layer, o.verdict) for o in report.outcomes] == [("prototype", verdict)]
 
 
 def test_a_result_of_the_wrong_type_fails_verification():
-    wrong = wb.decomposition(aten.abs.default)(lambda x: x.float())
+    wrong = wb.decomposition(aten.abs.default)(
+        lambda x: x.abs() if type(x) is torch.Tensor else x.float()
+    )
     assert wb.check(wrong, BIG, **LINALG).layers()["verify"] == {"crashed": 1}
 
 

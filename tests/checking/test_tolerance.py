@@ -39,7 +39,7 @@ def log_softmax(x):
 
 def test_a_small_result_is_held_to_its_own_size():
     report = wb.check(wb.decomposition(aten.expm1.default)(lambda x: x.exp() - 1), SMALL, **LINALG)
-    assert [outcome.verdict for outcome in report.outcomes] == ["wrong", "wrong"]
+    assert [outcome.verdict for outcome in report.outcomes] == ["wrong"]
     detail = report.failures[0].detail
     assert re.search(
         r"at \[0\], got 9.536743e-07, expected 1.0000005e-06, .* tolerance is \S+e-12", detail

@@ -146,6 +146,6 @@ def test_an_error_without_ir():
 
 
 def test_a_notebook_shows_the_cause_and_only_the_users_lines():
-    message, *lines = raised(lambda: wb.emit(UNKNOWN))._render_traceback_()
+    message, *lines, _ = raised(lambda: wb.emit(UNKNOWN))._render_traceback_()
     assert message.startswith("WorkbenchError: [load] the dialect has no op")
     assert [line.partition(":")[0] for line in lines] == [f"at {__file__}"] * 2

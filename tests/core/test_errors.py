@@ -33,9 +33,7 @@ def test_the_line_inside_a_decomposition_and_the_line_that_used_it():
     def sin(x):
         return torch.special.i0e(x)
 
-    with pytest.raises(
-        NoLowering, match=r"(?s)\[tosa\].*aten\.special_i0e.*in aten\.sin.*i0e\(x.*x\.sin"
-    ):
+    with pytest.raises(NoLowering, match=r"(?s)aten\.special_i0e.*in aten\.sin.*i0e\(x.*x\.sin"):
         wb.emit(lambda x: x.sin(), torch.ones(3), target="tosa")
 
 

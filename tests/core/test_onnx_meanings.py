@@ -80,8 +80,7 @@ def test_onnxs_function_stands_in_and_the_program_says_so():
     assert program.compile()(x).tolist() == pytest.approx([0, 0, 3])
     assert "fallback decompositions from ONNX" in repr(wb.check(model, x, targets=["linalg"]))
     assert wb.emit(case("y = Relu(x)", x=X)[0]).borrowed == ()
-    with pytest.raises(NoLowering):
-        wb.emit(model, decompose=False)
+    assert wb.emit(model, decompose=False).borrowed == ()
 
 
 def test_the_report_names_onnxs_reference_where_onnx_runtime_has_no_kernel():

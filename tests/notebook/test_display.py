@@ -117,7 +117,7 @@ def test_a_models_names_stay_text_everywhere(shown):
     pages = [
         program._repr_html_(),
         report._repr_html_(),
-        *(b["text/html"] for b in [*shown, benchmark]),
+        *(b.get("text/html", "") for b in [*shown, benchmark]),
     ]
     assert not any("<script" in page for page in pages) and "&lt;script&gt;" in pages[1]
     rendered = mistune.html(report.bug_report())

@@ -26,7 +26,7 @@ STATIC_USES = {
     "median": torch.median,
     "histc": lambda x: x.histc(3, -1, 5),
     "unique": torch.unique,
-    "an op of the default table": lambda x: torch.layer_norm(x * 0, [3]),
+    "an op of the default table": lambda x: torch.layer_norm(x * x * 0, [3]),
 }
 ENTRIES = sorted({*map(op_name, table.candidates())} - in_stock.LEFT_OUT.keys())
 
@@ -75,7 +75,7 @@ def test_a_function_with_a_loop_is_left_out_by_name():
     def halved(x):
         return wb.loop(lambda _, v: (v.max() > 1, [v / 2], []), [x])[0][0]
 
-    wb.decomposition(torch.ops.aten.frac.default)(halved)
-    with pytest.warns(UserWarning, match=r"aten\.frac is left out.*wb\.loop"):
+    wb.decomposition(torch.ops.aten.cosh.default)(halved)
+    with pytest.warns(UserWarning, match=r"aten\.cosh is left out.*wb\.loop"):
         found = wb.decomposition_table()
-    assert torch.ops.aten.frac.default not in found and "wb.loop" in found.left_out["aten.frac"]
+    assert torch.ops.aten.cosh.default not in found and "wb.loop" in found.left_out["aten.cosh"]

@@ -229,6 +229,11 @@ CASES = {
     "zero_by_bits stablehlo": (lambda x: x != 0, SUBNORMAL, IREE),
     "narrow_integers linalg uint8": (lambda x: (x.sum(), x > 100, x + x), U8, {}),
     "narrow_integers tosa uint8": (lambda x: (x.int(), x.float().byte()), U8, {}),
+    "compare_in_float32 linalg": (
+        lambda x: (x == 0.1, x > 0.3, T([0.1]) <= 0.1),
+        T([0.1, 0.3]),
+        {},
+    ),
     "compare_narrow linalg": (lambda x: x == 0.1, HALF, {}),
     "common_dtype tosa wrapped": (lambda x: x == 200, I8, {}),
     "compare_narrow tosa": (lambda x: x == 0.1, HALF, {}),

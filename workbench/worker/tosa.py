@@ -43,13 +43,11 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
 
 
 def _require_tosas_types(module: ir.Module) -> None:
-    for function in mlir.functions(module).values():
-        for kind in map(str, mlir.function_type(function).inputs):
-            if "f64" in kind or "complex" in kind:
-                missing = "complex numbers" if "complex" in kind else "float64"
-                raise Refusal(
-                    f"TOSA has no {missing}: use float32, or another target", stage="tosa-validate"
-                )
+    kinds = " ".join(str(mlir.function_type(f)) for f in mlir.functions(module).values())
+    for kind, missing in [("complex", "complex numbers"), ("f64", "float64")]:
+        if kind in kinds:
+            summary = f"TOSA has no {missing}: use float32, or another target"
+            raise Refusal(summary, stage="tosa-validate")
 
 
 def _use_arguments(module: ir.Module) -> None:

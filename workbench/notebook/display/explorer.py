@@ -181,7 +181,8 @@ def _dtypes(oracle: Oracle, case: tuple) -> list[str]:
     retyped = {dtype: in_dtype(case, dtype) for dtype in Draw.dtypes if tensors_in(case)}
     if len({brief(other) for other in retyped.values()}) < 2:
         return []
-    taken = (d for d, other in retyped.items() if is_rejected or not oracle.expect(other).rejection)
+    with references.limited():  # in another dtype a loop may never end
+        taken = [d for d, x in retyped.items() if is_rejected or not oracle.expect(x).rejection]
     return list(map(dtype_name, taken))
 
 

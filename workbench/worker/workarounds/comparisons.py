@@ -43,6 +43,20 @@ def compare_narrow(op: ir.Operation) -> ir.Value | None:
     return _compare_in_own_dtype(op, ("float16", "bfloat16"))
 
 
+@workaround(Phase.DTYPES, _COMPARISONS, reported=True)
+def compare_in_float32(op: ir.Operation) -> ir.Value | None:
+    """A float32 is compared with a Python float in float64, so `tensor(0.1) == 0.1` is false."""
+    x, other = op.operands
+    if dtype_of(x) != "float32" or str(other.type) != "!torch.float":
+        return None
+    number = constant_of(other)
+    if isinstance(number, float) and (number != number or ctypes.c_float(number).value == number):
+        return None
+    return create(
+        op.name.replace("Scalar", "Tensor"), op.result.type, x, tensor_of(other, "float32")
+    )
+
+
 @workaround(Phase.CONVERTING, _COMPARISONS, on="tosa")
 def compare_without_64_bits(op: ir.Operation) -> ir.Value | None:
     """Comparing in the number's width needs an extension, or for float64 is invalid."""
