@@ -36,7 +36,22 @@ def variation(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> t
     probing = len(chosen) == 1 and chosen[0] not in plain
     for change in chosen if probing else [*draw.choice([[], [revalued], [_dtype]]), *chosen]:
         case = change(case, draw)
-    return case, probing
+    return (case if probing else _at_a_number(case, draw, arguments)), probing
+
+
+def _at_a_number(case: tuple, draw: Draw, arguments: Sequence[torch.Argument]) -> tuple:
+    """Now and then a float argument is one that no dtype holds exactly, and an element too."""
+    pairs = enumerate(zip(case, arguments, strict=False))
+    places = [n for n, (x, a) in pairs if isinstance(x, int | float) and "number" in str(a.type)]
+    first = case[0] if case else None
+    if not (places and torch.is_tensor(first) and first.is_floating_point() and first.numel()):
+        return case
+    if draw.integer(0, 5):
+        return case
+    place, number = draw.choice(places), draw.choice([0.1, 0.7])
+    first = first.contiguous().clone()
+    first.view(-1)[0] = number
+    return first, *(number if n == place else x for n, x in enumerate(case[1:], 1))
 
 
 def awkward(draw: Draw, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -270,6 +285,9 @@ def features(case: tuple, results: Sequence[Tensor]) -> set:
             found.add((place, type(leaf), leaf < 0, leaf == 0))
         else:
             found.add((place, hash(str(leaf))))
+    if case and isinstance(first := case[0], Tensor) and first.dtype == torch.float32:
+        inexact = [x for x in case if isinstance(x, float) and float(torch.tensor(x)) != x]
+        found |= {("at a number", n) for x in inexact if (first == x).any() for n in range(4)}
     if any(result.numel() for result in results):
         # A folder that goes by types alone takes such a case for one that does nothing.
         for x in tensors_in(case)[:1]:

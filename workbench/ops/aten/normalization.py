@@ -3,7 +3,6 @@
 
 """Layer and group normalization."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,9 +66,15 @@ def layer_norm_in_float32(*arguments: Any) -> tuple:
     return layer_norm(*arguments, widest=torch.float32)  # type: ignore[misc]
 
 
+def has_dense_weights(x: Tensor, weight: Any, bias: Any, *_: Any) -> bool:
+    """Eager torch ignores their strides, and so reads other memory."""
+    return all(y is None or y.is_contiguous() for y in (weight, bias))
+
+
 @wb.decomposition(
     aten.native_group_norm.default,
     only=has_one_dtype,
+    assume=has_dense_weights,
     cases=[(ROWS.reshape(1, 2, 3), T([2.0, 3]), T([1.0, 0]), 1, 2, 3, 2, 1e-5)],
 )
 def group_norm(
@@ -84,12 +89,13 @@ def group_norm(
     widest: Any = torch.float64,
 ) -> tuple:
     torch._check(x.dim() >= 2 and groups > 0, lambda: "it takes a batch of channels, in groups")
-    torch._check(x.shape[1] % groups == 0, lambda: "the groups must divide the channels")
+    torch._check(channels % groups == 0, lambda: "the groups must divide the channels")
     torch._check(x.numel() == batch * channels * area, lambda: "the sizes do not fit the tensor")
-    grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:]))
+    told = x.reshape(batch, channels, area)  # which need not be its own sizes
+    grouped = told.reshape(batch, groups, channels // groups, area)
     y, mean, factor = standardized(grouped, [2, 3], eps, widest)
-    y = affine(y.reshape(x.shape), weight, bias, [x.shape[1], *[1] * (x.dim() - 2)])
-    return y.to(x.dtype), *(z.reshape(x.shape[0], groups).to(x.dtype) for z in (mean, factor))
+    y = affine(y.reshape(told.shape), weight, bias, [channels, 1]).reshape(x.shape)
+    return y.to(x.dtype), *(z.reshape(batch, groups).to(x.dtype) for z in (mean, factor))
 
 
 @wb.decomposition(aten.native_group_norm.default, targets=["tosa"], only=has_one_dtype)
