@@ -58,13 +58,19 @@ def scattered(x):
 
 
 def counted_twice(x):
-    first = torch.nonzero_static(x > 3, size=x.shape[0])[:, 0]
-    return torch.nonzero_static(first > 5, size=x.shape[0])
+    def places(keys):
+        marks = (keys & 15)[:, None] == torch.arange(16, dtype=torch.int32)[:, None]
+        return torch.nonzero_static(marks, size=x.numel())
+
+    found = places(x).T
+    with wb.upstream():
+        moved = torch.embedding(x.reshape(x.numel(), 1), found[0] * x.shape[1] + found[2])
+    return places(moved.reshape(x.shape))
 
 
 def distances(x):
-    squares = (x * x).sum(1, keepdim=True)
-    return squares + squares.T - 2 * x @ x.T
+    squares = (x * x).sum(1)
+    return squares[:, None] + squares
 
 
 def filled_columns(x):
@@ -131,7 +137,12 @@ CASES = {
     "root_of_minus_infinity tosa": (lambda x: x.sqrt().isnan(), T([-math.inf, 4]), {}),
     "shift_past_the_width linalg": (lambda x: (x << x, x >> x), T([70, -1]), {}),
     "sum_in_blocks linalg": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
-    "vary_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
+    "fence_constant_terms linalg odd": (
+        lambda x: (~x.T.isnan()).int().sum(1, dtype=torch.int32),
+        torch.ones(65, 2, dtype=torch.int8),
+        IREE,
+    ),
+    "fence_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
     "reduce_angles linalg": (lambda x: (x.sin() * 100).round(), T([1e7]), IREE),
     "keep_small_results linalg": (torch.sinh, T([1e-20]), IREE),
     **{
@@ -267,7 +278,11 @@ CASES = {
         torch.arange(6.0),
         IREE,
     ),
-    "write_to_own_tensor linalg": (counted_twice, torch.arange(12), DYNAMIC | IREE),
+    "write_to_own_tensor linalg": (
+        counted_twice,
+        (torch.arange(12).int() * 7 % 23).reshape(4, 3),
+        DYNAMIC | IREE,
+    ),
     "crop_to_one_window linalg": (
         lambda x: (torch.max_pool2d(x, 2), torch.conv2d(x, x[None, :, 1:, 1:], stride=2)),
         torch.arange(9.0).reshape(1, 3, 3),
@@ -328,7 +343,7 @@ ERRORS = {
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa""",
         errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
-            honoured_form; state_aliasing; scatter_rows; pass_values_by_globals; flatten_of_nothing;
+            honoured_form; state_aliasing; scatter_rows; flatten_of_nothing;
             scatter_slice_by_cat;
             sign_of_remainder tosa""",
     }.items()

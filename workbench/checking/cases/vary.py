@@ -287,7 +287,7 @@ def features(case: tuple, results: Sequence[Tensor]) -> set:
             found.add((place, hash(str(leaf))))
     if case and isinstance(first := case[0], Tensor) and first.dtype == torch.float32:
         inexact = [x for x in case if isinstance(x, float) and float(torch.tensor(x)) != x]
-        found |= {("at a number", n) for x in inexact if (first == x).any() for n in range(4)}
+        found |= {("at", x, n) for x in inexact if (first == x).any() for n in range(4)}
     if any(result.numel() for result in results):
         # A folder that goes by types alone takes such a case for one that does nothing.
         for x in tensors_in(case)[:1]:

@@ -96,7 +96,7 @@ def integer_power(x: Any, n: Any) -> Tensor:
         for bit in range(n.bit_length()):
             power, base = power * base if n >> bit & 1 else power, base * base
         return power.to(dtype)
-    n = as_tensor(n, dtype).to(wide)
+    base, power, n = torch.broadcast_tensors(base, power, as_tensor(n, dtype).to(wide))
     inverse = torch.where(base.abs() == 1, torch.where(n & 1 == 0, 1, base), 0)
     for bit in range(8 * dtype.itemsize - dtype.is_signed):
         power, base = torch.where(n & 2**bit == 0, power, power * base), base * base

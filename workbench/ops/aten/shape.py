@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.elementwise import as_tensor
+from workbench.ops.aten.scans import can_be_cast
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -134,12 +135,29 @@ def differ_in_dtype(x: Tensor, source: Tensor, *_: Any) -> bool:
     return x.dtype != source.dtype
 
 
-def converting(op: Callable) -> Callable:
-    return lambda x, source, *where: op(x, source.to(x.dtype), *where)
+def fits_the_dtype(x: Tensor, source: Tensor, *_: Any) -> bool:
+    """A float that an integer type cannot hold becomes whatever the processor likes."""
+    return can_be_cast(source, 0, dtype=x.dtype)
 
 
-for op, source in [(aten.slice_scatter.default, T([2.5])), (aten.select_scatter.default, T(2.5))]:
-    wb.decomposition(op, only=differ_in_dtype, cases=[(T([1]), source, 0, 0)])(converting(op))
+def converting(op: Callable, view: Callable) -> Callable:
+    def scatter(x: Tensor, source: Tensor, *where: Any) -> Tensor:
+        place = view(x, *where)
+        torch._check(source.dim() == place.dim(), lambda: "the source must have the place's rank")
+        for size, wanted in zip(source.shape, place.shape, strict=True):
+            torch._check(size == wanted, lambda: "the source must have the place's shape")
+        return op(x, source.to(x.dtype), *where)
+
+    return scatter
+
+
+for op, view, source in [
+    (aten.slice_scatter.default, aten.slice.Tensor, T([2.5])),
+    (aten.select_scatter.default, aten.select.int, T(2.5)),
+]:
+    wb.decomposition(
+        op, only=differ_in_dtype, assume=fits_the_dtype, cases=[(T([1]), source, 0, 0)]
+    )(converting(op, view))
 
 
 def has_float_bounds(*bounds: Any, dtype: Any = None, **_: Any) -> bool:

@@ -220,6 +220,8 @@ def one_place(x: Tensor, dim: int, keepdim: bool, choose: Callable[[Tensor], Ten
 
 
 def count_of_numbers(rows: Tensor) -> Tensor:
+    if not rows.is_floating_point():
+        return rows.new_full(rows.shape[:1], rows.shape[1], dtype=torch.int32)
     return (~rows.isnan()).int().sum(1, dtype=torch.int32)
 
 

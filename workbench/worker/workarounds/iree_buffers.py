@@ -49,25 +49,12 @@ def copy_of(x: ir.Value, kind: int = 0) -> ir.Value:
     loops = [ir.Attribute.parse("#linalg.iterator_type<parallel>")] * x.type.rank
     copy = linalg.GenericOp([x.type], [x], [empty_like(x, element)], maps, ir.ArrayAttr.get(loops))
     with ir.InsertionPoint(body := copy.regions[0].blocks.append(element, element)):
-        linalg.yield_([body.arguments[0]])
-    tie_to_position(copy.operation, kind)
-    return copy.result
-
-
-def tie_to_position(op: ir.Operation, kind: int = 0) -> None:
-    """Makes the first input of a `linalg.generic` pass a test of its position, as it always does.
-
-    IREE finds that out only after it has formed its kernels.
-    """
-    body = op.regions[0].blocks[0]
-    term = body.arguments[0]
-    with ir.InsertionPoint.at_block_begin(body), op.location:
-        places = [linalg.IndexOp(dim).result for dim in range(len(op.attributes["iterator_types"]))]
+        # The test always holds, which IREE finds out only after it has formed its kernels.
+        places = [linalg.IndexOp(dim).result for dim in range(x.type.rank)]
         place = functools.reduce(arith.addi, places or [index(0)])
         holds = arith.cmpi(arith.CmpIPredicate.ne, place, index(-1 - kind))
-        never = _unusual(term.type)
-        chosen = arith.select(holds, term, never)
-    term.replace_all_uses_except(chosen, chosen.owner.operation)
+        linalg.yield_([arith.select(holds, body.arguments[0], _unusual(element))])
+    return copy.result
 
 
 def _unusual(kind: ir.Type) -> ir.Value:

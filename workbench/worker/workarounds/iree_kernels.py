@@ -3,11 +3,11 @@
 import re
 
 from torch_mlir import ir
-from torch_mlir.dialects import linalg, tensor
+from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import fusion, mlir
-from workbench.worker.ir.values import dynamic_sizes
+from workbench.worker.ir.values import dimension, dynamic_sizes, empty_like
 from workbench.worker.workarounds import iree_buffers
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
@@ -54,7 +54,7 @@ def _reflected_dims(op: ir.Operation) -> dict[int, int]:
 
 
 @workaround(Phase.IREE_KERNELS, MODULE, fault="IREE")
-def vary_constant_terms(module: ir.Operation) -> None:
+def fence_constant_terms(module: ir.Operation) -> None:
     """A sum counts each vector of terms once if they fuse to a constant, as `x == x` does."""
     totals = [op for op in mlir.walk(module, "linalg.generic") if iree_buffers.reduces(op)]
     names = {f"total {number}": op for number, op in enumerate(totals)}
@@ -79,7 +79,23 @@ def vary_constant_terms(module: ir.Operation) -> None:
         )
         if _reads_a_constant(step) or any(map(_fills, filter(None, map(producer_of, sources)))):
             for op in found:
-                iree_buffers.tie_to_position(op)
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[0] = _in_two_parts(op.operands[0])
+
+
+def _in_two_parts(x: ir.Value) -> ir.Value:
+    """IREE fuses nothing across a concatenation."""
+    if (dim := next((d for d, size in enumerate(x.type.shape) if size != 1), None)) is None:
+        return x
+    size, whole, dims = dimension(x, dim), empty_like(x, x.type.element_type), range(x.type.rank)
+    half, unknown = arith.divui(size, index(2)), [ir.ShapedType.get_dynamic_size() for _ in dims]
+    part = ir.RankedTensorType.get(unknown, x.type.element_type)
+    for start, length in [(index(0), half), (half, arith.subi(size, half))]:
+        offsets = [start if d == dim else index(0) for d in dims]
+        sizes = [length if d == dim else dimension(x, d) for d in dims]
+        window = offsets, sizes, [], unknown, unknown, [1 for _ in dims]
+        whole = tensor.insert_slice(tensor.extract_slice(part, x, *window), whole, *window)
+    return whole
 
 
 def _reads_a_constant(op: ir.Operation) -> bool:

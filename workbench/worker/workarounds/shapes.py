@@ -210,9 +210,9 @@ def drop_idle_reshape(op: ir.Operation) -> ir.Value | None:
     return op.operands[0] if op.operands[0].type == op.result.type else None
 
 
-@workaround(Phase.REWRITING, "aten.slice_scatter", on="stablehlo")
+@workaround(Phase.REWRITING, "aten.slice_scatter", on="tosa stablehlo")
 def scatter_slice_by_cat(op: ir.Operation) -> ir.Value | None:
-    """A `slice_scatter` becomes a scatter of each element, which may take all memory to lower."""
+    """`slice_scatter` has no lowering to TOSA, and that to StableHLO may take all memory."""
     whole, source = op.operands[:2]
     dim, start, _, step = map(constant_of, op.operands[2:])
     if (
