@@ -141,12 +141,27 @@ def test_a_generated_program(seed):
     assert verdict == "correct", words
 
 
-NAMES = sorted(schemas.op_name(entry.op) for entry in registry.entries())
+NAMES = sorted(schemas.op_name(e.op) for e in registry.entries() if e.cases is not None)
 WITH_A_REFERENCE = [n for n in NAMES if not re.fullmatch(r"workbench\..*|.*hacked_twin", n)]
+NOT_PORTABLE = {
+    name: reason
+    for reason, names in {
+        "it needs the flag for float64": """aten.hash_tensor aten.igamma aten.igammac
+            onnx.BlackmanWindow onnx.HannWindow""",
+        "IREE lacks the function": """aten.erfc aten.erfinv aten.remainder.Scalar_Tensor onnx.Gelu
+            onnx.MelWeightMatrix""",
+        "IREE cannot compile it with dynamic sizes": """aten.grid_sampler_2d aten.grid_sampler_3d
+            aten.median aten.median.dim aten.nanmedian aten.nanmedian.dim onnx.GRU onnx.LSTM
+            onnx.RoiAlign onnx.TfIdfVectorizer""",
+    }.items()
+    for name in names.split()
+}
 
 
 @pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=["aten.cummax"]))
-def test_a_shipped_ops_own_cases(name, monkeypatch):
+def test_a_shipped_ops_own_cases(name, monkeypatch, request):
+    if name in NOT_PORTABLE:
+        request.applymarker(pytest.mark.xfail(reason=NOT_PORTABLE[name], raises=AssertionError))
     assert stock.failures_of(name, monkeypatch.setattr, cases=2) == []
 
 

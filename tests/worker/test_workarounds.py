@@ -319,6 +319,11 @@ CASES = {
         ONES[:, :3],
         {},
     ),
+    "extreme_of_infinities tosa": (
+        lambda x: (x.amax(1), x.amin(1), torch.max_pool2d(x[None], (1, 2))),
+        T([[-math.inf] * 2, [math.inf] * 2, [1, -math.inf]]),
+        {},
+    ),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),

@@ -1,5 +1,7 @@
 """Workarounds made in the TOSA that upstream produces."""
 
+import math
+
 import numpy as np
 from torch_mlir import ir
 
@@ -54,20 +56,16 @@ def int64_to_float(op: ir.Operation) -> ir.Value | None:
     if _element(op.operands[0]) != "i64" or "f" not in _element(op.result):
         return None
 
-    def splat(value: object, like: ir.Value) -> ir.Value:
-        shape = ir.RankedTensorType.get([1] * like.type.rank, like.type.element_type)
-        return create("tosa.const", shape, values=ir.Attribute.parse(f"dense<{value}> : {shape}"))
-
     def shifted(x: ir.Value, by: int) -> ir.Value:
         rounds = ir.BoolAttr.get(False)
-        bits = create("tosa.arithmetic_right_shift", x.type, x, splat(by, x), round=rounds)
+        bits = create("tosa.arithmetic_right_shift", x.type, x, _splat(by, x), round=rounds)
         return _cast(_cast(bits, "i32"), "f32")
 
     low = _cast(op.operands[0], "i32")
     rest = _cast(low, "f32")
     high = create("tosa.sub", rest.type, shifted(op.operands[0], 32), shifted(low, 31))
     no_shift = ir.Attribute.parse("dense<0> : tensor<1xi8>")
-    factors = splat(2.0**32, rest), create("tosa.const", no_shift.type, values=no_shift)
+    factors = _splat(2.0**32, rest), create("tosa.const", no_shift.type, values=no_shift)
     total = create("tosa.add", rest.type, create("tosa.mul", rest.type, high, *factors), rest)
     return _cast(total, _element(op.result))
 
@@ -86,3 +84,31 @@ def _cast(value: ir.Value, element: str) -> ir.Value:
 
 def _element(value: ir.Value) -> str:
     return str(value.type.element_type)
+
+
+@workaround(
+    Phase.LOWERED, "tosa.reduce_max tosa.reduce_min tosa.max_pool2d", on="tosa", fault="MLIR"
+)
+def extreme_of_infinities(op: ir.Operation) -> ir.Value | None:
+    """A maximum starts from the least finite float, so that of -∞ alone is finite."""
+    x, result = op.operands[0], op.result.type
+    if "f" not in _element(x):
+        return None
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    start, mark = (math.inf, 1.0) if "min" in op.name else (-math.inf, -1.0)
+    marks = _where_equal(x, start, _splat(mark, x), _splat(0.0, x))
+    plain, marked = (create(op.name, result, each, **attributes) for each in (x, marks))
+    return _where_equal(marked, mark, _splat(start, x), plain)
+
+
+def _where_equal(x: ir.Value, number: float, then: ir.Value, otherwise: ir.Value) -> ir.Value:
+    bools = ir.RankedTensorType.get(x.type.shape, ir.IntegerType.get_signless(1))
+    is_equal = create("tosa.equal", bools, x, _splat(number, x))
+    return create("tosa.select", x.type, is_equal, then, otherwise)
+
+
+def _splat(number: float, like: ir.Value) -> ir.Value:
+    shape = ir.RankedTensorType.get([1] * like.type.rank, element := like.type.element_type)
+    kind = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
+    values = ir.DenseElementsAttr.get_splat(shape, kind.get(element, number))
+    return create("tosa.const", shape, values=values)

@@ -49,10 +49,9 @@ def _is_on_host(op: ir.Operation) -> bool:
 
 
 def _is_plain(op: ir.Operation) -> bool:
-    """IREE is correct on a branch, and on a counted loop over static tensors, unless nested."""
+    """IREE is correct on a branch or a counted loop that gives static tensors, unless nested."""
     is_static = all(is_tensor(x) and x.type.has_static_shape for x in op.results)
-    is_simple = op.name == "scf.if" or (op.name == "scf.for" and is_static)
-    return is_simple and op.parent.name == "func.func"
+    return is_static and op.name != "scf.while" and op.parent.name == "func.func"
 
 
 def _edges(op: ir.Operation) -> Iterator[tuple[list[ir.Operation], list[tuple]]]:
