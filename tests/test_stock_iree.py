@@ -57,7 +57,7 @@ PROGRAMS = {
     "topk": (lambda x: tuple(x.topk(2)), {"dynamic": True}),
     "tosa": (lambda x: x.view(3, 4).amax(0), {"target": "tosa"}),
     "a pool in tosa": (
-        lambda x: F.avg_pool2d(x[None] * 36, 3, 2, 1, True).round(),
+        lambda x: F.avg_pool2d(x[None, 1:].repeat(1, 2, 2)[:, :4, :4] * 36, 3, 2, 1, True).round(),
         {"target": "tosa"},
     ),
     "a scan output": (scan_output, {"dynamic": True}),
@@ -151,8 +151,7 @@ NOT_PORTABLE = {
         "IREE lacks the function": """aten.erfc aten.erfinv aten.remainder.Scalar_Tensor onnx.Gelu
             onnx.MelWeightMatrix""",
         "IREE cannot compile it with dynamic sizes": """aten.grid_sampler_2d aten.grid_sampler_3d
-            aten.median aten.median.dim aten.nanmedian aten.nanmedian.dim onnx.GRU onnx.LSTM
-            onnx.RoiAlign onnx.TfIdfVectorizer""",
+            onnx.GRU onnx.LSTM onnx.RoiAlign onnx.TfIdfVectorizer""",
     }.items()
     for name in names.split()
 }

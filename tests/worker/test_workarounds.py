@@ -69,8 +69,7 @@ def counted_twice(x):
 
 
 def distances(x):
-    squares = (x * x).sum(1)
-    return squares[:, None] + squares
+    return (x * x).sum(1)[:, None] + (x * x).sum(1)
 
 
 def filled_columns(x):

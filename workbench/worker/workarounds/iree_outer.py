@@ -17,7 +17,8 @@ _IN_PLACE = primitives.ELEMENTWISE | {
 _RESHAPES = re.compile(r"aten\.(view$|reshape|(un)?(squeeze|flatten))")
 
 # For each reduction that a tensor is made from, the dimensions along which it varies, from the end.
-Places = dict[ir.Operation, frozenset[int]]
+# A reduction goes by the sizes of its result, since IREE may find two of them to be one.
+Places = dict[tuple, frozenset[int]]
 
 
 @workaround(Phase.TORCH, MODULE, fault="IREE")
@@ -26,7 +27,9 @@ def split_outer_products(module: ir.Operation) -> None:
     places: dict[ir.Value, Places] = {}
     for op in mlir.walk(module):
         if (name := op.name.removeprefix("torch.")) in _TOTALS:
-            places |= {x: {op: frozenset(_long_dims(x))} for x in op.results}
+            for x in op.results:
+                sizes = tuple(type_of(x).shape[dim] for dim in _long_dims(x))
+                places[x] = {sizes: frozenset(_long_dims(x))}
         elif len(op.results) == 1 and any(x in places for x in op.operands):
             if name in _IN_PLACE:
                 places[op.result] = _merged(op, places)
