@@ -69,7 +69,8 @@ def counted_twice(x):
 
 
 def distances(x):
-    return (x * x).sum(1)[:, None] + (x * x).sum(1)
+    squares = (x * x).sum(1)
+    return squares[:, None] + squares
 
 
 def filled_columns(x):
