@@ -99,6 +99,13 @@ def test_large_angles():
     torch.testing.assert_close(got, function(x), rtol=1e-6, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("function", [scan_output, nested])
+def test_the_text_of_a_loop_comes_back_as_a_source(function):
+    text = wb.emit(function, X, dynamic=True).mlir
+    assert "ml_program.global" in text
+    assert_same(tensors.leaves(wb.emit(text).compile()(X)), tensors.leaves(function(X)))
+
+
 def test_a_plain_loop_stays_structured():
     assert "scf.for" in wb.emit(counted, X).mlir
 

@@ -7,9 +7,10 @@ import subprocess
 import time
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
-from helpers import NONZERO_MLIR, T, assert_same, compiled, script, tool_path
+from helpers import NONZERO_MLIR, T, assert_same, compiled, onnx_model, script, tool_path
 from nbformat.v4 import new_code_cell, new_notebook
 
 import workbench as wb
@@ -193,3 +194,36 @@ def test_a_wrappers_exit_status_is_no_signal(tmp_path):
     script(tmp_path / "opt", "exit 255")
     with pytest.raises(wb.WorkbenchError, match="exit status 255"):
         wb.emit(torch.neg, T([1.0]), opt=tmp_path / "opt")
+
+
+HUGE = "g () => (y) <int64[2] s = {4294967296, 4294967296}> { y = ConstantOfShape(s) }"
+
+
+def nested_ifs(depth):
+    graph = onnx.parser.parse_graph("g () => (float[1] y0) { y0 = Identity(x) }")
+    model = onnx_model("g (bool c, float[1] x) => (float[1] y) { y = Identity(x) }")
+    inner = model.graph
+    for n in range(depth):
+        node = inner.node[0]
+        node.op_type, node.input[0] = "If", "c"
+        for name in ("else_branch", "then_branch"):
+            (side := node.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g).CopyFrom(
+                graph
+            )
+            side.node[0].output[0] = side.output[0].name = f"{name}{n}"
+        inner = side
+    return model
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (lambda: lambda: torch.arange(2**40), "limit of 2..36 elements"),
+        (lambda: onnx_model(HUGE), "limit of 2..36 elements"),
+        (lambda: nested_ifs(40), "24"),
+    ],
+    ids=["arange", "ConstantOfShape", "If"],
+)
+def test_a_limit_is_named(source, words):
+    with pytest.raises(wb.WorkbenchError, match=words):
+        wb.emit(source(), target="tosa", timeout=20)

@@ -1,14 +1,16 @@
 """The first job: from MLIR or a trace to modules, one for each module. A parser may crash."""
 
+import math
 import re
 from collections.abc import Collection
 
 from torch_mlir import ir
 
-from workbench.errors import Diagnostic, InvalidIR, Origin, WorkbenchError
+from workbench.errors import Diagnostic, InvalidIR, Origin, Refusal, WorkbenchError
 from workbench.support.common.build import bytecode
 from workbench.support.common.records import ModuleState, Plan
 from workbench.support.common.regions import MAX_NESTING, too_deep
+from workbench.support.common.signature import ValueType
 from workbench.worker import decompose
 from workbench.worker.ir import edits, mlir, weights
 from workbench.worker.workarounds import broadcasting
@@ -18,6 +20,7 @@ _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 _UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '(torch\.[\w.]+)' (?:is unk|found)")
 _UNNAMED_BUFFER = "-"
+_MOST_ELEMENTS = 2**36
 
 
 def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list[ModuleState]:
@@ -96,12 +99,20 @@ def state_of(module: ir.Operation, plan: Plan, alike: Collection[str] = ()) -> M
             function.attributes[mlir.OPSET] = opset
     types = {str(result.type) for op in ops for result in op.results}
     types.update(str(t) for function in functions for t in mlir.function_type(function).inputs)
+    _require_modest(types)
     of_torch = decompose.TRACED if decompose.is_typed(types) else "torch-function"
     entry = "torch-onnx" if has_onnx else of_torch
     wanted = decompose.untraced(module, plan, {})
     state = ModuleState(bytecode(module), mlir.declared_types(module), entry, has_onnx, wanted)
     is_dynamic = any("?" in t for t in types)
     return state._replace(broadcasting=broadcasting.places(module, alike)) if is_dynamic else state
+
+
+def _require_modest(types: Collection[str]) -> None:
+    """Upstream folds constants of any size, and overflows in counting their elements."""
+    for found in filter(None, map(ValueType.parse, types)):
+        if math.prod(size or 1 for size in found.shape) > _MOST_ELEMENTS and 0 not in found.shape:
+            raise Refusal(f"{found} is past the limit of 2**36 elements: use smaller sizes")
 
 
 def _require_shallow(ops: list[ir.Operation]) -> None:

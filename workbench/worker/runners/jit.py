@@ -14,7 +14,7 @@ from workbench.support.common.signature import Signature
 from workbench.support.common.targets import Target
 from workbench.worker import steps
 from workbench.worker.ir import fusion, mlir
-from workbench.worker.regions import running
+from workbench.worker.regions import restoring, running
 from workbench.worker.runners import assertions, c_interface, loop_order, parts
 from workbench.worker.workarounds import Phase, broadcasting
 
@@ -81,6 +81,7 @@ def flushes_subnormals(module: ir.Module) -> bool:
 
 def build(module: ir.Module, target: Target, optimize: bool, work_around: Callable) -> tuple:
     """The module in LLVM's dialect, and the level at which LLVM is to optimise it."""
+    restoring.to_scf(module)
     functions = map(mlir.function_type, mlir.functions(module).values())
     types = {t for function in functions for t in function.inputs}
     types |= {result.type for op in mlir.walk(module) for result in op.results}
