@@ -48,6 +48,12 @@ def shifted(cache):
     return cache.slice_scatter(cache[:, :-1], 1, 1)
 
 
+def filled_diagonal(x):
+    y = x.clone()
+    y.diagonal().fill_(200)
+    return x.maximum(x), y
+
+
 def angles(_):
     return [*(torch.atan2(EDGES[:, None] + 0 * _[0, 2], EDGES) * 100).round()]
 
@@ -64,6 +70,7 @@ PROGRAMS = {
     "a counted loop": (counted, {}),
     "a counted loop in stablehlo": (counted, {"target": "stablehlo"}),
     "nested loops": (nested, {}),
+    "an argument that is also a result": (filled_diagonal, {"dynamic": True}),
     "a shift": (shifted, {}),
     "a shift in the torch dialect": (shifted, {"target": "torch"}),
     "a sort in the torch dialect": (

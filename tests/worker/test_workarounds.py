@@ -73,6 +73,12 @@ def distances(x):
     return squares[:, None] + squares
 
 
+def added_to_a_column(x):
+    y = x.clone()
+    y[:, 0] += 9
+    return y
+
+
 def filled_columns(x):
     rows = torch.arange(x.shape[0])[:, None].expand(-1, 2)
     return x.index_put([rows, x[0, :2].long()], x.new_full((), 2.0))
@@ -324,8 +330,13 @@ CASES = {
         T([[-math.inf] * 2, [math.inf] * 2, [1, -math.inf]]),
         {},
     ),
+    "copy_strided_table linalg": (
+        added_to_a_column,
+        torch.arange(15.0).reshape(3, 5),
+        DYNAMIC | IREE,
+    ),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
-    "fence_gathers linalg": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
+    "copy_strided_table linalg gathered": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
     "sum_in_padded_blocks tosa": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
     "state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
@@ -343,7 +354,8 @@ ERRORS = {
         errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; trivial_reduction tosa;
             bitcast_in_linalg; drop_shape_hints; local_result; narrow_integers tosa;
             narrow_integers tosa bools; narrow_integers tosa trues; int64_to_float; cast_by_detour;
-            gather_int64; fence_gathers; fence_operands; empty_result_in_stablehlo;
+            gather_int64; copy_strided_table linalg gathered; fence_operands;
+            empty_result_in_stablehlo;
             crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa""",
@@ -708,3 +720,7 @@ def test_the_importer_still_needs_our_help():
     ]:
         with pytest.raises(Exception, match=r"Verification failed"):
             stock_import(function, x, **options).verify()
+
+
+def test_a_negative_alpha_of_bools_is_true():
+    assert_matches_eager(lambda x: x.add(x, alpha=-1), FLAGS)

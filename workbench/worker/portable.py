@@ -42,5 +42,6 @@ def _is_risky(loop: ir.Operation) -> bool:
 
 def _has_float64(op: ir.Operation) -> bool:
     """A Python number is a float64 of rank 0, which loses nothing if it is only converted."""
-    types = " ".join(str(x.type) for x in op.operands)
-    return "f64" in types if op.name == "func.return" else bool(_DOUBLES.search(types))
+    if op.name == "func.func":
+        return "f64" in str(mlir.function_type(op))
+    return any(_DOUBLES.search(str(x.type)) for x in op.operands)

@@ -24,9 +24,8 @@ def keep_what_is_overwritten(op: ir.Operation) -> None:
     is_scatter = op.name == "tm_tensor.scatter"
     *read, whole = op.operands if is_scatter else op.operands[:2]
     sources = fusable_into if is_scatter else views_of
-    base, results = views_of(whole)[-1], filter(is_tensor, terminator_of(op.block).operands)
-    is_returned = not producer_of(base) and any(base in views_of(result) for result in results)
-    if is_returned or any({*sources(whole)} & {*sources(x)} for x in read):
+    # An argument is overwritten too, if IREE finds that it is also a result.
+    if is_argument(whole) or any({*sources(whole)} & {*sources(x)} for x in read):
         op.operands[len(read)] = copy_of(whole)
 
 
@@ -63,14 +62,6 @@ def _unusual(kind: ir.Type) -> ir.Value:
     return arith.constant(kind, -0.375 if isinstance(kind, ir.FloatType) else -1)
 
 
-@workaround(Phase.IREE_RETRY, "tensor.extract", fault="IREE")
-def fence_gathers(op: ir.Operation) -> None:
-    """A strided slice is fused into a gather from it, for which no code can be generated."""
-    if op.parent.name == "linalg.generic" and producer_of(table := op.operands[0]):
-        with ir.InsertionPoint(op.parent):
-            op.operands[0] = _fenced(table)
-
-
 @workaround(Phase.IREE_RETRY, "tm_tensor.scatter linalg.generic", fault="IREE")
 def fence_operands(op: ir.Operation) -> None:
     """The operands of a scatter or a sum are fused into it, with their `?` sizes on the stack."""
@@ -95,6 +86,12 @@ def views_of(x: ir.Value) -> list[ir.Value]:
     return _sources(
         x, lambda op: op.operands[:1] if _VIEWS.fullmatch(op.name) or copies(op) else []
     )
+
+
+def is_argument(x: ir.Value) -> bool:
+    """Of a function, or a view of one."""
+    base = views_of(x)[-1]
+    return not producer_of(base) and base.owner.owner.operation.name == "func.func"
 
 
 def fusable_into(x: ir.Value) -> list[ir.Value]:

@@ -83,6 +83,25 @@ def fence_constant_terms(module: ir.Operation) -> None:
                     op.operands[0] = _in_two_parts(op.operands[0])
 
 
+@workaround(Phase.IREE_KERNELS, "tensor.extract", on="linalg", fault="IREE")
+def copy_strided_table(op: ir.Operation) -> None:
+    """A gather from a strided slice, such as a column, reads wrong elements or fails to compile."""
+    if op.parent.name != "linalg.generic":
+        return
+    makers = filter(None, map(producer_of, iree_buffers.views_of(table := op.operands[0])))
+    if any(maker.name == "tensor.extract_slice" and _has_gaps(maker) for maker in makers):
+        with ir.InsertionPoint(op.parent):
+            op.operands[0] = _in_two_parts(table)
+
+
+def _has_gaps(view: ir.Operation) -> bool:
+    """Whether neighbours in its last dimension of over one element are not neighbours in memory."""
+    sizes, strides = (view.attributes[f"static_{name}"] for name in ("sizes", "strides"))
+    whole = view.operands[0].type
+    is_column = whole.rank > 1 and [*sizes][-1] == 1 != whole.shape[-1]
+    return (is_column and not whole.has_static_shape) or [*strides][-1] != 1
+
+
 def _in_two_parts(x: ir.Value) -> ir.Value:
     """IREE fuses nothing across a concatenation."""
     if (dim := next((d for d, size in enumerate(x.type.shape) if size != 1), None)) is None:
@@ -93,7 +112,7 @@ def _in_two_parts(x: ir.Value) -> ir.Value:
     for start, length in [(index(0), half), (half, arith.subi(size, half))]:
         offsets = [start if d == dim else index(0) for d in dims]
         sizes = [length if d == dim else dimension(x, d) for d in dims]
-        window = offsets, sizes, [], unknown, unknown, [1 for _ in dims]
+        window: tuple = offsets, sizes, [], unknown, unknown, [1 for _ in dims]
         whole = tensor.insert_slice(tensor.extract_slice(part, x, *window), whole, *window)
     return whole
 

@@ -62,9 +62,11 @@ class _Word(ir.Value):
         is_value = isinstance(number, ir.Value)
         return _Word(number if is_value else arith.constant(self.type, c_int32(number).value))
 
-    def times(self, other: "_Word") -> list["_Word"]:
-        """The low word of the product, and the high one."""
-        return [*map(_Word, arith.mului_extended(self, other))]
+    def high_word(self, other: "_Word") -> "_Word":
+        """Of the product. IREE has no `mului_extended` of a vector of rank 2."""
+        (a, b), (c, d) = ((x >> 16, x & 0xFFFF) for x in (self, other))
+        middle = a * d + (b * d >> 16)
+        return a * c + (middle >> 16) + ((middle & 0xFFFF) + b * c >> 16)
 
     def as_float(self) -> _Float:
         return _Float(arith.uitofp(ir.F32Type.get(), self))
@@ -145,9 +147,10 @@ def _half_turns(bits: _Word) -> tuple[_Word, _Word]:
         ]
     shift = exponent & 31
     first, second, third = (a << shift | b >> 1 >> (shift ^ 31) for a, b in pairwise(table))
-    (low, high), (_, rest) = mantissa.times(second), mantissa.times(third)
-    total = low + rest
-    return mantissa * first + high + arith.extui(bits.type, total < low), total
+    low = mantissa * second
+    total = low + mantissa.high_word(third)
+    carry = arith.extui(bits.type, total < low)
+    return mantissa * first + mantissa.high_word(second) + carry, total
 
 
 def _sine(x: _Float, is_cosine: bool) -> _Float:

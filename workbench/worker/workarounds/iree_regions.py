@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create, index, producer_of, terminator_of
+from workbench.support.common.build import create, index, terminator_of
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
-from workbench.worker.workarounds.iree_buffers import copy_of, views_of
+from workbench.worker.workarounds.iree_buffers import copy_of, is_argument
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
 
@@ -86,14 +86,10 @@ def _send(sender: ir.Operation, slots: list[ir.Attribute]) -> None:
     with ir.InsertionPoint(sender):
         for position, slot in enumerate(slots, _FIXED_OPERANDS.get(sender.name, 0)):
             value = sender.operands[position]
-            if is_tensor(value) and _is_argument(views_of(value)[-1]):  # or that cannot be stored
+            if is_tensor(value) and is_argument(value):  # which IREE cannot store
                 value = copy_of(value)
             ir.Operation.create("ml_program.global_store", [], [value], {"global": slot})
             sender.operands[position] = index(0)  # which holds its place
-
-
-def _is_argument(x: ir.Value) -> bool:
-    return not producer_of(x) and x.owner.owner.operation.name == "func.func"
 
 
 def _receive(values: list[ir.Value], slots: list[ir.Attribute]) -> None:
