@@ -128,6 +128,11 @@ def test_float64_names_its_flag():
     assert_same(stock.Compiled(program)(X.double()), X.double() + 1e-12)
 
 
+def test_a_function_of_float64_names_the_flags_that_link_it():
+    run = stock.Compiled(wb.emit(torch.tanh, x := X.double() / 9))
+    torch.testing.assert_close(run(x), x.tanh(), rtol=1e-14, atol=0)
+
+
 def test_pasted_nonzero_where_int64_is_demoted():
     run = stock.Compiled(wb.emit(NONZERO_MLIR), "--iree-input-demote-i64-to-i32")
     run.signature = run.signature._replace(
@@ -150,8 +155,11 @@ def test_a_random_loop_model(seed):
 @pytest.mark.parametrize("seed", sampled(range(3000, 3300), quick=range(3002, 3006)))
 def test_a_generated_program(seed):
     verdict, words = random_programs.verdict(seed, "stock", dynamic=seed % 2 == 1)
-    if verdict == "unsupported" and words.count("[load]"):
-        pytest.skip("it cannot be traced")
+    if (
+        verdict == "unsupported"
+        and random_programs.verdict(seed, "jit", seed % 2 == 1)[0] == verdict
+    ):
+        pytest.skip("it is unsupported on the jit too")
     assert verdict == "correct", words
 
 
@@ -161,9 +169,8 @@ NOT_PORTABLE = {
     name: reason
     for reason, names in {
         "it needs the flag for float64": """aten.hash_tensor aten.igamma aten.igammac
-            onnx.BlackmanWindow onnx.HannWindow""",
-        "IREE lacks the function": """aten.erfc aten.erfinv aten.remainder.Scalar_Tensor onnx.Gelu
-            onnx.MelWeightMatrix""",
+            onnx.BlackmanWindow onnx.HannWindow onnx.MelWeightMatrix""",
+        "IREE has no erf of float64": "aten.erfc aten.erfinv",
         "IREE cannot compile it with dynamic sizes": """aten.grid_sampler_2d aten.grid_sampler_3d
             onnx.GRU onnx.LSTM onnx.RoiAlign onnx.TfIdfVectorizer""",
     }.items()

@@ -13,6 +13,9 @@ from workbench.worker.workarounds import Phase
 
 _LOOPS = "torch.prim.Loop", "tosa.while_loop", "stablehlo.while"
 _DOUBLES = re.compile(r"(x|[\d?]\],)(complex<)?f64>")  # of rank 1 or more
+_OF_THE_C_LIBRARY = re.compile(r"arith\.remf|math\.(a?(sin|cos|tan)h?|atan2|exp.*|log.*|powf)")
+# IREE's own library has no `cos`, `exp` and the like for float64. The system's linker finds them.
+WITH_THE_C_LIBRARY = "--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"
 _FLOAT64 = "--iree-input-demote-f64-to-f32=false"
 
 
@@ -20,7 +23,9 @@ def finish(code: bytes, plan: Plan) -> Portable:
     with mlir.opened(code) as module:
         if plan.compiler.workarounds and plan.target in (TORCH, LINALG):
             _work_around(module, plan)
-        flags = [_FLOAT64] if any(map(_has_float64, mlir.walk(module))) else []
+        ops = mlir.walk(module)
+        flags = [_FLOAT64] if any(map(_has_float64, ops)) else []
+        flags += WITH_THE_C_LIBRARY if flags and any(map(_needs_the_c_library, ops)) else ()
         is_risky = any(map(_is_risky, mlir.walk(module, *_LOOPS)))
         return Portable(bytecode(module), flags, is_risky)
 
@@ -45,3 +50,7 @@ def _has_float64(op: ir.Operation) -> bool:
     if op.name == "func.func":
         return "f64" in str(mlir.function_type(op))
     return any(_DOUBLES.search(str(x.type)) for x in op.operands)
+
+
+def _needs_the_c_library(op: ir.Operation) -> bool:
+    return bool(_OF_THE_C_LIBRARY.fullmatch(op.name)) and "f64" in str(op.result.type)

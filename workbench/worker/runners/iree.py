@@ -18,6 +18,7 @@ from workbench.support.common.signature import Signature, ValueType, runners_dty
 from workbench.support.common.targets import Target
 from workbench.worker import steps, workarounds
 from workbench.worker.ir import mlir
+from workbench.worker.portable import WITH_THE_C_LIBRARY
 from workbench.worker.regions import running
 from workbench.worker.runners import small_loops
 from workbench.worker.runners.assertions import ENTRY
@@ -33,8 +34,6 @@ _FLAGS = (
     # Else each vector of a `?` size is masked, which takes up to ten times as long.
     "--iree-llvmcpu-vector-pproc-strategy=peel",
 )
-# IREE's own library has no `cos`, `exp` and the like for float64. The system's linker finds them.
-_WITH_THE_C_LIBRARY = "--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+)(?::\d+)?: (error|note): (.*)$", re.MULTILINE)
 _MOVES_FLOATS = re.compile(
     r"(func|tensor|tm_tensor)\..*|linalg\.(generic|yield|fill|transpose)|.*\."
@@ -70,7 +69,7 @@ def build(
         work_around(Phase.IREE_RETRY)
         done = _compile(module, target, *flags)
     if b"undefined symbol" in done.stderr:
-        done = _compile(module, target, *_WITH_THE_C_LIBRARY, *flags)
+        done = _compile(module, target, *WITH_THE_C_LIBRARY, *flags)
     if done.returncode == 0:
         return done.stdout
     findings = _findings(done.stderr.decode(errors="replace"))

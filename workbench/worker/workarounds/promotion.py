@@ -83,8 +83,7 @@ def _number(x: ir.Value, dtype: str) -> ir.Value:
         return x
     if dtype in FLOATS:
         return real(number)
-    number = int(number != 0) if dtype == "bool" else number  # an `alpha`
-    wrapped = int(number if dtype in ("bool", "uint64") else np.int64(number).astype(dtype))
+    wrapped = int(number if dtype == "uint64" else np.int64(number).astype(dtype))
     return x if wrapped == number and type_of(x).dtype == "int64" else integer(wrapped)
 
 
