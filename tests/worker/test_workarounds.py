@@ -335,6 +335,7 @@ CASES = {
         torch.arange(15.0).reshape(3, 5),
         DYNAMIC | IREE,
     ),
+    "steps_through_a_constant linalg": (lambda x: x + T([1, 2, 3, 4, 5])[1::3], I32[:1], {}),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "copy_strided_table linalg gathered": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
@@ -348,7 +349,7 @@ ERRORS = {
     case: kind
     for kind, cases in {
         errors.Crash: "empty_result linalg; narrow_integers linalg; broadcast_shift; "
-        "drop_idle_reshape",
+        "drop_idle_reshape; steps_through_a_constant",
         errors.InvalidArgument: "reshape_in_linalg; reciprocal_of_zero",
         errors.Refusal: "shape_cast_in_tosa",
         errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; trivial_reduction tosa;

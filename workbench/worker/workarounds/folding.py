@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch_mlir import ir
 
 from workbench.support.common.build import create, none, producer_of
-from workbench.worker.ir.values import dtype_number, dtype_of, type_of
+from workbench.worker.ir.values import constant_of, dtype_number, dtype_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 
@@ -25,6 +25,13 @@ def unsigned_constant_result(op: ir.Operation) -> None:
     for position, x in enumerate(op.operands):
         if dtype_of(x).startswith("uint") and _makers_of_constants([x]):
             _hide(op, position)
+
+
+@workaround(Phase.FOLDING, "aten.slice.Tensor")
+def steps_through_a_constant(op: ir.Operation) -> None:
+    """The folder of a slice runs past its end, unless the step is 1 or 2."""
+    if constant_of(op.operands[4]) not in (1, 2, None) and _makers_of_constants(op.operands[:1]):
+        _hide(op, 0)
 
 
 @workaround(Phase.FOLDING, "aten.where.self")
