@@ -26,7 +26,7 @@ def keep_what_is_overwritten(op: ir.Operation) -> None:
     sources = fusable_into if is_scatter else views_of
     # An argument is overwritten too, if IREE finds that it is also a result.
     if is_argument(whole) or any({*sources(whole)} & {*sources(x)} for x in read):
-        op.operands[len(read)] = copy_of(whole)
+        op.operands[len(read)] = copy_of(whole, index(-1))
 
 
 @workaround(Phase.IREE_BUFFERS, MODULE, on="linalg", fault="IREE")
@@ -39,11 +39,14 @@ def write_to_own_tensor(module: ir.Operation) -> None:
         has_no_input = all(m and (_is_fusable(m) or m.name in _CONSTANTS) for m in makers)
         if has_no_input and "linalg.generic" in names and names[0] not in _WRITES:
             with ir.InsertionPoint(op), op.location:
-                op.operands[position] = copy_of(op.operands[position], kind=number)
+                op.operands[position] = copy_of(op.operands[position], index(-number))
 
 
-def copy_of(x: ir.Value, kind: int = 0) -> ir.Value:
-    """In a buffer of its own. IREE drops a plain copy, and merges copies of one `kind`."""
+def copy_of(x: ir.Value, never: ir.Value) -> ir.Value:
+    """In a buffer of its own. IREE would drop a plain copy.
+
+    `never` is a negative index. Copies with the same one may be merged.
+    """
     element, maps = x.type.element_type, [ir.AffineMap.get_identity(x.type.rank)] * 2
     loops = [ir.Attribute.parse("#linalg.iterator_type<parallel>")] * x.type.rank
     copy = linalg.GenericOp([x.type], [x], [empty_like(x, element)], maps, ir.ArrayAttr.get(loops))
@@ -51,7 +54,7 @@ def copy_of(x: ir.Value, kind: int = 0) -> ir.Value:
         # The test always holds, which IREE finds out only after it has formed its kernels.
         places = [linalg.IndexOp(dim).result for dim in range(x.type.rank)]
         place = functools.reduce(arith.addi, places or [index(0)])
-        holds = arith.cmpi(arith.CmpIPredicate.ne, place, index(-1 - kind))
+        holds = arith.cmpi(arith.CmpIPredicate.ne, place, never)
         linalg.yield_([arith.select(holds, body.arguments[0], _unusual(element))])
     return copy.result
 

@@ -33,13 +33,21 @@ def pass_values_by_globals(module: ir.Operation) -> None:
                 for sender in senders:
                     _send(sender, slots)
                 for place, values in receivers:
-                    with place:
+                    with _just_after(place):
                         _receive(values, slots)
-    for end in mlir.walk(module, "func.return"):  # a tensor cannot be both a global and a result
+    for end in (e for e in mlir.walk(module, "func.return") if any(map(is_tensor, e.operands))):
         with ir.InsertionPoint(end), end.location:
-            for position, result in enumerate(end.operands):
-                end.operands[position] = copy_of(result, kind=1) if is_tensor(result) else result
+            _copy_results(end, _declare(next(names), ir.IndexType.get(), module))
     mlir.run_passes(module, "canonicalize,convert-scf-to-cf,canonicalize")
+
+
+def _copy_results(end: ir.Operation, slot: ir.Attribute) -> None:
+    """No tensor can be both stored and returned. With `slot`, no copy folds to a constant."""
+    held = create("ml_program.global_load", "index", **{"global": slot})
+    never = create("arith.ori", "index", held, index(-2))
+    ir.Operation.create("ml_program.global_store", [], [never], {"global": slot})
+    for position, result in enumerate(end.operands):
+        end.operands[position] = copy_of(result, never) if is_tensor(result) else result
 
 
 def _is_on_host(op: ir.Operation) -> bool:
@@ -59,8 +67,8 @@ def _edges(op: ir.Operation) -> Iterator[tuple[list[ir.Operation], list[tuple]]]
     blocks = [block for region in op.regions for block in region.blocks]
     ends = [*map(terminator_of, blocks)]
     counters = 1 if op.name == "scf.for" else 0
-    starts = [(ir.InsertionPoint.at_block_begin(b), [*b.arguments][counters:]) for b in blocks]
-    after = ir.InsertionPoint.after(op), [*op.results]
+    starts = [(block, [*block.arguments][counters:]) for block in blocks]
+    after = op, [*op.results]
     if op.name == "scf.while":
         yield [op, ends[1]], [starts[0]]
         yield [ends[0]], [starts[1], after]
@@ -68,6 +76,11 @@ def _edges(op: ir.Operation) -> Iterator[tuple[list[ir.Operation], list[tuple]]]
         yield [op, *ends], [*starts, after]
     else:
         yield ends, [after]
+
+
+def _just_after(place: ir.Block | ir.Operation) -> ir.InsertionPoint:
+    is_block = isinstance(place, ir.Block)
+    return ir.InsertionPoint.at_block_begin(place) if is_block else ir.InsertionPoint.after(place)
 
 
 def _declare(name: str, kind: ir.Type, module: ir.Operation) -> ir.Attribute:
@@ -87,7 +100,7 @@ def _send(sender: ir.Operation, slots: list[ir.Attribute]) -> None:
         for position, slot in enumerate(slots, _FIXED_OPERANDS.get(sender.name, 0)):
             value = sender.operands[position]
             if is_tensor(value) and is_argument(value):  # which IREE cannot store
-                value = copy_of(value)
+                value = copy_of(value, index(-1))
             ir.Operation.create("ml_program.global_store", [], [value], {"global": slot})
             sender.operands[position] = index(0)  # which holds its place
 
