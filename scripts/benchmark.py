@@ -282,6 +282,8 @@ def transformers():
     for name in ("gpt2", "llama"):
         config = AutoConfig.for_model(name, vocab_size=100, intermediate_size=256, **sizes)
         model, found = HiddenStates(AutoModel.from_config(config)), []
+        for part in model.modules():  # stock torch-mlir finds no buffer that is not saved
+            part._non_persistent_buffers_set.clear()
         stock = functools.partial(fx.export_and_import, output_type="linalg-on-tensors")
         for length in range(15, 21):  # a new signature each time
             ids = torch.ones(1, length, dtype=torch.int64)
