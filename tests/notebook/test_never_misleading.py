@@ -218,8 +218,8 @@ def nested_ifs(depth):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        (lambda: lambda: torch.arange(2**40), "limit of 2..36 elements"),
-        (lambda: onnx_model(HUGE), "limit of 2..36 elements"),
+        (lambda: lambda: torch.arange(2**40), "limit of 10..12 elements"),
+        (lambda: onnx_model(HUGE), "limit of 10..12 elements"),
         (lambda: nested_ifs(40), "24"),
     ],
     ids=["arange", "ConstantOfShape", "If"],

@@ -617,7 +617,7 @@ def test_a_divisor_that_stablehlo_would_ignore():
 
 def test_a_broadcast_that_may_be_idle_is_under_a_branch():
     def has_branch(disabled):
-        return "scf.if" in emitted_without(disabled, torch.add, I32, I32, dynamic=True).mlir
+        return "cf.cond_br" in emitted_without(disabled, torch.add, I32, I32, dynamic=True).mlir
 
     assert has_branch("") and not has_branch("skip_if_idle")
 
@@ -725,3 +725,11 @@ def test_the_importer_still_needs_our_help():
 
 def test_a_negative_alpha_of_bools_is_true():
     assert_matches_eager(lambda x: x.add(x, alpha=-1), FLAGS)
+
+
+def test_iree_keeps_two_constant_results_apart():
+    def function(x):
+        ones = x.logical_and(x).cumprod(0)
+        return ones.argmin(), (ones >= ones.argmin()).bitwise_or(-1), x << 3
+
+    assert_matches_eager(function, T([[249]], dtype=torch.uint8), **IREE)

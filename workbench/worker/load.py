@@ -20,7 +20,7 @@ _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 _UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '(torch\.[\w.]+)' (?:is unk|found)")
 _UNNAMED_BUFFER = "-"
-_MOST_ELEMENTS = 2**36
+_MOST_ELEMENTS = 10**12
 
 
 def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list[ModuleState]:
@@ -112,7 +112,7 @@ def _require_modest(types: Collection[str]) -> None:
     """Upstream folds constants of any size, and overflows in counting their elements."""
     for found in filter(None, map(ValueType.parse, types)):
         if math.prod(size or 1 for size in found.shape) > _MOST_ELEMENTS and 0 not in found.shape:
-            raise Refusal(f"{found} is past the limit of 2**36 elements: use smaller sizes")
+            raise Refusal(f"{found} is past the limit of 10**12 elements: use smaller sizes")
 
 
 def _require_shallow(ops: list[ir.Operation]) -> None:

@@ -31,6 +31,8 @@ _DEVICE = (
 _FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
+    # Else hoisted constants that are not evaluated at once may be taken for one another.
+    "--iree-opt-const-expr-hoisting=false",
     # Else each vector of a `?` size is masked, which takes up to ten times as long.
     "--iree-llvmcpu-vector-pproc-strategy=peel",
 )
