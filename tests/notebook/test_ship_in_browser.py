@@ -49,7 +49,8 @@ def test_only_what_was_checked_is_shipped(right, tmp_path):
 
         run(page, DEFINITION, CHECK)
         (error,) = [output for output in outputs(page) if output["output_type"] == "error"]
-        headline, place = error["traceback"]
+        headline, place, hint = error["traceback"]
+        assert "bug_report()" in hint
         assert "aten.cummax: NOT ok" in headline and place.endswith("line 2: report.assert_ok()")
         assert place.startswith("at cell [")
         expect(page.get_by_alt_text("the failure").first).to_be_visible()
