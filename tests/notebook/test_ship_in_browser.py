@@ -10,12 +10,9 @@ from workbench.notebook import new, notebooks
 
 pytestmark = pytest.mark.slow
 
-BODY = """x = x.movedim(dim, -1)
-    places = torch.arange(x.shape[-1])
-    earlier = torch.where(places[:, None] >= places, x[..., None, :], -torch.inf)
-    values = earlier.amax(-1)
-    indices = torch.where(earlier == values[..., None], places, -1).amax(-1)
-    return values.movedim(-1, dim), indices.movedim(-1, dim)"""
+BODY = """from workbench.ops.aten.scans import cummax as built_in
+
+    return built_in(x, dim)"""
 DEFINITION, SPARE, CHECK, BUTTON = 2, 3, 4, 5
 
 
@@ -40,7 +37,7 @@ def ship(page, answer):
 
 
 def test_only_what_was_checked_is_shipped(right, tmp_path):
-    module, wrong = tmp_path / "cummax.py", right.replace("x.movedim", "-x.movedim")
+    module, wrong = tmp_path / "cummax.py", right.replace("built_in(x,", "built_in(x * 0,")
     with jupyter_lab(tmp_path) as open_notebook:
         page = open_notebook("cummax.ipynb")
         command(page, "notebook:run-all-cells")
@@ -58,7 +55,7 @@ def test_only_what_was_checked_is_shipped(right, tmp_path):
 
         edit(page, DEFINITION, right + "  # fixed")
         ship(page, f"shipped {module}")
-        assert "# fixed" in module.read_text() and "-x.movedim" not in module.read_text()
+        assert "# fixed" in module.read_text() and "x * 0" not in module.read_text()
 
 
 def test_a_button_that_is_stopped_copied_renamed_or_dead(right, tmp_path):
@@ -93,7 +90,7 @@ def test_an_assume_that_is_taken_out_is_gone(right, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     notebook = notebooks.read(tmp_path / "cummax.ipynb")
     assume = ", assume=lambda x, dim: bool((x > -100).all())"
-    clamping = right.replace("x.movedim(dim, -1)", "x.movedim(dim, -1).clamp(min=-100)")
+    clamping = right.replace("in(x,", "in(x.clamp(min=-100) if x.dtype == torch.float32 else x,")
     cases = "cases=[EXAMPLE, (torch.tensor([-200.0]), 0)]"
     notebook.cells[0].source += "\ncases = 2"
     notebook.cells[DEFINITION].source = clamping.replace("cases=[EXAMPLE]", cases + assume)
