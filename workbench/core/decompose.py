@@ -16,7 +16,7 @@ from workbench.core.tracing.control.regions import subgraph
 from workbench.core.tracing.fx_import import import_trace
 from workbench.core.tracing.source import argument_names
 from workbench.core.tracing.trace import Parameter, Trace, on_fakes, trace
-from workbench.errors import Diagnostic, InvalidIR, Origin, Refusal, WorkbenchError
+from workbench.errors import Diagnostic, InvalidArgument, InvalidIR, Origin, Refusal, WorkbenchError
 from workbench.support import frames, progress, schemas
 from workbench.support.common.records import Constant, Site
 from workbench.support.common.signature import ValueType
@@ -100,9 +100,12 @@ def _trace_branching(call: Callable, parameters: list[Parameter], table: Table) 
         return trace(call, parameters, table)
     except (_Declined, _WantsBody):
         raise
-    except WorkbenchError:
+    except WorkbenchError as error:
         examples = [p._replace(example=[_A_SIZE] * len(p.type.shape)) for p in parameters]
-        return trace(call, examples, table)
+        try:
+            return trace(call, examples, table)
+        except InvalidArgument:  # of the made-up sizes
+            raise error from None
 
 
 @functools.lru_cache(16)

@@ -71,6 +71,8 @@ def _compared(
     for allowed, centre in [] if right.all() else _allowances(wanted, tolerance, position):
         is_near = rounding.distance(got, centre) <= allowed
         right |= (is_near & got.isfinite() & centre.isfinite()) | (got == centre)
+        # The exact result may be just past the largest float, and the reference's just short of it.
+        right |= (got == centre.to(got.dtype)) & (centre.abs() < 1.01 * torch.finfo(got.dtype).max)
         if right.all():
             break
     return right, allowed

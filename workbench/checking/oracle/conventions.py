@@ -108,8 +108,44 @@ def _fits_the_dtype(op: Any, given: dict[str, Any]) -> bool:
     return not x.is_floating_point() or bool(((whole >= info.min) & (whole < info.max + 1.0)).all())
 
 
+def _stays_finite(op: Any, given: dict[str, Any]) -> bool:
+    """The input is documented to be cast first, but eager torch casts the total."""
+    x = given["self"]
+    return torch.equal(x.to(given.get("dtype") or x.dtype).isfinite(), x.isfinite())
+
+
+def _has_indices_inside(op: Any, given: dict[str, Any]) -> bool:
+    """Eager torch writes wherever they point."""
+    places = given["self"].shape[-3 if "3d" in str(op) else -2 :].numel()
+    return bool(((given["indices"] >= 0) & (given["indices"] < places)).all())
+
+
+def _has_a_sum_of_repeats(op: Any, given: dict[str, Any]) -> bool:
+    """Eager torch crashes if it overflows, and without repeats it ignores `output_size`."""
+    repeats = torch.as_tensor(given["repeats"])
+    fits = bool(repeats.double().abs().sum() < 2**31)
+    return fits if repeats.numel() else not given["output_size"]
+
+
+def _has_a_deviation(op: Any, given: dict[str, Any]) -> bool:
+    """`torch.nn.functional` rejects the rest, for which the formula divides rounding noise."""
+    x = given["input"]
+    count = x.shape[2:].numel() * (1 if "use_input_stats" in given else x.size(0))
+    is_measured = given.get("training", given.get("use_input_stats"))
+    return not is_measured or (given["eps"] > 0 and count != 1)
+
+
 _PRECONDITIONS: dict[str, Callable] = {
     "to|_to_copy|(nan|cum)?(sum|prod)": _fits_the_dtype,
+    "(nan)?mean": _stays_finite,
+    r"(adaptive_)?max_pool\dd(_with_indices)?_backward": _has_indices_inside,
+    "repeat_interleave": _has_a_sum_of_repeats,
+    "(batch|instance)_norm": _has_a_deviation,
+    # For the others, eager torch breaks the shapes or dtypes that it documents.
+    "addmv": lambda op, given: given["mat"].size(0) > 0,
+    "binary_cross_entropy": lambda op, given: given["self"].shape == given["target"].shape,
+    "trap(z|ezoid)": lambda op, given: given["y"].is_floating_point() or given["y"].numel() > 0,
+    "matrix_exp": lambda op, given: given["self"].itemsize > 2,  # it lacks their coefficients
     "gcd|lcm": _has_opposites,
     "multi(label)?_margin_loss": _has_a_batch,
     "as_strided.*": _stays_inside,

@@ -24,7 +24,7 @@ BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then di
 _MANY_FORMULAS = re.compile(
     r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|softmax_backward"
     r"|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
-    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN"
+    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention|SoftmaxCrossEntropyLoss"
     r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
 )
 
@@ -105,5 +105,7 @@ def settled(
             is_finite = usual.isfinite() & other.isfinite()
             will_do = agreeing(ours, other, tolerance, n) | ~(is_finite | ours.isfinite())
             is_open = will_do & ~agreeing(other, usual, tolerance, n)
+            if is_narrower:  # onnx.reference clips an infinity to the largest float64
+                is_open |= will_do & (wanted.abs() == torch.finfo(wanted.dtype).max)
             merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
     return merged

@@ -39,9 +39,14 @@ class Perturbation(NamedTuple):
                     stand_ins[id(x)] = x, self._moved(next(numbers), x) if is_weight else x
                 return stand_ins[id(x)][1]
 
+            def first_floats(_: int, x: Tensor) -> Tensor:  # those that an op makes of integers
+                return self._moved(next(numbers), x) if x.is_floating_point() else x
+
             def call(op: Any, args: tuple, kwargs: dict) -> Any:
                 args, kwargs = map_tensors((args, kwargs), stand_in)
-                returned = op(*args, **kwargs)
+                returned, given = op(*args, **kwargs), tensors_in([args, kwargs])
+                if given and not any(x.is_floating_point() or x.is_complex() for x in given):
+                    returned = map_tensors(returned, first_floats)
                 stand_ins.update({id(x): (x, x) for x in tensors_in(returned)})
                 return returned
 

@@ -77,7 +77,8 @@ class Rounding:
                 torch.maximum(noise, (rise - fall).abs()),
                 has_moved | (rise + fall > 0),
             )
-            of_float64 = noise.where(has_moved, math.inf).clamp(max=_FLOAT64_EPSILON * scale)
+            most = _FLOAT64_EPSILON * scale * math.log2(self.elements + 2)
+            of_float64 = noise.where(has_moved, math.inf).clamp(max=most)
             of_inputs = relative(result.dtype, self.elements) * slope
             yield of_inputs + OWN_ERRORS * (credible + of_float64)
 

@@ -132,7 +132,14 @@ def _block_diag(blocks: Sequence[Tensor]) -> Any:
     return rule([x.to(dtype) for x in blocks])
 
 
+def _of_integers(op: Any, *sizes: int, dtype: Any = torch.int64, **_: Any) -> Any:
+    """torch's shape rule takes a `dtype` of None for a dtype."""
+    return NotImplemented if dtype else op(*sizes)
+
+
 _OWN = {
+    aten.tril_indices.default: functools.partial(_of_integers, torch.tril_indices),
+    aten.triu_indices.default: functools.partial(_of_integers, torch.triu_indices),
     aten.block_diag.default: _block_diag,
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.split_with_sizes.default: _split,

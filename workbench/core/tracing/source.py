@@ -11,7 +11,7 @@ from workbench.core.tracing import broadcasting, exported
 from workbench.core.tracing.control.api import redirected
 from workbench.core.tracing.fx_import import import_trace
 from workbench.core.tracing.trace import Parameter, Trace, trace
-from workbench.errors import WorkbenchError
+from workbench.errors import Refusal, WorkbenchError
 from workbench.support import progress, tensors
 from workbench.support.common.signature import DTYPES, ValueType
 from workbench.support.sources.weights import LEAST_TOTAL, Weights
@@ -133,5 +133,6 @@ def _results(returned: Any) -> list:
                 "returns only tensors, such as lambda ids: model(ids).logits"
             )
     if not results:
-        raise WorkbenchError("the function returns nothing: return a tensor, or several")
+        kind = Refusal if isinstance(returned, list | tuple) else WorkbenchError
+        raise kind("the function returns nothing: return a tensor, or several")
     return results

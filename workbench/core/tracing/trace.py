@@ -114,6 +114,9 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
     whole = rules.always_whole(keep)
     with _explained(sizes), tracer.modules_restored() as replaced:
         module = tracer.record(intercepted, fakes, sizes, rules.table(keep), whole, _note)
+    for node in module.graph.nodes:
+        if getattr(node.meta.get("val"), "layout", torch.strided) != torch.strided:
+            raise errors.Refusal("sparse tensors are not supported: keep them dense", located(node))
     held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
     for node, value in held.items():
         if name := replaced.get(id(value)):

@@ -215,6 +215,17 @@ def round_to(x: Tensor, *, decimals: int) -> Tensor:
     return rounded.to(x.dtype)
 
 
+@wb.decomposition(aten.softshrink.default, cases=[(T([0.1, -2, 0, math.nan]).bfloat16(), 0.1)])
+def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    require_floats(x)
+    torch._check(
+        0 <= threshold <= torch.finfo(x.dtype).max, lambda: "the threshold is out of range"
+    )
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    lower = torch.where(wide < -threshold, wide + threshold, wide * 0)
+    return torch.where(wide > threshold, wide - threshold, lower).to(x.dtype)
+
+
 def is_by_tanh(x: Tensor, *, approximate: str = "none") -> bool:
     return approximate == "tanh" and x.is_floating_point()
 

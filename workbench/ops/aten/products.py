@@ -166,14 +166,16 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     rank = x.dim() - 2
     each = [[*n] * (rank if len(n) == 1 else 1) for n in (stride, padding, dilation, extra)]
     torch._check(min([*each[0], *each[2]]) > 0, lambda: "strides and dilations must be positive")
-    torch._check(min([*each[1], *each[3]]) >= 0, lambda: "a padding is negative")
+    for pad in [*each[1], *each[3]]:
+        torch._check(pad >= 0, lambda: "a padding is negative")
     torch._check(x.shape[1] % groups == 0, lambda: "the groups must divide the channels")
     torch._check(weight.shape[0] >= groups, lambda: "there are more groups than filters")
     in_full = *each[:3], is_transposed, each[3]
     if is_transposed and is_beyond_upstream(x, weight, padding, groups):
         y = transposed(x, weight, each, groups)
     elif groups > 1 and rank == 3 and not x.is_floating_point():
-        pairs = zip(x.chunk(groups, 1), weight.chunk(groups), strict=True)
+        inputs, filters = x.unflatten(1, (groups, -1)), weight.unflatten(0, (groups, -1))
+        pairs = zip(inputs.unbind(1), filters.unbind(0), strict=True)
         y = torch.cat([aten.convolution(*pair, None, *in_full, 1) for pair in pairs], 1)
     elif bias is not None and bias.dtype == x.dtype:
         return aten.convolution(x, weight, bias, *in_full, groups)
@@ -181,8 +183,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
         y = aten.convolution(x, weight, None, *in_full, groups)
     if bias is None:
         return y
-    filters = weight.shape[1] * groups if is_transposed else weight.shape[0]
-    torch._check(bias.shape == (filters,), lambda: "the bias needs one value for each filter")
+    count = weight.shape[1] * groups if is_transposed else weight.shape[0]
+    torch._check(bias.dim() == 1, lambda: "the bias must be a vector")
+    torch._check(bias.shape[0] == count, lambda: "the bias needs one value for each filter")
     if statically_known_true(y.numel() == 0):
         return y
     return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)

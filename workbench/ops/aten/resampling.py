@@ -242,17 +242,26 @@ wb.decomposition(aten._upsample_bicubic2d_aa.default, cases=RESIZINGS)(
 )
 
 
-def corners(point: Tensor, size: int, is_nearest: bool, padding: int, aligned: bool) -> list[tuple]:
-    """Along one axis, each corner's index, its weight, and whether it lies inside."""
-    at = (point + 1) / 2 * (size - 1) if aligned else ((point + 1) * size - 1) / 2
+def padded(at: Tensor, size: int, padding: int, aligned: bool) -> Tensor:
+    """The coordinate that `at` stands for, by the `padding_mode` of that number."""
     if padding == 2:  # reflected
         low, span = (0.0, torch.sym_max(size - 1, 1)) if aligned else (-0.5, size)
         turns = ((at - low).abs() / span).floor()
         rest = (at - low).abs() - turns * span
         at = torch.where(turns % 2 == 0, rest, span - rest) + low
-    at = at.clamp(min=0).minimum(point.new_full((), size - 1)) if padding else at
-    below = at.floor()
-    pairs = [(at.round(), 1)] if is_nearest else [(below, below + 1 - at), (below + 1, at - below)]
+    return at.clamp(min=0).minimum(at.new_full((), size - 1)) if padding else at
+
+
+def corners(point: Tensor, size: int, mode: int, padding: int, aligned: bool) -> list[tuple]:
+    """Along one axis, each corner's index, its weight, and whether it lies inside."""
+    at = (point + 1) / 2 * (size - 1) if aligned else ((point + 1) * size - 1) / 2
+    pairs: list[tuple]
+    if mode == 2:  # bicubic
+        taps = [at.floor() + step for step in range(-1, 3)]
+        pairs = [(padded(t, size, padding, aligned), cubic(-0.75, (t - at).abs())) for t in taps]
+    else:
+        below = (at := padded(at, size, padding, aligned)).floor()
+        pairs = [(at.round(), 1)] if mode else [(below, below + 1 - at), (below + 1, at - below)]
     inside = [(place >= 0) & (place < size) for place, _ in pairs]
     return [
         (torch.where(ok, place, 0).long(), weight, ok)
@@ -261,7 +270,7 @@ def corners(point: Tensor, size: int, is_nearest: bool, padding: int, aligned: b
 
 
 def grid_cases(rank: int, draw: wb.Draw) -> Iterator[tuple]:
-    for options in itertools.product([0, 1], [2, 0, 1], [False, True]):
+    for options in itertools.product([0, 1, 2][: 5 - rank], [2, 0, 1], [False, True]):
         x = draw.integers([2, 2, 3, 1, 4][: 2 + rank], -9, 9).float()
         yield x, draw.integers([2, *[1, 2, 3][-rank:], rank], -40, 40) / 17, *options
 
@@ -283,9 +292,7 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
     )
     require_image(x, rank)
     wide, grid = widened(x), widened(grid)
-    axes = [
-        corners(grid[..., -1 - n], x.shape[2 + n], mode == 1, padding, aligned) for n in range(rank)
-    ]
+    axes = [corners(grid[..., -1 - n], x.shape[2 + n], mode, padding, aligned) for n in range(rank)]
     flat, terms = wide.flatten(2), []
     for corner in itertools.product(*axes):
         places, weights, inside = zip(*corner, strict=True)
@@ -299,7 +306,6 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
 
 wb.decomposition(
     aten.grid_sampler_2d.default,
-    only=lambda x, grid, mode, *_: mode != 2,  # bicubic
     cases=functools.partial(grid_cases, 2),
     assume=is_a_place,
 )(grid_sampler)

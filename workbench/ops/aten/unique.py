@@ -284,12 +284,7 @@ def repeats_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield repeats, draw.choice([None, int(repeats.sum())])
 
 
-def fills_its_size(repeats: Tensor, *, output_size: int | None = None) -> bool:
-    """Without repeats, eager torch ignores `output_size`, and its own shape rule does not."""
-    return repeats.numel() > 0 or not output_size
-
-
-@wb.decomposition(aten.repeat_interleave.Tensor, cases=repeats_cases, assume=fills_its_size)
+@wb.decomposition(aten.repeat_interleave.Tensor, cases=repeats_cases)
 def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
     require_counts(repeats, "the repeats")
     torch._check(repeats.element_size() >= 4, lambda: "the repeats must be int32 or int64")

@@ -13,7 +13,17 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.onnx.common import T, along, at_least_32, case, filled, numbers, sizes_in, taken
+from workbench.ops.onnx.common import (
+    T,
+    along,
+    at_least_32,
+    case,
+    filled,
+    numbers,
+    operands_of,
+    sizes_in,
+    taken,
+)
 from workbench.ops.onnx.pooling import axes_of, is_inside, slid, taps_of, windows
 from workbench.ops.onnx.resampling import linear_taps, sampled
 
@@ -43,7 +53,12 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=x, w=w, bias=bias)
 
 
-@wb.decomposition("onnx.ConvTranspose", cases=transposed_cases)
+def has_finite_weights(model: Any, *inputs: Tensor) -> bool:
+    """Some methods multiply the weights by zeros between the inputs, and ONNX names no method."""
+    return bool(operands_of(model, inputs)[1].isfinite().all())
+
+
+@wb.decomposition("onnx.ConvTranspose", cases=transposed_cases, assume=has_finite_weights)
 def onnx_conv_transpose(
     x: Tensor, weight: Tensor, bias: Any = None, *, auto_pad: str = "NOTSET", **options: Any
 ) -> Tensor:

@@ -253,11 +253,18 @@ def onnx_thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return torch.where(at_least_32(x) > alpha, x, 0)
 
 
+SHRUNK = [T([-3, 1, 2]).int(), unsigned(0, 2, 200, bits=8)]
+
+
 @wb.decomposition(
-    "onnx.Shrink", cases=[case("y = Shrink<lambd = 1.5, bias = 1.0>(x)", x=T([-3, 1, 2]).int())]
+    "onnx.Shrink", cases=[case("y = Shrink<lambd = 1.5, bias = 1.0>(x)", x=x) for x in SHRUNK]
 )
-def onnx_shrink(x: Tensor, **attributes: float) -> Any:
-    return NotImplemented if x.is_floating_point() else wb.FUNCTION_BODY
+def onnx_shrink(x: Tensor, *, lambd: float = 0.5, bias: float = 0.0) -> Any:
+    if x.is_floating_point():
+        return NotImplemented
+    wide = converted(x, torch.float64)
+    lower = torch.where(wide < -lambd, wide + bias, 0)
+    return converted(torch.where(wide > lambd, wide - bias, lower), x.dtype)
 
 
 def dropout_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -170,8 +170,12 @@ def det_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case("y = Det(x)", x=numbers(draw, 5, 5))
 
 
+@wb.decomposition(
+    torch.ops.aten.linalg_det.default, targets=["linalg"], cases=[(T([[0.0, 2], [3, 1]]),)]
+)
 @wb.decomposition("onnx.Det", cases=det_cases)
 def onnx_det(x: Tensor) -> Tensor:
+    torch._check(x.dim() >= 2 and x.is_floating_point(), lambda: "it takes matrices of floats")
     torch._check(x.shape[-1] == x.shape[-2], lambda: "the matrices must be square")
     first = at_least_32(x).reshape(math.prod(x.shape[:-2]), x.shape[-1], x.shape[-1])
     if statically_known_true(x.numel() == 0):

@@ -30,35 +30,80 @@ from workbench.ops.onnx.common import (
     taken,
 )
 
-SHORT, LONGEST = 64, 8192
+SHORT, LONGEST_MATRIX, LONGEST_CONSTANT = 64, 512, 8192
 
 
 Complex = tuple[Tensor, Tensor]
 
 
-def roots(rows: int, columns: int, n: int, dtype: torch.dtype) -> Complex:
-    """exp(-2πi × row × column / n). The product is reduced first, which keeps the angle exact."""
-    turns = torch.arange(rows)[:, None] * torch.arange(columns) % number(n)
-    angle = turns.to(dtype) * (-2 * math.pi) / number(n).to(dtype)
+def turned(turns: Tensor, n: Any, dtype: torch.dtype) -> Complex:
+    """exp(-2πi × turns / n). The turns are reduced first, which keeps the angle exact."""
+    n = n if torch.is_tensor(n) else number(n)
+    turns = turns % n
+    angle = turns.to(dtype) * (-2 * math.pi) / n.to(dtype)
     # The angle is rounded, so a root on an axis is set right.
-    is_real, is_imaginary = 2 * turns % number(n) == 0, (4 * turns + n) % number(2 * n) == 0
+    is_real, is_imaginary = 2 * turns % n == 0, (4 * turns + n) % (2 * n) == 0
     return torch.where(is_imaginary, 0, angle.cos()), torch.where(is_real, 0, angle.sin())
+
+
+def roots(rows: int, columns: int, n: int, dtype: torch.dtype) -> Complex:
+    return turned(torch.arange(rows)[:, None] * torch.arange(columns), n, dtype)
 
 
 def times(x: Complex, y: Complex, product: Callable = torch.mul) -> Complex:
     return product(x[0], y[0]) - product(x[1], y[1]), product(x[0], y[1]) + product(x[1], y[0])
 
 
+def by_matrix(*x: Any) -> Complex:
+    n = x[0].shape[-1]
+    return times(x, roots(n, n, n, x[0].dtype), torch.matmul)
+
+
+def by_butterflies(x: Any, steps: Tensor) -> Complex:
+    """Stockham's method, for a dynamic length of 2 ** steps."""
+    places, last = torch.arange(x[0].shape[-1]), x[0].dim() - 1
+
+    def double(_: Tensor, done: Tensor, *x: Tensor) -> tuple:
+        source = places // (2 * done) * done + places % done
+        even, odd = ([taken(p, last, source + n) for p in x] for n in (0, places.shape[0] // 2))
+        odd = [*times((odd[0], odd[1]), turned(places, 2 * done, x[0].dtype))]
+        return True, [2 * done, even[0] + odd[0], even[1] + odd[1]], []
+
+    _, real, imaginary = wb.loop(double, [number(1), *x], count=steps)[0]
+    return real, imaginary
+
+
+def by_convolution(*x: Any) -> Complex:
+    """Bluestein's method: j × k is (j² + k² - (k - j)²) / 2."""
+    n, dtype, last = x[0].shape[-1], x[0].dtype, x[0].dim() - 1
+    forward: Callable = transformed
+    if isinstance(n, int):
+        m = 2 ** (2 * n).bit_length()
+    else:
+        steps = (T([2**bit for bit in range(40)]) < 2 * n).sum()
+        m = size_from(number(1).bitwise_left_shift(steps))
+        forward = functools.partial(by_butterflies, steps=steps)
+    chirp, places = turned(torch.arange(n) ** 2, 2 * n, dtype), torch.arange(m)
+    kernel = turned(-(torch.minimum(places, m - places) ** 2), 2 * n, dtype)
+    signal = [
+        torch.where(places < n, taken(part, last, places.clamp(max=n - 1)), 0)
+        for part in times(x, chirp)
+    ]
+    real, imaginary = times(forward(signal), forward(kernel))
+    real, imaginary = (taken(p, last, torch.arange(n)) / m for p in forward([real, -imaginary]))
+    return times((real, -imaginary), chirp)
+
+
 def transformed(x: Any) -> Complex:
     """Along the last dimension."""
     (*batch, n), dtype = x[0].shape, x[0].dtype
-    is_long = isinstance(n, int) and n > SHORT
-    a = max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0) if is_long else 1
+    if not isinstance(n, int):
+        ways = (functools.partial(way, *x) for way in (by_matrix, by_convolution))
+        pair = wb.branch(number(n) <= LONGEST_MATRIX, *ways)
+        return pair[0].reshape(x[0].shape), pair[1].reshape(x[0].shape)
+    a = max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0) if n > SHORT else 1
     if a == 1:
-        torch._check(
-            n <= LONGEST, lambda: f"a length that is prime or `?` may be {LONGEST} at most"
-        )
-        return times(x, roots(n, n, n, dtype), torch.matmul)
+        return by_matrix(*x) if n <= LONGEST_MATRIX else by_convolution(*x)
     x = transformed([part.reshape(*batch, a, n // a).mT for part in x])
     x = transformed([part.mT for part in times(x, roots(n // a, a, n, dtype))])
     return x[0].mT.reshape(*batch, n), x[1].mT.reshape(*batch, n)
@@ -93,6 +138,7 @@ def dft_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case("y = DFT<onesided = 1>(x)", 17, x=numbers(draw, 1, 6, 3, 1))
     yield case("y = DFT<onesided = 1>(x)", 20, x=numbers(draw, 1, 3, 6, 1))
     yield case("y = DFT(x)", 20, x=numbers(draw, 2, 130, 2))
+    yield case("y = DFT(x)", 20, x=numbers(draw, 2, 521, 2))
 
 
 @wb.decomposition("onnx.DFT", cases=dft_cases)
@@ -156,7 +202,7 @@ def cosine_window(
     n, dtype = size_in(size), dtype_of(output_datatype)
     torch._check(n >= 0, lambda: "the size is negative")
     factors = [*map(single, factors)]  # as in ONNX's functions
-    if isinstance(n, int) and 1 < n <= LONGEST:  # TOSA has no float64
+    if isinstance(n, int) and 1 < n <= LONGEST_CONSTANT:  # TOSA has no float64
         turn = 2 * math.pi / (n - 1 + periodic)
         return T(
             [sum(a * math.cos(k * i * turn) for k, a in enumerate(factors)) for i in range(n)],
