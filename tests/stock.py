@@ -72,13 +72,13 @@ class Compiled:
         return raw.view(dtype).reshape(shape)
 
 
-def failures_of(op, patch, cases):
+def failures_of(op, patch, cases, needs_float64=False):
     """Of an op's own cases on each target. The stock tools are not asked to reject an input."""
 
     def build(program, runner):
         if any(map(any, program._modules[0].decomposed.containers)):
             raise Refusal("iree-run-module has no sequences")
-        return Compiled(program)
+        return Compiled(program, *(program.iree_flags if needs_float64 else ()))
 
     patch(Program, "compile", build)
     report = wb.check(op, cases=cases, budget=0, jobs=0, runner="iree")

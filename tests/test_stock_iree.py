@@ -97,6 +97,26 @@ def test_long_sums_keep_their_digits_where_float64_is_demoted():
     torch.testing.assert_close(run(x), torch.var_mean(x), rtol=1e-5, atol=0)
 
 
+def test_a_long_cumsum_keeps_its_digits_where_float64_is_demoted():
+    x = torch.full((4_000_001,), 0.1)
+    run = stock.Compiled(wb.emit(lambda x: x.cumsum(0), x, dynamic=True))
+    for part in (x, x[:256], x[:1], x[:0]):
+        torch.testing.assert_close(run(part), part.cumsum(0), rtol=1e-5, atol=0)
+
+
+def test_an_op_that_needs_float64_stops_without_it():
+    a, x = T([300.0, 2]), T([310.0, 1])
+    program = wb.emit(torch.igamma, a, x)
+    with pytest.raises(wb.WorkbenchError, match="needs float64: pass --iree-input-demote"):
+        stock.Compiled(program)(a, x)
+    torch.testing.assert_close(stock.Compiled(program, *program.iree_flags)(a, x), a.igamma(x))
+
+
+@pytest.mark.parametrize(("seed", "dynamic"), [(60098, False), (60171, True)])
+def test_constants_stay_apart_and_no_spare_lane_divides(seed, dynamic):
+    assert random_programs.verdict(seed, "stock", dynamic) == ("correct", "")
+
+
 def test_large_angles():
     def function(x):
         return x.sin(), x.cos(), x.tan()
@@ -165,24 +185,13 @@ def test_a_generated_program(seed):
 
 NAMES = sorted(schemas.op_name(e.op) for e in registry.entries() if e.cases is not None)
 WITH_A_REFERENCE = [n for n in NAMES if not re.fullmatch(r"workbench\..*|.*hacked_twin", n)]
-NOT_PORTABLE = {
-    name: reason
-    for reason, names in {
-        "it needs the flag for float64": """aten.hash_tensor aten.igamma aten.igammac
-            onnx.BlackmanWindow onnx.HannWindow onnx.MelWeightMatrix""",
-        "IREE has no erf of float64": "aten.erfc aten.erfinv",
-        "IREE cannot compile it with dynamic sizes": """aten.grid_sampler_2d aten.grid_sampler_3d
-            onnx.GRU onnx.LSTM onnx.RoiAlign onnx.TfIdfVectorizer""",
-    }.items()
-    for name in names.split()
-}
+# Without `program.iree_flags` these end in an error, which the text or the compiler raises.
+NEEDS_FLOAT64 = ["aten.hash_tensor", "aten.igamma", "aten.igammac", "onnx.MelWeightMatrix"]
 
 
 @pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=["aten.cummax"]))
-def test_a_shipped_ops_own_cases(name, monkeypatch, request):
-    if name in NOT_PORTABLE:
-        request.applymarker(pytest.mark.xfail(reason=NOT_PORTABLE[name], raises=AssertionError))
-    assert stock.failures_of(name, monkeypatch.setattr, cases=2) == []
+def test_a_shipped_ops_own_cases(name, monkeypatch):
+    assert stock.failures_of(name, monkeypatch.setattr, 2, name in NEEDS_FLOAT64) == []
 
 
 def test_compile_writes_a_module_and_the_command_that_runs_it(tmp_path, monkeypatch, capsys):

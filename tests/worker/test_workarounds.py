@@ -160,6 +160,8 @@ CASES = {
         T([math.nan, 1]),
         {},
     ),
+    "quotient_to_be_rounded tosa": (lambda x: (x / x).floor(), T([41.0, 7]), {}),
+    "erf_of_float64 linalg": (lambda x: x.erf().float(), T([-7, 0.3, 5.9]).double(), IREE),
     "keep_infinity tosa": (torch.relu, T([math.inf, -1]), {}),
     "inverse_hyperbolic linalg": (lambda x: x.asinh().isinf(), T([-1e5, 1e20]), IREE),
     "high_power linalg": (lambda x: x ** (2**32 + 2), T([-1, 0.5]), {}),

@@ -24,7 +24,7 @@ BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then di
 _MANY_FORMULAS = re.compile(
     r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|softmax_backward"
     r"|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
-    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention|SoftmaxCrossEntropyLoss"
+    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention|RNN|GRU|LSTM"
     r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
 )
 
@@ -32,6 +32,8 @@ _MANY_FORMULAS = re.compile(
 _INTERPOLATIONS = re.compile(
     r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
 )
+# ONNX Runtime clips a value in these, or takes a maximum, in a way that drops a NaN.
+_CLIPPING = re.compile(r"onnx\.(RNN|GRU|LSTM|RoiAlign)")
 
 
 class SecondOpinion:
@@ -75,9 +77,9 @@ def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[
         return expected
 
     def merged(got: Tensor, wanted: Tensor) -> Tensor:
-        is_open = ~(got.isfinite() | wanted.isfinite())
+        is_open = ~(got.isfinite() | wanted.isfinite()) | (got.isnan() & bool(_CLIPPING.match(op)))
         return torch.where(
-            is_open | (wanted.isnan() & bool(_INTERPOLATIONS.match(op))), got, wanted
+            is_open | (~wanted.isfinite() & bool(_INTERPOLATIONS.match(op))), got, wanted
         )
 
     return [*map(merged, actual, expected)]

@@ -379,8 +379,11 @@ def _wrote_invalid_ir(config: Configuration, error: Exception) -> bool:
 def _is_assumption(finding: Diagnostic) -> bool:
     """Whether a failed check is the source's own, and not a size that became a constant.
 
-    torch's shape rules take two `?` that meet to be equal. No decomposition can undo that.
+    torch's shape rules take two `?` that meet to be equal. No decomposition can undo that, nor
+    give `squeeze` a rank that depends on a `?`.
     """
+    if "aten.squeeze: needs" in finding.message:
+        return True
     in_decomposition = bool(finding.origin.names and finding.origin.lines)
     return not in_decomposition and not (finding.origin.lines and _PINNED.match(finding.message))
 

@@ -37,6 +37,13 @@ def require_floats(*given: Tensor) -> None:
     torch._check(any(x.is_floating_point() for x in given), lambda: "it takes floats")
 
 
+def require_float64(x: Tensor) -> None:
+    """`iree-compile` makes it float32 by default. The test reads `x`, so that it is not folded."""
+    one_or_two = (x > 0).int().sum().clamp(max=1).double() + 1
+    remedy = "pass --iree-input-demote-f64-to-f32=false to iree-compile"
+    torch._assert_async(one_or_two + 2**-40 > one_or_two, f"this op needs float64: {remedy}")
+
+
 def is_real(*arguments: Any, **_: Any) -> bool:
     return not any(x.is_complex() for x in arguments if isinstance(x, Tensor))
 

@@ -291,17 +291,16 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
         (grid.shape[0] == x.shape[0]) & (grid.shape[-1] == rank), lambda: "the grid does not fit"
     )
     require_image(x, rank)
-    wide, grid = widened(x), widened(grid)
-    axes = [corners(grid[..., -1 - n], x.shape[2 + n], mode, padding, aligned) for n in range(rank)]
-    flat, terms = wide.flatten(2), []
+    points = widened(grid).reshape(x.shape[0], 1, math.prod(grid.shape[1:-1]), rank).unbind(3)
+    axes = [corners(points[-1 - n], x.shape[2 + n], mode, padding, aligned) for n in range(rank)]
+    flat, terms = widened(x).flatten(2), []
     for corner in itertools.product(*axes):
         places, weights, inside = zip(*corner, strict=True)
         at: Any = sum(place * math.prod(x.shape[3 + n :]) for n, place in enumerate(places))
-        values = flat.gather(2, at.flatten(1).unsqueeze(1).expand(-1, x.shape[1], -1))
-        values = values.reshape(*x.shape[:2], *grid.shape[1:-1]).transpose(0, 1)
+        values = flat.gather(2, at.expand(-1, x.shape[1], -1))
         is_inside = functools.reduce(torch.logical_and, inside)
         terms.append(torch.where(is_inside, values * math.prod(weights), 0))
-    return sum(terms[1:], terms[0]).transpose(0, 1).to(x.dtype)
+    return sum(terms[1:], terms[0]).reshape(*x.shape[:2], *grid.shape[1:-1]).to(x.dtype)
 
 
 wb.decomposition(

@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -125,18 +126,30 @@ def can_be_cast(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> boo
 SHORT = 256  # floats that may be added one by one
 
 
-def sum_by_walking(x: Tensor, dim: int) -> Tensor:
+def sum_by_walking(x: Tensor, dim: int, levels: int = 2) -> Tensor:
     walk, n = wb.upstream()(torch.cumsum), x.shape[dim]
     if x.dtype != torch.float32 or statically_known_true(n <= SHORT):
         return walk(x, dim)
-    if not isinstance(n, int):
-        return walk(x.double(), dim)
-    padded = aten.constant_pad_nd(x, [0, 0] * (x.dim() - 1 - dim) + [0, -n % SHORT])
-    within = walk(padded.unflatten(dim, (-1, SHORT)), dim + 1)
-    totals = within.narrow(dim + 1, SHORT - 1, 1).double()
-    before = torch.cat([torch.zeros_like(totals.narrow(dim, 0, 1)), walk(totals, dim)], dim)
-    before = before.narrow(dim, 0, totals.shape[dim])
-    return (within + before).float().flatten(dim, dim + 1).narrow(dim, 0, n)
+    if not levels:
+        return walk(x.double(), dim).float()
+    length = SHORT if isinstance(n, int) else symbol_for(torch.sym_min(n + 1, SHORT))
+    count, (before, after) = symbol_for(n // length + 1), (x.shape[:dim], x.shape[dim + 1 :])
+    padded = aten.constant_pad_nd(x, [0, 0] * len(after) + [0, count * length - n])
+    within = walk(padded.reshape(*before, count, length, *after), dim + 1)
+    totals = within.narrow(dim + 1, length - 1, 1).narrow(dim, 0, count - 1)
+    earlier = aten.constant_pad_nd(totals, [0, 0] * (len(after) + 1) + [1, 0])
+    whole = within + sum_by_walking(earlier, dim, levels - 1)
+    torch._check(n <= count * length)
+    return whole.reshape(*before, count * length, *after).narrow(dim, 0, n)
+
+
+def symbol_for(size: int) -> int:
+    """A positive size under a name of its own, since torch is slow to reason about a formula."""
+    named: Any = (
+        size if isinstance(size, int) else torch.scalar_tensor(size, dtype=torch.int64).item()
+    )
+    torch._check(named >= 1)
+    return named
 
 
 @wb.decomposition(aten.cumsum.default, cases=scan_cases, assume=can_be_cast, workload=a_long_row)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import workbench as wb
-from workbench.ops.aten.elementwise import on_floats, one_number, require_floats
+from workbench.ops.aten.elementwise import on_floats, one_number, require_float64, require_floats
 
 aten = torch.ops.aten
 
@@ -171,6 +171,7 @@ def upper_of_small_shape(a: Tensor, x: Tensor) -> Tensor:
 def incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
     """In float64, since one part may be the small rest of the other."""
     dtype, (a, x) = x.dtype, torch.broadcast_tensors(a.double(), x.double())
+    require_float64(x)
     is_inner = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
     on_edge = torch.where(
         (a >= 0) & (x >= 0) & (a != x), (x < a if is_upper else x > a).to(x.dtype), math.nan

@@ -210,7 +210,7 @@ def ends_of(dtype: torch.dtype) -> tuple[float, float]:
     """The least value and the greatest."""
     if dtype.is_floating_point:
         return -math.inf, math.inf
-    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    return (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
 
 
 def as_long(x: Tensor) -> Tensor:

@@ -227,7 +227,7 @@ ON_AND_OFF = case(
 
 def are_classes(model: Any, x: Tensor, *rest: Tensor) -> bool:
     """A float is cast to int64, which is undefined for one that does not fit."""
-    return bool((x.double().abs() < 2.0**63).all())
+    return all((y.double().abs() < 2.0**63).all() for y in operands_of(model, [x, *rest])[:2])
 
 
 @wb.decomposition("onnx.OneHot", cases=[ON_AND_OFF], assume=are_classes)
@@ -293,6 +293,14 @@ def gram_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=draw.integers([2, 7], 0, 2))
 
 
+def spread_out(counts: Tensor, places: list[int], width: int) -> Tensor:
+    """Each column at its place. Where no two share one, that is a gather."""
+    if len(columns := {place: n for n, place in enumerate(places)}) < len(places):
+        return counts.new_zeros(counts.shape[0], width).index_add(1, T(places), counts)
+    sources = T([columns.get(place, -1) for place in range(width)])
+    return torch.where(sources >= 0, taken(counts, 1, sources.clamp(min=0)), 0)
+
+
 @wb.decomposition("onnx.TfIdfVectorizer", cases=gram_cases)
 def onnx_tf_idf_vectorizer(
     x: Tensor, *, mode: str, pool_int64s: list[int], **options: Any
@@ -304,8 +312,9 @@ def onnx_tf_idf_vectorizer(
         own, done = places[done : done + (end - start) // n], done + (end - start) // n
         if own and options["min_gram_length"] <= n <= options["max_gram_length"]:
             grams = T(pool_int64s[start:end]).reshape(-1, n)
-            for skip in range(options["max_skip_count"] + 1 if n > 1 else 1):
-                y = y.index_add(1, T(own), occurrences(rows, grams, skip + 1))
+            skips = range(options["max_skip_count"] + 1 if n > 1 else 1)
+            counts: Any = sum(occurrences(rows, grams, skip + 1) for skip in skips)
+            y = y + spread_out(counts, own, y.shape[1])
     y = y.clamp(max=1) if mode == "IDF" else y
     y = y * T(options["weights"]) if mode != "TF" and options.get("weights") else y
     return y if x.dim() == 2 else y[0]

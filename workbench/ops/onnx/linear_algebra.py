@@ -22,6 +22,7 @@ from workbench.ops.onnx.common import (
     case,
     common_shape,
     converted,
+    ends_of,
     filled,
     number,
     numbers,
@@ -49,6 +50,10 @@ def product_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 @wb.decomposition("onnx.MatMul", cases=product_cases)
 def onnx_matmul(a: Tensor, b: Tensor) -> Any:
+    batches = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    if any(isinstance(n, int) != isinstance(m, int) for n, m in batches):  # 1 and 0 give 0
+        batch = common_shape(a.shape[:-2], b.shape[:-2])
+        return stretched(a, [*batch, *a.shape[-2:]]) @ stretched(b, [*batch, *b.shape[-2:]])
     if min(a.dim(), b.dim()) > 1 or max(a.dim(), b.dim()) < 3:
         return NotImplemented
     rows, vector = (a, b) if b.dim() == 1 else (b.mT, a)
@@ -74,7 +79,7 @@ def does_not_overflow(model: Any, *inputs: Tensor) -> bool:
     if len(model.graph.node) > 1 or operands[0].is_floating_point():
         return True
     first, second, *added = (float(x.double().abs().sum()) for x in operands)
-    return first * second + sum(added) <= min(torch.iinfo(operands[0].dtype).max, 2**53)
+    return first * second + sum(added) <= min(ends_of(operands[0].dtype)[1], 2**53)
 
 
 @wb.decomposition("onnx.Gemm", cases=gemm_cases, assume=does_not_overflow)
@@ -221,7 +226,8 @@ def onnx_grouped_matmul(
     (tokens, chosen), flat = groups.shape, groups.long().reshape(groups.numel())
     torch._check(x.shape[0] == tokens, lambda: "each token needs its groups")
     matrices = at_least_32(weights.mT if options.get("transB") else weights).index_select(0, flat)
-    rows = at_least_32(x)[:, None].expand(-1, chosen, -1).reshape(flat.shape[0], 1, x.shape[1])
+    owners = torch.arange(flat.shape[0]) // torch.sym_max(chosen, 1)
+    rows = taken(at_least_32(x), 0, owners).reshape(flat.shape[0], 1, x.shape[1])
     y = torch.bmm(rows, matrices).squeeze(1)
     y = y if bias is None else y + bias.index_select(0, flat)
     return y.reshape(tokens, chosen, y.shape[1]).to(x.dtype)

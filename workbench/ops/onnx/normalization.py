@@ -36,7 +36,7 @@ def onnx_log_softmax(x: Tensor, *, opset: int, axis: int = -1) -> Any:
     shifted = at_least_32(x) - extreme(at_least_32(x), [dim_of(axis, x.dim())])
     others = torch.where(shifted == 0, 0, shifted.exp()).sum(axis, keepdim=True)
     ties = (shifted == 0).to(shifted.dtype).sum(axis, keepdim=True) - 1
-    return torch.where(shifted == -math.inf, shifted, shifted - (others + ties).log1p()).to(x.dtype)
+    return (shifted - (others + ties).log1p()).to(x.dtype)
 
 
 @wb.decomposition("onnx.Hardmax", cases=[case("y = Hardmax(x)", x=T([[1.0, -1], [3, 3]]))])

@@ -133,7 +133,7 @@ def has_its_size(model: Any, *inputs: Tensor) -> bool:
         return False
     size = attributes_of(model).get("hidden_size", r.size(-1))
     rows = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[node.op_type]
-    return bool(r.shape[1:] == (rows, size) and w.size(1) == rows)
+    return bool(r.shape[1:] == (rows, size) and w.dim() == 3 and w.size(1) == rows)
 
 
 def simple_cell(x: Tensor, h: Tensor, *, r: Tensor, bias: Tensor, **given: Any) -> list[Tensor]:

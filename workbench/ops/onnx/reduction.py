@@ -196,7 +196,12 @@ def onnx_reduce_l2(x: Tensor, operand: Any = None, **options: Any) -> Tensor:
     return reduced(root, x, operand, **options)
 
 
-@wb.decomposition("onnx.ReduceLogSum", cases=cases_of("ReduceLogSum"))
+def has_a_logarithm(model: Any, x: Tensor, *axes: Tensor) -> bool:
+    """An integer cannot hold that of a sum of 0 or less."""
+    return x.is_floating_point() or (x.numel() > 0 and bool((x.double() > 0).all()))
+
+
+@wb.decomposition("onnx.ReduceLogSum", cases=cases_of("ReduceLogSum"), assume=has_a_logarithm)
 def onnx_reduce_log_sum(x: Tensor, operand: Any = None, **options: Any) -> Tensor:
     return reduced(lambda x, over: over(total, as_float(x)).log(), x, operand, **options)
 
@@ -207,7 +212,12 @@ def log_sum_exp(x: Tensor, over: Callable) -> Tensor:
     return over(total, (x - stretched(shift, x.shape)).exp()).log() + shift
 
 
-@wb.decomposition("onnx.ReduceLogSumExp", cases=cases_of("ReduceLogSumExp"))
+def is_of_floats(model: Any, x: Tensor, *axes: Tensor) -> bool:
+    """ONNX does not say at which step an integer is rounded. ONNX Runtime rounds each power."""
+    return x.is_floating_point()
+
+
+@wb.decomposition("onnx.ReduceLogSumExp", cases=cases_of("ReduceLogSumExp"), assume=is_of_floats)
 def onnx_reduce_log_sum_exp(x: Tensor, operand: Any = None, **options: Any) -> Tensor:
     return reduced(log_sum_exp, x, operand, **options)
 

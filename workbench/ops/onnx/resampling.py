@@ -288,7 +288,11 @@ def onnx_grid_sample(
     positions = at_least_32(grid).reshape(batch, 1, math.prod(places), len(sizes)).unbind(3)[::-1]
     pairs = zip(positions, sizes, strict=True)
     axes = [grid_taps(*pair, mode, padding_mode, align_corners) for pair in pairs]
-    return sampled(for_interpolation(x), axes).to(x.dtype).reshape(batch, channels, *places)
+    if mode == "nearest" and x.dtype == torch.int64:  # which float64 would round
+        y = sampled(x, [[(tap, weight.long()) for tap, weight in taps] for taps in axes])
+    else:
+        y = sampled(for_interpolation(x), axes).to(x.dtype)
+    return y.reshape(batch, channels, *places)
 
 
 def bin_taps(start: Tensor, width: Tensor, bins: int, share: Tensor, n: Any) -> list[tuple]:

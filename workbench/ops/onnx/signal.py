@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.elementwise import require_float64
 from workbench.ops.onnx.common import (
     T,
     at_least_32,
@@ -208,9 +209,10 @@ def cosine_window(
             [sum(a * math.cos(k * i * turn) for k, a in enumerate(factors)) for i in range(n)],
             dtype=torch.float64,
         ).to(dtype)
-    angle = torch.arange(n).double() * (2 * math.pi) / number(n - 1 + periodic)
-    terms = [a * (k * angle).cos() for k, a in enumerate(factors)]
-    return converted(sum(terms[1:], terms[0]), dtype)
+    # As a polynomial in sin², which does not cancel at the ends, even if float64 is demoted.
+    steps, last, (a, b, c) = torch.arange(n), number(n - 1 + periodic), [*factors, 0][:3]
+    rise = (torch.minimum(steps, last - steps).double() * math.pi / last).sin() ** 2
+    return converted((rise * (8 * c) - (2 * b + 8 * c)) * rise + (a + b + c), dtype)
 
 
 def window_cases(op: str) -> list[tuple]:
@@ -261,6 +263,7 @@ def onnx_mel_weight_matrix(
     low, high = (2595 * (1 + edge.double() / 700).log10() for edge in edges)
     mels = low + torch.arange(columns + 2) * ((high - low) / (count + 2))
     bins = ((length + 1) * (700 * (10 ** (mels / 2595) - 1)) / rate).floor()
+    require_float64(bins)
     (left, peak, right), at = (
         (bins.narrow(0, n, columns) for n in range(3)),
         torch.arange(rows)[:, None],

@@ -13,7 +13,7 @@ __all__ = ["Phase", "apply", "declared"]
 for _name in (
     *("reductions", "shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic"),
     *("division", "widening", "folding", "indices", "broadcasting", "loops", "long_sums"),
-    *("in_linalg", "in_tosa", "for_jit", "iree_kernels", "iree_math", "iree_buffers"),
-    *("iree_outer", "iree_sums", "iree_regions", "iree_torch"),
+    *("in_linalg", "in_tosa", "for_jit", "iree_constants", "iree_kernels", "iree_math"),
+    *("iree_buffers", "iree_outer", "iree_sums", "iree_regions", "iree_torch"),
 ):
     importlib.import_module(f"{__name__}.{_name}")

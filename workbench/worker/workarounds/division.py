@@ -5,7 +5,9 @@ import math
 
 from torch_mlir import ir
 
+from workbench.support.common import primitives
 from workbench.support.common.build import create, producer_of
+from workbench.worker.ir import mlir
 from workbench.worker.ir.expressions import Tensor, aten, narrowed, where, wide_operands
 from workbench.worker.ir.values import (
     FLOATS,
@@ -19,6 +21,8 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 
 _REMAINDERS, _QUOTIENTS = "aten.remainder.Tensor aten.remainder.Scalar", "aten.div.*_mode"
 _INTEGERS = ("int8", "int16", "int32", "int64")
+_ROUNDINGS = ("aten.round", "aten.floor", "aten.ceil")
+_ON_THE_WAY = primitives.ARITHMETIC | {"aten.where.self", "aten.view", "aten.unsqueeze"}
 _DIGIT = 11  # bits. Such a digit times half of a float32 is exact.
 _LEAST, _TOP = 2.0**-149, 2.0**127  # powers of two in float32
 
@@ -32,6 +36,15 @@ def exact_fmod(op: ir.Operation) -> ir.Value | None:
         return None
     a, b = wide_operands(op)
     return narrowed(op, _fmod(a, b) if dtype_of(a) in FLOATS else _truncated(a, b)[1])
+
+
+@workaround(Phase.REWRITING, "aten.div.Tensor aten.div.Scalar", on="tosa", fault="TOSA")
+def quotient_to_be_rounded(op: ir.Operation) -> ir.Value | None:
+    """A division multiplies by the reciprocal, whose error tips a tie, as in a quantization."""
+    divisor = same_everywhere(op.operands[1])
+    if dtype_of(op.result) != "float32" or (divisor and math.frexp(abs(divisor))[0] == 0.5):
+        return None
+    return narrowed(op, _exact_quotient(*wide_operands(op))) if _is_rounded(op.result) else None
 
 
 @workaround(Phase.REWRITING, f"{_REMAINDERS} {_QUOTIENTS}", reported=True)
@@ -104,13 +117,27 @@ def truncate_quotient(op: ir.Operation) -> ir.Value | None:
     """A division multiplies by the reciprocal, so 41 / 41 is just under 1, and truncates to 0."""
     if _mode(op) != "trunc" or dtype_of(op.result) not in FLOATS:
         return None
-    a, b = wide_operands(op)
+    quotient = narrowed(op, _exact_quotient(*wide_operands(op)))
+    return where(quotient < 0, quotient.ceil(), quotient.floor())
+
+
+def _is_rounded(x: ir.Value, steps: int = 4) -> bool:
+    """Whether a few elementwise ops lead from it to a whole number."""
+    for user in (use.owner.operation for use in x.uses):
+        name = mlir.op_name(user)
+        if name in _ROUNDINGS or (name == "aten.to.dtype" and "int" in dtype_of(user.result)):
+            return True
+        if steps and name in _ON_THE_WAY and _is_rounded(user.result, steps - 1):
+            return True
+    return False
+
+
+def _exact_quotient(a: Tensor, b: Tensor) -> Tensor:
     rough, rest = a / b, a
     for first, second in itertools.product(_parts(rough), _parts(b)):
         rest = rest - first * second
     better = rough + rest / b
-    quotient = narrowed(op, where(abs(better) > 0, better, rough))
-    return where(quotient < 0, quotient.ceil(), quotient.floor())
+    return where(abs(better) > 0, better, rough)
 
 
 def _parts(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,7 +155,10 @@ def _mode(op: ir.Operation) -> object:
 def _truncated(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The quotient of integers, rounded towards zero, and what it leaves."""
     trunc = create("torch.constant.str", "!torch.str", value=ir.StringAttr.get("trunc"))
-    quotient = aten("div.Tensor_mode", a, b, trunc)
+    if same_everywhere(b) in (None, -1):  # the least integer over -1 would trap
+        quotient = where(b == -1, a * -1, aten("div.Tensor_mode", a, where(b == -1, 1, b), trunc))
+    else:
+        quotient = aten("div.Tensor_mode", a, b, trunc)
     return quotient, a - quotient * b
 
 

@@ -29,6 +29,9 @@ def check_range(op: ir.Operation) -> None:
     known = shape[dim] if shape else 1
     if known is not None and _is_constant_within(index, known):
         return
+    if (spread := producer_of(index)) and spread.name != "torch.aten.broadcast_to":
+        spread = None
+    whole, index = index, spread.operands[0] if spread else index  # each value is tested once
     size = integer(known) if known else create("torch.aten.size.int", INT, table, integer(dim))
     flags = retyped(index, "bool")
     below = create("torch.aten.lt.Scalar", flags, index, integer(0))
@@ -36,13 +39,17 @@ def check_range(op: ir.Operation) -> None:
     outside = create("torch.aten.logical_or", flags, below, above)
     worst = create("torch.aten.max", ValueType((), "int32").mlir, converted(outside, "int32"))
     message = ir.StringAttr.get(f"{mlir.op_name(op)}: an index is out of range for dimension {dim}")
-    is_fine = create(
-        "torch.aten.lt.int", BOOL, create("torch.aten.Int.Tensor", INT, worst), integer(1)
-    )
+    count = create("torch.aten.Int.Tensor", INT, worst)
+    if spread and None in type_of(whole).shape:  # it may have no elements
+        count = create("torch.aten.mul.int", INT, count, create("torch.aten.numel", INT, whole))
+    is_fine = create("torch.aten.lt.int", BOOL, count, integer(1))
     ir.Operation.create("torch.runtime.assert", [], [is_fine], {"message": message})
     # The index is clamped too, since IREE may start the gather before it has seen the check.
     zero = values.literal(0, type_of(index).dtype)
-    op.operands[position] = create("torch.aten.where.self", index.type, outside, zero, index)
+    safe = create("torch.aten.where.self", index.type, outside, zero, index)
+    op.operands[position] = (
+        create(spread.name, whole.type, safe, spread.operands[1]) if spread else safe
+    )
 
 
 @workaround(Phase.FOLDING, "aten.index_select")

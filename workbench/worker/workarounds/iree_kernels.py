@@ -1,5 +1,6 @@
 """Workarounds for kernels that IREE fuses or tiles wrongly."""
 
+import functools
 import re
 
 from torch_mlir import ir
@@ -7,7 +8,7 @@ from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import fusion, mlir
-from workbench.worker.ir.values import dimension, dynamic_sizes, empty_like
+from workbench.worker.ir.values import dimension, dynamic_dims, dynamic_sizes, empty_like
 from workbench.worker.workarounds import iree_buffers
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
@@ -81,6 +82,42 @@ def fence_constant_terms(module: ir.Operation) -> None:
             for op in found:
                 with ir.InsertionPoint(op), op.location:
                     op.operands[0] = _in_two_parts(op.operands[0])
+
+
+@workaround(Phase.IREE_KERNELS, "arith.div[su]i arith.rem[su]i", on="linalg", fault="IREE")
+def divide_inside_only(op: ir.Operation) -> None:
+    """The lanes of a vector that lie past a `?` size hold 0, and dividing by those traps."""
+    kernel, divisor = op.parent, op.operands[1]
+    maker = producer_of(divisor)
+    if kernel.name != "linalg.generic" or (maker and maker.parent != kernel):
+        return
+    whole, places = kernel.operands[-1], [*kernel.attributes["indexing_maps"]][-1].value
+    for dim in dynamic_dims(whole.type):
+        with ir.InsertionPoint(kernel):
+            size = dimension(whole, dim)
+        place = linalg.IndexOp(ir.AffineDimExpr(places.results[dim]).position).result
+        is_inside = arith.cmpi(arith.CmpIPredicate.ult, place, size)
+        divisor = arith.select(is_inside, divisor, arith.constant(divisor.type, 1))
+    op.operands[1] = divisor
+
+
+@workaround(Phase.IREE_KERNELS, "tensor.concat", on="linalg", fault="IREE")
+def concatenate_by_slices(op: ir.Operation) -> ir.Value | None:
+    """Where one part has more static sizes than another, a cast is left that nothing lowers."""
+    if not any(
+        maker.name == "tensor.cast" for maker in filter(None, map(producer_of, op.operands))
+    ):
+        return None
+    dim, kind, start = op.attributes["dim"].value, op.result.type, index(0)
+    sizes = [dimension(op.operands[0], d) for d in range(kind.rank)]
+    sizes[dim] = functools.reduce(arith.addi, [dimension(x, dim) for x in op.operands])
+    whole = create("tensor.empty", kind, *(sizes[d] for d in dynamic_dims(kind)))
+    for x in op.operands:
+        offsets = [ir.ShapedType.get_dynamic_size() if d == dim else 0 for d in range(kind.rank)]
+        window = [start], dynamic_sizes(x), [], offsets, x.type.shape, [1] * kind.rank
+        whole = tensor.insert_slice(x, whole, *window)
+        start = arith.addi(start, dimension(x, dim))
+    return whole
 
 
 @workaround(Phase.IREE_KERNELS, "tensor.extract", on="linalg", fault="IREE")

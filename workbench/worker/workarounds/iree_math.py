@@ -26,7 +26,7 @@ _SERIES = {
     "math.atanh": [1 / (2 * k + 1) for k in range(12)],
     "math.asinh": [(-1) ** k * math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(10)],
 }
-_NEAR_ZERO = 0.5
+_NEAR_ZERO, _ERF_TERMS = 0.5, 105
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -131,6 +131,21 @@ def keep_small_results(op: ir.Operation) -> ir.Value | None:
         return None
     series = _odd_polynomial(x, _SERIES[op.name])
     return arith.select(abs(x) < _NEAR_ZERO, series, create(op.name, x.type, x))
+
+
+@workaround(Phase.IREE_KERNELS, "math.erf", fault="IREE")
+def erf_of_float64(op: ir.Operation) -> ir.Value | None:
+    """There is none. This series has only positive terms, and from 6 on the result is 1."""
+    if str((given := _Float(op.operands[0])).type) != "f64":
+        return None
+    x = _Float(arith.minimumf(arith.maximumf(given, given.like(-6)), given.like(6)))
+    twice, series = x * x * 2, x.like(1)
+    for k in range(_ERF_TERMS, 0, -1):
+        series = series * twice * (1 / (2 * k + 1)) + 1
+    result = series * x * create("math.exp", x.type, twice * -0.5) * (2 / math.sqrt(math.pi))
+    return arith.select(
+        x.like(5.95) < abs(x), create("math.copysign", x.type, x.like(1), x), result
+    )
 
 
 def _half_turns(bits: _Word) -> tuple[_Word, _Word]:
