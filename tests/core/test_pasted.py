@@ -135,3 +135,9 @@ def test_a_fork_while_another_thread_traces():
     finally:
         is_done.set()
         thread.join()
+
+
+def test_several_ops_outside_a_function_are_not_cut_down_to_the_first():
+    lines = f"%0 = torch.aten.neg %x : {V} -> {V}\n%1 = torch.aten.exp %0 : {V} -> {V}"
+    with pytest.raises(wb.WorkbenchError, match="several ops outside any function"):
+        wb.emit(lines)

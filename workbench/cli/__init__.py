@@ -13,9 +13,9 @@ from workbench.support import files
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options, flags = parser().parse_known_args(argv)
-    if options.handler is not compiling.compile or not all(f.startswith("-") for f in flags):
-        options = parser().parse_args(argv)  # which refuses any that are left
+    options, flags = (commands := parser()).parse_known_args(argv)
+    if not all(options.handler is compiling.compile and f.startswith("-") for f in flags):
+        commands.error(f"unrecognized arguments: {' '.join(flags)}")
     options.flags = flags
     bug_report = getattr(options, "bug_report", None)
     try:

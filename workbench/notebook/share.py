@@ -18,7 +18,8 @@ from workbench.support import files
 TAG = "workbench-install"
 _INSTALL = """\
 # @title Install the sender's workbench
-import base64, importlib.metadata, importlib.util, os, pathlib, subprocess, sys, tempfile
+import atexit, base64, importlib.metadata, importlib.util
+import os, pathlib, shutil, subprocess, sys, tempfile
 
 
 def install_workbench(source, wheel, digest):
@@ -31,6 +32,7 @@ def install_workbench(source, wheel, digest):
     held = {{"torch", "numpy", "ipywidgets", "IPython", "ipykernel", "matplotlib", *sys.modules}}
     names = {{name for module in held for name in owners.get(module, ())}}
     folder = pathlib.Path(tempfile.mkdtemp(prefix="workbench-"))
+    atexit.register(lambda pid=os.getpid(): pid == os.getpid() and shutil.rmtree(folder, True))
     pins = folder / "pins.txt"
     pins.write_text("".join(f"{{n}}=={{importlib.metadata.version(n)}}\\n" for n in names))
     if wheel:

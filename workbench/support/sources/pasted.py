@@ -17,6 +17,7 @@ _TYPE = re.compile(r"!torch\.\w+(?:<(?:[^<>]|<[^<>]*>)*>)?")
 _ONE_OP = re.compile(
     r'%[\w$.-]+(:\d+)? = ("?torch\..*) : (\(?!torch.*?) -> (.*?)(?: loc\(.*)?$', re.MULTILINE
 )
+_NAME = re.compile(r"torch\.(?!operator)[\w.]+")
 _OLD_FORMS = {
     r"^\s*func (private )?@": "is from an old MLIR: write `func.func` for `func`",
     r"^\s*(torch\.(class_type|nn_module) |graph\(%)": (
@@ -32,7 +33,7 @@ def tidied(text: str, name: str) -> str:
     for pattern, advice in _OLD_FORMS.items():
         if re.search(pattern, text, re.MULTILINE):
             raise WorkbenchError(f"{name} {advice}", stage="load")
-    text = _in_a_function(text)
+    text = _in_a_function(text, name)
     _require_shallow(text)
     return _without_lost_locations(_elided_apart(text))
 
@@ -49,10 +50,16 @@ def _without_prose(text: str) -> str:
     return kept
 
 
-def _in_a_function(text: str) -> str:
+def _in_a_function(text: str, name: str) -> str:
     """One op, as an error message quotes it. Its operands become arguments."""
     if "func.func" in text or not (op := _ONE_OP.search(text)):
         return text
+    kinds = {found[0] for each in _ONE_OP.finditer(text) if (found := _NAME.search(each[2]))}
+    if len(kinds) > 1:  # an error message may quote one op twice
+        raise WorkbenchError(
+            f"{name} holds several ops outside any function: paste one, or their whole `func.func`",
+            stage="load",
+        )
     count, line, given, made = op.groups()
     operands = re.findall(r"%[\w$.#-]+", line)
     types = _TYPE.findall(given)

@@ -1,0 +1,29 @@
+"""Run All, twice in one kernel of real JupyterLab."""
+
+import shutil
+
+import pytest
+from browser import KERNEL, assert_clean, command, jupyter_lab, outputs
+from helpers import ROOT
+
+pytestmark = pytest.mark.slow
+
+NAMES = ["start", "nonzero", "index", "kthvalue", "loop", "triage", "porting"]
+
+
+def run_all(page):
+    """The texts of the outputs. A benchmark's would differ, and a widget's name is random."""
+    command(page, "notebook:run-all-cells")
+    page.wait_for_function(f"{KERNEL}?.status == 'idle'")
+    assert_clean(page)
+    texts = (output.get("text") or output["data"]["text/plain"] for output in outputs(page))
+    return [text for text in texts if "eager torch" not in text or "ms" not in text]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_run_all_twice_gives_the_same_outputs(name, tmp_path):
+    shutil.copy(ROOT / f"notebooks/{name}.ipynb", tmp_path)
+    with jupyter_lab(tmp_path) as open_notebook:
+        page = open_notebook(f"{name}.ipynb")
+        first = run_all(page)
+        assert first and run_all(page) == first
