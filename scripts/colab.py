@@ -40,6 +40,8 @@ def main(options, folder):
     python = folder / "env/bin/python"
     run(options.python, "-m", "venv", "env", cwd=folder)
     run(python, "-m", "pip", "install", *COLAB, *TOOLS, cwd=folder)
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    (packages / "colab.pth").write_text("import google.protobuf\n")  # as Colab's kernel does
     before = versions(python, folder)
     assert "workbench" not in before
     for name in options.notebooks:
@@ -60,7 +62,10 @@ def main(options, folder):
         name: (old, after.get(name)) for name, old in before.items() if after.get(name) != old
     }
     assert "workbench" in after and not changed, changed
-    print("unchanged:", {name: after[name] for name in ("torch", "numpy", "ipywidgets", "ipython")})
+    print(
+        "unchanged:",
+        {name: after[name] for name in ("torch", "numpy", "ipywidgets", "ipython", "protobuf")},
+    )
 
 
 if __name__ == "__main__":

@@ -5,12 +5,17 @@ import time
 
 from workbench.errors import Crash, Diagnostic, NoLowering, Refusal, WorkbenchError
 from workbench.support.common.records import Step
-from workbench.support.common.targets import TARGETS
+from workbench.support.common.targets import TARGETS, TOSA
 from workbench.support.process import jobs
 
 _STAGE = "finding the ops at fault"
 _PROBE_SECONDS = 10.0  # one op alone takes milliseconds
 _SEARCH_SECONDS = 60.0
+_NOT_IN_TOSA = {
+    "float64": "TOSA has no float64: use float32, or another target",
+    "view.dtype": "TOSA cannot read the bits of a float, such as its sign bit: use another target",
+    "complex": "TOSA has no complex numbers, and these ops are not split into real ones",
+}
 _ILLEGAL = re.compile(r"failed to legalize operation 'torch\.")  # and then the op's whole text
 
 
@@ -20,6 +25,8 @@ def explained(error: WorkbenchError, step: Step, code: bytes, timeout: float | N
     is_static = step.stage in TARGETS and TARGETS[step.stage].is_static
     if isinstance(error, Crash):
         kind, summary = type(error), f"the compiler {error.summary}"
+    elif lack := _lack_of_tosa(step, culprits):
+        kind, summary = Refusal, lack
     elif not culprits:
         summary = "the pipeline failed"
     elif is_static and all("?" in culprit.message.partition(":")[0] for culprit in culprits):
@@ -28,6 +35,12 @@ def explained(error: WorkbenchError, step: Step, code: bytes, timeout: float | N
     else:
         summary = "these ops do not lower: write a decomposition for each, or use another target"
     return kind(summary, culprits or error.findings, stage=step.stage, command=error.command)
+
+
+def _lack_of_tosa(step: Step, culprits: list[Diagnostic]) -> str:
+    ops = [culprit.message.partition(":")[0] for culprit in culprits]
+    lacks = [next((_NOT_IN_TOSA[word] for word in _NOT_IN_TOSA if word in op), "") for op in ops]
+    return lacks[0] if step.stage == TOSA.name and lacks and all(lacks) else ""
 
 
 def _culprits(code: bytes, pipeline: str, seconds: float) -> list[Diagnostic]:

@@ -142,6 +142,7 @@ _PRECONDITIONS: dict[str, Callable] = {
     "repeat_interleave": _has_a_sum_of_repeats,
     "(batch|instance)_norm": _has_a_deviation,
     # For the others, eager torch breaks the shapes or dtypes that it documents.
+    "_(log_)?softmax": lambda op, given: not given["half_to_float"],  # which only CUDA takes
     "addmv": lambda op, given: given["mat"].size(0) > 0,
     "binary_cross_entropy": lambda op, given: given["self"].shape == given["target"].shape,
     "trap(z|ezoid)": lambda op, given: given["y"].is_floating_point() or given["y"].numel() > 0,

@@ -22,9 +22,9 @@ BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then di
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
 _MANY_FORMULAS = re.compile(
-    r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|softmax_backward"
+    r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|linalg_det|softmax_backward"
     r"|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
-    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention|RNN|GRU|LSTM"
+    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention"
     r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
 )
 
@@ -32,8 +32,7 @@ _MANY_FORMULAS = re.compile(
 _INTERPOLATIONS = re.compile(
     r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
 )
-# ONNX Runtime clips a value in these, or takes a maximum, in a way that drops a NaN.
-_CLIPPING = re.compile(r"onnx\.(RNN|GRU|LSTM|RoiAlign)")
+_DROPS_NAN = "onnx.RoiAlign"  # both references' maximum does, and ONNX does not say
 
 
 class SecondOpinion:
@@ -77,7 +76,7 @@ def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[
         return expected
 
     def merged(got: Tensor, wanted: Tensor) -> Tensor:
-        is_open = ~(got.isfinite() | wanted.isfinite()) | (got.isnan() & bool(_CLIPPING.match(op)))
+        is_open = ~(got.isfinite() | wanted.isfinite()) | (got.isnan() & (op == _DROPS_NAN))
         return torch.where(
             is_open | (~wanted.isfinite() & bool(_INTERPOLATIONS.match(op))), got, wanted
         )

@@ -37,6 +37,14 @@ def distance(a: Tensor | None, b: Tensor | None) -> Tensor:
     return torch.where(a.isfinite() & b.isfinite(), (a.to(wide) - b.to(wide)).abs(), 0)
 
 
+def _lesser(up: Tensor | None, down: Tensor | None, result: Tensor) -> Tensor:
+    """Of the two distances. A side that has left the op's domain, as of `log`, does not count."""
+    rise, fall = distance(up, result), distance(down, result)
+    if up is None or down is None:
+        return torch.minimum(rise, fall)
+    return torch.where(up.isnan() | down.isnan(), rise + fall, torch.minimum(rise, fall))
+
+
 class Rounding:
     """`results` are what `reference` gives for `inputs`. Nothing runs until it is asked for."""
 
@@ -65,7 +73,7 @@ class Rounding:
         for number in range(_ROUNDS):
             up, down, exactly_up, exactly_down = (found[position] for found in self._near(number))
             # The lesser side, since a jump, as in `floor`, is no licence to land on either.
-            moved = torch.minimum(distance(up, result), distance(down, result))
+            moved = _lesser(up, down, result)
             slope = torch.maximum(slope, moved / self._step)
             own_error = torch.maximum(own_error, distance(up, exactly_up))
             # Any further from float64 is no rounding: the op is random, or depends on the dtype.
@@ -77,7 +85,7 @@ class Rounding:
                 torch.maximum(noise, (rise - fall).abs()),
                 has_moved | (rise + fall > 0),
             )
-            most = _FLOAT64_EPSILON * scale * math.log2(self.elements + 2)
+            most = _FLOAT64_EPSILON * scale * math.sqrt(self.elements + 1)
             of_float64 = noise.where(has_moved, math.inf).clamp(max=most)
             of_inputs = relative(result.dtype, self.elements) * slope
             yield of_inputs + OWN_ERRORS * (credible + of_float64)

@@ -315,6 +315,9 @@ class _Importer(fx_importer.GraphNodeImporter):
 
     def _literal(self, tensor: torch.Tensor) -> ir.Value:
         value_type = self._cc.tensor_to_vtensor_type(tensor)
+        if tensor.is_complex():  # as pairs, which every target can hold
+            pairs = torch.view_as_real(tensor.resolve_conj())
+            return create("torch.aten.view_as_complex", value_type, self._literal(pairs))
         is_weight = tensor.is_floating_point() and tensor.numel() > _INLINE_ELEMENTS
         if self.weights is None or not is_weight:
             return create("torch.vtensor.literal", value_type, value=_elements(tensor))

@@ -90,6 +90,8 @@ def on_call(func: Callable, args: tuple, kwargs: dict) -> Any:
     if func in (torch.equal, Tensor.equal, aten.equal, aten.equal.default):
         a, b = *args, *kwargs.values()
         return a.shape == b.shape and (a == b).all().item()
+    if len(args) == 2 and torch.is_tensor(args[0]) and type(args[1]) is complex:
+        args = args[0], torch.tensor(args[1], dtype=torch.result_type(*args))  # no IR has one
     return rank_zero_indexing(func, args, kwargs)
 
 
@@ -137,10 +139,15 @@ def _of_integers(op: Any, *sizes: int, dtype: Any = torch.int64, **_: Any) -> An
     return NotImplemented if dtype else op(*sizes)
 
 
+def _conjugate(z: Tensor) -> Tensor:
+    return torch.complex(z.real, -z.imag) if z.is_complex() else z.clone()
+
+
 _OWN = {
     aten.tril_indices.default: functools.partial(_of_integers, torch.tril_indices),
     aten.triu_indices.default: functools.partial(_of_integers, torch.triu_indices),
     aten.block_diag.default: _block_diag,
+    **dict.fromkeys([aten._conj.default, aten._conj_physical.default], _conjugate),
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.split_with_sizes.default: _split,
     aten.unbind_copy.int: lambda x, dim=0: [part.clone() for part in x.unbind(dim)],

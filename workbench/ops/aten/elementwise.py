@@ -233,6 +233,13 @@ def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
     return torch.where(wide > threshold, wide - threshold, lower).to(x.dtype)
 
 
+@wb.decomposition(aten.celu.default, cases=[(T([-1e-9, -3, 1]), 2.0), (T(1.0), 0)])
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    require_floats(x)
+    torch._check(alpha != 0, lambda: "alpha must not be 0")
+    return on_floats(lambda y: torch.where(y > 0, y, alpha * torch.expm1(y / alpha)))(x)
+
+
 def is_by_tanh(x: Tensor, *, approximate: str = "none") -> bool:
     return approximate == "tanh" and x.is_floating_point()
 

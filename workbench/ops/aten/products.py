@@ -191,6 +191,37 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 
 
+def by_windows(
+    x: Tensor, weight: Tensor, stride: Any, padding: Any, gaps: Any, groups: int
+) -> Tensor:
+    kernel, rank = weight.shape[2:], x.dim() - 2
+    x = aten.constant_pad_nd(x, [pad for pad in padding[::-1] for _ in range(2)])
+    for dim, (size, step, gap) in enumerate(zip(kernel, stride, gaps, strict=True), 2):
+        x = x.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
+    outputs, inner = x.shape[2 : 2 + rank], weight.shape[1:].numel()
+    columns = (
+        x.flatten(2, 1 + rank).movedim(2, -1).reshape(x.shape[0], groups, inner, outputs.numel())
+    )
+    rows = weight.reshape(groups, weight.shape[0] // groups, inner)
+    return (rows @ columns).reshape(x.shape[0], weight.shape[0], *outputs)
+
+
+@wb.decomposition(aten.convolution.default, targets=["tosa"])
+def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
+    stride, padding, dilation, is_transposed, extra, groups = options
+    is_float, rank = x.is_floating_point(), x.dim() - 2
+    has_own = is_float and not is_transposed and (rank < 3 or groups == 1)
+    if is_unusual(x, weight, bias, *options) or has_own or not x.numel() * weight.numel():
+        return NotImplemented
+    torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
+    torch._check(min([*stride, *dilation]) > 0 <= min(padding), lambda: "a step is out of range")
+    if is_transposed:
+        y = transposed(x, weight, [stride, padding, dilation, extra], groups)
+    else:
+        y = by_windows(x, weight, stride, padding, dilation, groups)
+    return y if bias is None else y + bias.reshape(y.shape[1], *[1] * rank)
+
+
 @wb.decomposition(
     aten.linalg_matrix_exp.default,
     targets=["linalg"],

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -198,6 +199,39 @@ for rank, forms in enumerate(LINEAR, 1):
     wb.decomposition(forms.default, cases=sized)(linear(rank))
     factored = [(x, None, False, [factor] * rank) for factor in (1.1, 1.7)]
     wb.decomposition(forms.vec, cases=factored)(by_factors(forms.default))
+
+
+def suits_tosa(x: Tensor, sizes: Sequence[int], *options: Any) -> bool:
+    if x.dim() != 4 or len(sizes) != 2 or x.dtype != torch.float32:
+        return False
+    if not all(isinstance(n, int) and 0 < n < 2**14 for n in (*x.shape, *sizes)):
+        return False
+    is_nearest = not (options and isinstance(options[0], bool))
+    axes = itertools.zip_longest(x.shape[2:], sizes, options[not is_nearest :])
+    return all(is_a_fraction(n, m, scale, is_nearest) for n, m, scale in axes)
+
+
+def is_a_fraction(n: int, m: int, scale: float | None, is_nearest: bool) -> bool:
+    """Eager torch's nearest neighbour is found in float32, which may round across a pixel."""
+    apart = np.float32(1 / scale) if scale else np.float32(n) / np.float32(m)
+    places = np.arange(m, dtype=np.float32) * apart
+    is_same = np.array_equal(places.astype(int), np.arange(m) * n // m) or not is_nearest
+    is_small = 1 < n < 15 * (m - 1) and m <= 1024 * math.gcd(n, m) and m <= min(2048, 256 * n - 256)
+    return bool(is_same and is_small and (not scale or n * scale == m))
+
+
+def by_tosa(op: Any, options: int) -> Callable:
+    def resized(x: Tensor, sizes: Sequence[int], *rest: Any) -> Any:
+        if not suits_tosa(x, sizes, *rest):
+            return NotImplemented
+        with wb.upstream():
+            return op(x, sizes, *rest[:options])
+
+    return resized
+
+
+for op, options in [(aten.upsample_nearest2d.default, 0), (aten.upsample_bilinear2d.default, 1)]:
+    wb.decomposition(op, targets=["tosa"])(by_tosa(op, options))
 
 
 def filtered(x: Tensor, dim: int, count: int, step: Any, weigh: Callable, reach: int) -> Tensor:

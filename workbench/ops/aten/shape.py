@@ -233,3 +233,33 @@ for op, ends in [
 ]:
     examples = [(*ends, 12, torch.int64), (*ends, 50), (*ends, 1), (*ends, 0)]
     wb.decomposition(op, cases=examples, compare=is_near_the_line)(linspace)
+
+
+def is_of_integers(*_: Any, dtype: Any = None, **options: Any) -> bool:
+    return dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+
+
+def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any, **_: Any) -> Any:
+    torch._check(dtype != torch.bool, lambda: "there are no steps between bools")
+    return torch.pow(base, linspace(start, end, steps, dtype=torch.float64)).to(dtype)
+
+
+def has_powers_that_fit(start: Any, end: Any, steps: int, base: float = 10.0, **given: Any) -> bool:
+    """The cast of another is undefined, and one that is nearly whole may fall either way."""
+    powers, dtype = torch.logspace(start, end, steps, base, dtype=torch.float64), given.get("dtype")
+    is_clear = ((powers - powers.round()).abs() > 1e-9) | (powers == powers.round())
+    return not is_of_integers(dtype=dtype) or (
+        can_be_cast(powers, 0, dtype=dtype) and is_clear.all()
+    )
+
+
+for op, ends in [
+    (aten.logspace.default, (1.5, 3.2)),
+    (aten.logspace.Tensor_Scalar, (T(1.5), 3.2)),
+    (aten.logspace.Scalar_Tensor, (1.5, T(3.2))),
+    (aten.logspace.Tensor_Tensor, (T(1.5), T(3.2))),
+]:
+    options: dict[str, Any] = {"only": is_of_integers, "assume": has_powers_that_fit}
+    wb.decomposition(
+        op, targets=["linalg", "stablehlo"], cases=[(*ends, 4, 3.0, torch.int64)], **options
+    )(logspace)

@@ -53,22 +53,23 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=x, w=w, bias=bias)
 
 
-def has_finite_weights(model: Any, *inputs: Tensor) -> bool:
-    """Some methods multiply the weights by zeros between the inputs, and ONNX names no method."""
-    return bool(operands_of(model, inputs)[1].isfinite().all())
+def is_finite(model: Any, *inputs: Tensor) -> bool:
+    """Some methods put zeros between the inputs or the weights, and ONNX names no method."""
+    return all(x.isfinite().all() for x in operands_of(model, inputs)[:2])
 
 
-@wb.decomposition("onnx.ConvTranspose", cases=transposed_cases, assume=has_finite_weights)
+@wb.decomposition("onnx.ConvTranspose", cases=transposed_cases, assume=is_finite)
 def onnx_conv_transpose(
     x: Tensor, weight: Tensor, bias: Any = None, *, auto_pad: str = "NOTSET", **options: Any
 ) -> Tensor:
     count, groups = x.dim() - 2, options.get("group", 1)
     steps, gaps = (options.get(name, [1] * count) for name in ("strides", "dilations"))
     zeros, pads, given = [0] * count, [], x
-    if statically_known_true(weight.shape[0] == 0):  # torch wants a channel
+    if not statically_known_true(weight.shape[0] > 0):  # torch wants a channel
+        more = groups * (1 - torch.sym_min(weight.shape[0], 1))
         x, weight = (
-            x.new_zeros(x.shape[0], groups, *x.shape[2:]),
-            x.new_zeros(groups, *weight.shape[1:]),
+            filled(x, [0, 0] * count + [0, more]),
+            filled(weight, [0, 0] * (count + 1) + [0, more]),
         )
     full = torch.convolution(x, weight, None, steps, zeros, gaps, True, zeros, groups)
     wanted = options.get("output_shape", [])[-count:]

@@ -29,7 +29,15 @@ from workbench.ops.onnx.pooling import axes_of, window_sums
 from workbench.ops.onnx.reduction import extreme
 
 
-@wb.decomposition("onnx.LogSoftmax", cases=[case("y = LogSoftmax(x)", x=T([[0.0, -20], [1, 1]]))])
+def is_below_infinity(model: Any, x: Tensor, *rest: Tensor) -> bool:
+    """Beside +∞, ONNX's formula gives -∞ and its function NaN. ONNX Runtime gives either."""
+    return not x.isposinf().any()
+
+
+LOGITS = case("y = LogSoftmax(x)", x=T([[0.0, -20], [1, 1], [3, -math.inf]]))
+
+
+@wb.decomposition("onnx.LogSoftmax", cases=[LOGITS], assume=is_below_infinity)
 def onnx_log_softmax(x: Tensor, *, opset: int, axis: int = -1) -> Any:
     if opset < 13:
         return NotImplemented

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import tensor
 
@@ -41,6 +42,15 @@ def literal(number: float, dtype: str, shape: tuple = ()) -> ir.Value:
     )
     splat = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get(shape, element.type), element)
     return create("torch.vtensor.literal", value_type.mlir, value=splat)
+
+
+def array(values: np.ndarray) -> ir.Value:
+    held = ir.DenseElementsAttr.get(
+        np.ascontiguousarray(values).reshape(values.shape), signless=False
+    )
+    return create(
+        "torch.vtensor.literal", ValueType(values.shape, values.dtype.name).mlir, value=held
+    )
 
 
 def converted(x: ir.Value, dtype: str) -> ir.Value:
@@ -137,6 +147,6 @@ def sliced(x: ir.Value, dim: int, start: int, end: int) -> ir.Value:
     return create("torch.aten.slice.Tensor", part, x, *map(integer, [dim, start, end, 1]))
 
 
-def concatenated(parts: list[ir.Value], dim: int, result: ir.Type) -> ir.Value:
+def concatenated(parts: list[ir.Value], dim: int, result: ir.Type | str) -> ir.Value:
     listed = create("torch.prim.ListConstruct", "!torch.list<vtensor>", *parts)
     return create("torch.aten.cat", result, listed, integer(dim))

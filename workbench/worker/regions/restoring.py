@@ -11,6 +11,7 @@ from workbench.worker.ir.values import dynamic_dims
 def to_scf(module: ir.Module) -> None:
     """The reverse of `pass_values_by_globals`, for a module with one function."""
     slots = [op for op in mlir.walk(module, "ml_program.global") if "value" not in op.attributes]
+    slots = [op for op in slots if op.attributes["sym_name"].value.startswith("carried_")]
     if not slots:
         return
     types = {op.attributes["sym_name"].value: op.attributes["type"].value for op in slots}

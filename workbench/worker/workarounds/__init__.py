@@ -11,6 +11,7 @@ __all__ = ["Phase", "apply", "declared"]
 
 # Within a phase, workarounds apply in the order in which these modules declare them.
 for _name in (
+    *("complex_pairs", "resizing"),
     *("reductions", "shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic"),
     *("division", "widening", "folding", "indices", "broadcasting", "loops", "long_sums"),
     *("in_linalg", "in_tosa", "for_jit", "iree_constants", "iree_kernels", "iree_math"),

@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from workbench.support.common.build import create, integer, real
 from workbench.worker.ir.expressions import Tensor, aten
-from workbench.worker.ir.values import FLOATS, dtype_of, tensor_of
+from workbench.worker.ir.values import FLOATS, constant_of, dtype_of, tensor_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 
@@ -30,6 +30,9 @@ def keep_infinity(op: ir.Operation) -> ir.Value | None:
     for position, bound in ((1, -math.inf), (2, math.inf)):
         if str(op.operands[position].type) == "!torch.none":
             op.operands[position] = real(bound)
+    low, high = map(constant_of, op.operands[1:])
+    if None not in (low, high) and low > high:  # type: ignore[operator]
+        op.operands[1] = op.operands[2]  # the upper bound wins, where TOSA would be invalid
     return None
 
 

@@ -4,11 +4,19 @@ import numpy as np
 from torch_mlir import ir
 
 from workbench.support.common import primitives
-from workbench.support.common.build import boolean, create, integer
+from workbench.support.common.build import boolean, integer
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 from workbench.worker.ir.expressions import Tensor, where
-from workbench.worker.ir.values import FLOATS, constant_of, dtype_of, literal, tensor_of, type_of
+from workbench.worker.ir.values import (
+    FLOATS,
+    array,
+    constant_of,
+    dtype_of,
+    literal,
+    tensor_of,
+    type_of,
+)
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _SEARCHES = "aten.max.dim aten.min.dim"
@@ -58,11 +66,9 @@ def _find_by_comparing(op: ir.Operation) -> None:
     along = np.arange(count, dtype=np.int32).reshape(
         [-1 if d == dim else 1 for d in range(len(shape))]
     )
-    signed = ir.DenseElementsAttr.get(along, signless=False)
-    places = create("torch.vtensor.literal", ValueType(along.shape, "int32").mlir, value=signed)
     is_best = (x == best) | (x != x) if dtype_of(x) in FLOATS else x == best
     wanted = type_of(op.results[1])._replace(dtype="int32")
-    candidates = where(is_best, places, count)
+    candidates = where(is_best, array(along), count)
     first = _first_result("torch.aten.min.dim", wanted, candidates, integer(dim), keepdim)
     op.results[1].replace_all_uses_with(tensor_of(first, "int64"))
 

@@ -10,6 +10,7 @@ from torch_mlir.dialects import arith, cf, linalg, tensor
 from workbench.support.common.build import boolean, create, index, integer, producer_of
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import (
+    array,
     as_result,
     builtin_type,
     concatenated,
@@ -215,16 +216,20 @@ def scatter_slice_by_cat(op: ir.Operation) -> ir.Value | None:
     """`slice_scatter` has no lowering to TOSA, and that to StableHLO may take all memory."""
     whole, source = op.operands[:2]
     dim, start, _, step = map(constant_of, op.operands[2:])
-    if (
-        not isinstance(dim, int)
-        or step != 1
-        or None in type_of(whole).shape + type_of(source).shape
-    ):
+    shapes = type_of(whole).shape + type_of(source).shape
+    if not (isinstance(dim, int) and isinstance(step, int)) or None in shapes:
         return None
     if start is None and str(op.operands[3].type) != "!torch.none":
         return None
     size, length = (type_of(x).shape[dim] or 0 for x in (whole, source))
     first = slice(start, None).indices(size)[0]
+    if step > 1 and length > 1:
+        places = np.arange(size, dtype=np.int64)
+        places[first::step][:length] = size + np.arange(length)
+        shape = [*type_of(whole).shape]
+        shape[dim] += length  # type: ignore[operator]
+        both = concatenated([whole, source], dim, type_of(whole)._replace(shape=(*shape,)).mlir)
+        return create("torch.aten.index_select", op.result.type, both, integer(dim), array(places))
     before = [sliced(whole, dim, 0, first)] if first else []
     after = [sliced(whole, dim, first + length, size)] if first + length < size else []
     return concatenated([*before, source, *after], dim, op.result.type) if length else whole

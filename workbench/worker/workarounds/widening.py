@@ -106,6 +106,12 @@ def quotient_in_float32(op: ir.Operation) -> None:
     _widen_halves(op)
 
 
+@workaround(Phase.REWRITING, "aten.constant_pad_nd", on="tosa")
+def pad_in_int32(op: ir.Operation) -> None:
+    """A pad of int16 has no lowering."""
+    _widen(op, "int16", "int32")
+
+
 def _widen_halves(op: ir.Operation) -> None:
     if (dtype := dtype_of(op.result)) in HALVES:
         _widen(op, dtype, "float32")
