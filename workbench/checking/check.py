@@ -21,6 +21,7 @@ from workbench.checking.oracle.under_test import UnderTest, find
 from workbench.checking.report import Report
 from workbench.checking.search import Search
 from workbench.core import registry
+from workbench.core.calling import Keywords, by_position
 from workbench.core.external import Opt, compiler_for
 from workbench.core.tracing.source import traced_source
 from workbench.errors import Stopped, WorkbenchError
@@ -60,6 +61,7 @@ def check(
     decompose: bool = True,
     opt: Opt = None,
     shapes: Shapes | None = None,
+    kwargs: Keywords = None,
 ) -> Report:
     """Compare by shape, dtype and value with eager torch, or with ONNX Runtime for a model.
 
@@ -67,6 +69,7 @@ def check(
     `reference`. Without `inputs`, `cases` says how many of an op's registered cases are compiled,
     and `budget` how many others: PyTorch's or ONNX's samples, and variations. `seconds` stops a
     check early. A model's inputs may be one dict by name. Missing ones are generated, in `shapes`.
+    `kwargs` are the keyword arguments of a torch model.
 
     By default every target is tried with static shapes, and an op on linalg with `?` shapes too.
     `repairs=False` turns off the workbench's workarounds for upstream's faults. `rtol` and `atol`
@@ -80,6 +83,7 @@ def check(
     deadline = time.monotonic() + (math.inf if seconds is None else positive("seconds", seconds))
     required = [] if targets is None else checked_targets(targets)
     compiler = compiler_for(decompose, repairs, opt)
+    subject, inputs, dynamic = by_position(subject, inputs, kwargs, dynamic)
     tested = find(
         subject, reference, required or lowered_targets(), timeout, compiler, bool(inputs)
     )

@@ -10,11 +10,11 @@ import cachetools
 import torch
 
 from workbench.core import registry
+from workbench.core.calling import argument_names
 from workbench.core.tracing import constants
 from workbench.core.tracing.control.api import redirected
 from workbench.core.tracing.control.regions import subgraph
 from workbench.core.tracing.fx_import import import_trace
-from workbench.core.tracing.source import argument_names
 from workbench.core.tracing.trace import Parameter, Trace, on_fakes, trace
 from workbench.errors import Diagnostic, InvalidArgument, InvalidIR, Origin, Refusal, WorkbenchError
 from workbench.support import frames, progress, schemas

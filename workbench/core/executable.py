@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench import errors
+from workbench.core.calling import Convention
 from workbench.errors import Diagnostic, Origin, WorkbenchError
 from workbench.support import tensors
 from workbench.support.common.containers import Containers
@@ -110,7 +111,8 @@ def _origin(location: str) -> Origin:
 class CompiledFunction:
     """Takes tensors or arrays; returns a tensor, or a tuple of several.
 
-    An ONNX sequence is a list of them, and an empty optional is None.
+    It also takes the keywords and containers of its examples. An ONNX sequence is a list, and an
+    empty optional is None.
     """
 
     def __init__(
@@ -119,13 +121,16 @@ class CompiledFunction:
         workarounds: Sequence[str],
         reporting: Callable,
         containers: Containers,
+        convention: Convention | None,
+        state: list[np.ndarray],
     ) -> None:
+        self._convention, self._state = convention, state
         self._reporting, self.containers = reporting, containers
         self.signature, self._steps = steps[-1].recipe.signature, steps
         self.workarounds = workarounds
 
-    def __call__(self, *inputs: Any) -> Any:
-        return self.timed(inputs, 1)[0]
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
+        return self.timed(self._flat(inputs, keywords) if keywords else inputs, 1)[0]
 
     def timed(self, inputs: Sequence, repeats: int) -> tuple[Any, list[float]]:
         """The result, and the seconds that each of several calls took inside the worker."""
@@ -143,9 +148,18 @@ class CompiledFunction:
             listed = [list(value) if isinstance(value, tuple) else value for value in inputs]
             arrays = tensors.map_given(tensors.to_numpy, listed)
             return self.containers.packed(arrays, self.signature.inputs)
-        # A dict stays whole, and so is refused: its order need not be the example's.
+        arrays = [*map(tensors.to_numpy, self._flat(inputs, {}))]
+        is_first_call = len(arrays) + len(self._state) == len(self.signature.inputs)
+        return [*arrays, *self._state] if is_first_call else arrays
+
+    def _flat(self, inputs: Sequence, keywords: dict[str, Any]) -> list:
+        if self._convention:
+            return self._convention.flat(inputs, keywords)
+        if keywords:
+            raise WorkbenchError("only a torch model has keywords: pass these inputs in order")
+        # A dict stays whole, and so is refused: nothing tells its order.
         leaves = tensors.leaves(inputs, is_leaf=lambda value: isinstance(value, Mapping))
-        return [tensors.to_numpy(leaf) for leaf in leaves if leaf is not None]
+        return [leaf for leaf in leaves if leaf is not None]
 
     def __repr__(self) -> str:
         return f"<{self.signature} on {self._steps[-1].recipe.runner}>"

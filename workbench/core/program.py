@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from workbench.core.calling import Convention, Keywords, by_position
 from workbench.core.executable import CompiledFunction, executable
 from workbench.core.external import Opt, compiler_for, lowering_for
 from workbench.core.lowering import Lowering
@@ -41,6 +42,7 @@ def emit(
     repairs: bool = True,
     opt: Opt = None,
     keep: Iterable[Any] = (),
+    kwargs: Keywords = None,
 ) -> "Program":
     """Lower `source` to `target`: "torch", "linalg" (the default), "tosa" or "stablehlo".
 
@@ -48,7 +50,8 @@ def emit(
     `onnx.ModelProto`, ONNX or MLIR text, or a path to `.onnx`, `.onnxtxt`, `.mlir` or `.mlirbc`.
 
     `dynamic=True` turns each dimension of size 2 or more into `?`; a list such as `[[0], None]`
-    picks the dimensions of each argument. `decompose=False` gives upstream's own behaviour;
+    picks the dimensions of each argument, and so does a dict by name. `kwargs` are the keyword
+    arguments of a callable. `decompose=False` gives upstream's own behaviour;
     `repairs=False` keeps our decompositions, but not our workarounds for upstream's lowerings.
     `timeout` limits each compiler step, in seconds.
 
@@ -61,7 +64,7 @@ def emit(
     if target is not None:
         checked_targets([target])
     lowering = lowering_for(target, compiler_for(decompose, repairs, opt, keep), timeout)
-    return Program(lowering, source, examples, dynamic)
+    return Program(lowering, *by_position(source, examples, kwargs, dynamic))
 
 
 class Stages(Mapping[str, str]):
@@ -99,6 +102,7 @@ class Program:
         with Emission(lowering, source, (*examples,), dynamic).reporting():
             self._modules = lowering.modules(source, examples, dynamic)
         self._emission = Emission(lowering, source if callable(source) else None)  # the IR will do
+        self._calling = Convention.of(source, examples), lowering.state
         self._lowered = [module.lowered for module in self._modules]
         self.target = lowering.plan.target.name
         shared = [name for name in lowering.stages if all(name in m.stages for m in self._modules)]
@@ -207,7 +211,7 @@ class Program:
             recipes.append(Recipe(runner, lowered.code, target, signature, optimize, disabled))
             steps = [executable(recipe, held, timeout, threads or 0) for recipe in recipes]
         containers = self._modules[0].decomposed.containers
-        return CompiledFunction(steps, lowered.workarounds, reporting, containers)
+        return CompiledFunction(steps, lowered.workarounds, reporting, containers, *self._calling)
 
     def signature(self, function: str | None = None) -> Signature:
         """The name of a function, and the types of its arguments and results."""

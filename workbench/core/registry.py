@@ -223,11 +223,13 @@ def find_op(name: str) -> OpOverload | str:
     name = name.strip().removeprefix("torch.ops.").removeprefix("torch.").replace("::", ".")
     if any(entry.op == name for entry in entries()):
         return name
-    if name.lower().startswith("onnx."):
+    if name.lower().startswith("onnx.") or (name[:1].isupper() and "." not in name):
         import onnx
 
         known = [f"onnx.{found.name}" for found in onnx.defs.get_all_schemas()]
         known += [entry.op for entry in entries() if isinstance(entry.op, str)]
+        if name not in known and f"onnx.{name}" in known:
+            raise WorkbenchError(f"there is no op {name}: did you mean onnx.{name}?")
     else:
         known = op_names()
         has_namespace = any(other.startswith(f"{name.partition('.')[0]}.") for other in known)

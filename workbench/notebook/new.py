@@ -13,7 +13,7 @@ from workbench.checking.oracle.oracle import Oracle
 from workbench.checking.search import samples_of
 from workbench.core import registry
 from workbench.notebook import notebooks, signatures
-from workbench.notebook.uses import Model, case_code, cases_code, triage_code
+from workbench.notebook.uses import Model, case_code, cases_code, triage_code, uses_in
 from workbench.support import files, schemas
 from workbench.support.tensors import map_tensors, tensors_in
 from workbench.support.torch_private import eager
@@ -88,7 +88,10 @@ _IMPORTS = {
 
 
 def new(name: str, output: Path | None, model: Model | None = None) -> Path:
-    op = registry.find_op(name)
+    is_foreign = re.fullmatch(
+        r"(?!onnx\.)[\w.-]+\.[A-Z]\w*", name
+    ) and registry.ONNX_NAME.fullmatch(name)
+    op = name if is_foreign and name not in eager.op_names() else registry.find_op(name)
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", schemas.op_name(op).removeprefix("aten."))
     function = signatures.identifier(re.sub(r"\W+", "_", words).lower().strip("_"))
     folder = Path("notebooks" if Path("notebooks").is_dir() else ".")
@@ -107,13 +110,14 @@ def new(name: str, output: Path | None, model: Model | None = None) -> Path:
 
 
 def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str, str]:
+    uses = uses_in(schemas.op_name(op), model) if model else []
     if isinstance(op, str):
-        spelt, (about, parameters, result) = repr(op), signatures.of_onnx(op)
+        spelt, (about, parameters, result) = repr(op), signatures.of_onnx(op, [c[0] for c in uses])
         emitting = "program = wb.emit(EXAMPLE[0])"
     else:
         spelt, (about, parameters, result) = f"torch.ops.{op}", signatures.of_aten(op)
         emitting = f"{signatures.by_position(op)}\n\n\nprogram = wb.emit(call, *EXAMPLE)"
-    cases = cases_code(schemas.op_name(op), model) if model else f"EXAMPLE = {_example(op)}"
+    cases = cases_code(uses) if model else f"EXAMPLE = {_example(op)}"
     code = f"{parameters} {result} {cases}"
     imports = "".join(line for use, line in _IMPORTS.items() if re.search(use, code))
     return {

@@ -77,10 +77,15 @@ def _annotation(kind: object) -> str:
     return _ATEN.get(str(kind), "Any")
 
 
-def of_onnx(name: str) -> tuple[str, str, str]:
+def of_onnx(name: str, uses: list) -> tuple[str, str, str]:
+    """`uses` are models of one such node, which tell the signature where no schema does."""
     found: Any = next((s for s in onnx.defs.get_all_schemas() if f"onnx.{s.name}" == name), None)
+    if found is None and not uses:
+        raise WorkbenchError(
+            f"{name} has no schema in ONNX: give a model that uses it, with --from"
+        )
     if found is None:
-        raise WorkbenchError(f"ONNX does not define {name}, so its signature is unknown")
+        return _as_used([model.graph.node[-1] for model in uses])
     parameters = [_OPERANDS[i.option.name].format(identifier(i.name.lower())) for i in found.inputs]
     parameters += ["*"] if found.attributes and "*" not in "".join(parameters) else []
     for label, attribute in sorted(found.attributes.items()):
@@ -94,3 +99,19 @@ def of_onnx(name: str) -> tuple[str, str, str]:
     paragraphs += [f"{label}: {a.description}" for label, a in sorted(found.attributes.items())]
     about = "\n\n".join(textwrap.fill(" ".join(p.split()), 100) for p in paragraphs)
     return about.replace("```", ""), ", ".join(parameters), "Tensor" if single else "list[Tensor]"
+
+
+def _as_used(nodes: list) -> tuple[str, str, str]:
+    count = max(len(node.input) for node in nodes)
+    needed = min([*node.input, ""].index("") for node in nodes)
+    kinds = ["Single"] * needed + ["Optional"] * (count - needed)
+    parameters = [_OPERANDS[kind].format(f"x{n}") for n, kind in enumerate(kinds)]
+    types = {
+        a.name: onnx.AttributeProto.AttributeType.Name(a.type) for n in nodes for a in n.attribute
+    }
+    parameters += ["*"] if types else []
+    for label, kind in sorted(types.items()):
+        parameters.append(f"{identifier(label)}: {_ONNX.get(kind, 'Any')} | None = None")
+    about = "ONNX has no schema for this op, so its signature is that of the model's nodes."
+    is_single = all(len(node.output) == 1 for node in nodes)
+    return about, ", ".join(parameters), "Tensor" if is_single else "list[Tensor]"

@@ -35,9 +35,7 @@ class Model(NamedTuple):
     shapes: dict
 
 
-def cases_code(name: str, model: Model) -> str:
-    graphs = graphs_of(model.path, tuple(model.inputs), shapes=model.shapes)
-    cases = _uses_in(graphs, name)
+def cases_code(cases: list[tuple]) -> str:
     return _USES.format("\n".join(f"    yield {case_code(case, '    ')}" for case in cases))
 
 
@@ -65,8 +63,9 @@ def _shapes_of(path: Path, inputs: list) -> dict[str, tuple]:
     return {name: tuple(x.shape) for name, x in named.items() if torch.is_tensor(x)}
 
 
-def _uses_in(graphs: list[Graph], name: str) -> list[tuple]:
+def uses_in(name: str, model: Model) -> list[tuple]:
     """One for each signature, the smallest first."""
+    graphs = graphs_of(model.path, tuple(model.inputs), shapes=model.shapes)
     found: dict[Any, tuple] = {}
     ops = set[str]()
     for graph in _with_bodies(graphs):

@@ -12,7 +12,7 @@ from workbench.support.common.records import ModuleState, Plan
 from workbench.support.common.regions import MAX_NESTING, too_deep
 from workbench.support.common.signature import ValueType
 from workbench.worker import decompose
-from workbench.worker.ir import edits, mlir, weights
+from workbench.worker.ir import edits, mlir, mutable, weights
 from workbench.worker.workarounds import broadcasting
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
@@ -41,6 +41,7 @@ def read_text(text: str, name: str, absent: Collection[str], plan: Plan) -> list
                 if isinstance(place, ir.FileLineColLoc) and place.filename == _UNNAMED_BUFFER:
                     op.location = ir.Location.file(name, place.start_line, place.start_col)
             weights.as_literals(module, absent)
+            mutable.by_value(module)
             states += _states(module, plan)
         line += piece.count("\n")
     return _not_empty(states, name)

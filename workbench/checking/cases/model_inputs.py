@@ -1,6 +1,7 @@
 """Inputs that an ONNX model accepts. Their names suggest the values, and trying finds the sizes."""
 
 import functools
+import itertools
 import math
 import operator
 import re
@@ -11,7 +12,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from workbench.checking.cases import vary
+from workbench.checking.cases import size_hints, vary
 from workbench.checking.cases.draw import Draw
 from workbench.errors import NoReference, WorkbenchError
 from workbench.support import tensors
@@ -21,7 +22,8 @@ from workbench.support.sources.weights import LEAST_ELEMENTS
 MOST_ELEMENTS = 2**28  # of one input that is made up
 _MOST_TRIED = 2**22  # elements of an input whose sizes are guessed
 _LENGTHS = (8, 32, 64, 224, 256, 512, 576, 1024, 3000, 16000)  # of texts, images and sounds
-_RANDOM_TRIES = 12
+_RANDOM_TRIES, _HINTED_TRIES = 12, 100
+_INDICES = (torch.int32, torch.int64)
 _REMEDY = (
     "pass inputs: in Python a dict by name, or shapes={NAME: (1, 128)}; on the command line "
     "--shape NAME=1x128, or --input with NAME=FILE.npy, NAME=16000, an .npz file or a "
@@ -72,6 +74,7 @@ class ModelInputs:
         tables = {tensor.name: tensor.dims for tensor in model.graph.initializer if tensor.dims}
         lookups = (n for n in model.graph.node if n.op_type == "Gather" and n.input[0] in tables)
         self.rows = {node.input[1]: min(tables[node.input[0]][0], 1000) for node in lookups}
+        self.hints = {n: h for n, h in size_hints.hints(model.graph).items() if n not in self.given}
         # Such a model is meant for ordinary values, and not for NaN or for nothing at all.
         self.is_trained = any(math.prod(t.dims) >= LEAST_ELEMENTS for t in onnx_constants(model))
 
@@ -133,8 +136,20 @@ class ModelInputs:
             if shapes not in tried and not (tried and max(map(math.prod, shapes)) > _MOST_TRIED):
                 tried.append(shapes)
                 yield guess, self._case(guess, draw, True)
+        yield from ((guesses[0], case) for case in self._hinted(self._case(guesses[0], draw, True)))
         for _ in range(_RANDOM_TRIES):
             yield _Guess(), self._case(_Guess(), draw, False)
+
+    def _hinted(self, case: tuple) -> Iterator[tuple]:
+        """With zeros for its other integers, which are indices into anything."""
+        tame = dict(zip(self.declared, case, strict=True))
+        free = (name for name, x in tame.items() if torch.is_tensor(x) and name not in self.given)
+        zeros = {name: tame[name] * 0 for name in free if tame[name].dtype in _INDICES}
+        ranks = itertools.product(*(range(len(values)) for values in self.hints.values()))
+        for chosen in sorted(itertools.islice(ranks, 100 * _HINTED_TRIES), key=sum)[:_HINTED_TRIES]:
+            pairs = zip(self.hints, chosen, strict=True)
+            hinted = {n: tame[n].new_tensor(self.hints[n][k]).view_as(tame[n]) for n, k in pairs}
+            yield from [(*(tame | zeros | hinted).values(),)] if zeros else []
 
     def _shapes(self, guess: _Guess, draw: Draw) -> list[list[int]]:
         labelled, shapes = dict(self.labelled), []

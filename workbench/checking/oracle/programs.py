@@ -12,6 +12,7 @@ from workbench.core.external import ExternalLowering, lowering_for
 from workbench.core.lowering import Lowering
 from workbench.core.program import Program
 from workbench.core.repeating import Emission
+from workbench.core.tracing.state import InEagerMode
 from workbench.errors import Refusal, TimedOut, WorkbenchError
 from workbench.support import tensors
 from workbench.support.bug_report import BugReport
@@ -133,7 +134,8 @@ class Programs:
             return emission.repro(config.runner, self.arguments(inputs), decomposed=True)
         if self.tested.is_op:
             return emission.in_eager_mode(self.tested.entry.op, None, bounds)
-        reference = self.tested.reference if self.tested.reference is not source else None
+        is_own = isinstance(self.tested.reference, InEagerMode)
+        reference = None if is_own else self.tested.reference
         return emission.in_eager_mode(None, reference, bounds)
 
     @property

@@ -13,7 +13,9 @@ from workbench.checking.cases import onnx_models, samples
 from workbench.checking.cases.model_inputs import ModelInputs, Shapes
 from workbench.checking.oracle import conventions, eager_onnx, references
 from workbench.core import registry
+from workbench.core.calling import Convention
 from workbench.core.table import candidates
+from workbench.core.tracing import state
 from workbench.errors import NoReference, WorkbenchError, first_line
 from workbench.support import schemas, tensors
 from workbench.support.common.onnx_graph import onnx_name, onnx_nodes
@@ -322,11 +324,24 @@ def _takes(function: Callable, *args: Any, **kwargs: Any) -> bool:
         return False
 
 
+def _as_function(subject: Any) -> Any:
+    if not isinstance(subject, torch.export.ExportedProgram):
+        return subject
+    module, convention = subject.module(), Convention.of_exported(subject)
+
+    def function(*flat: Any) -> Any:
+        args, kwargs = convention.nested(flat)
+        return module(*args, **kwargs)
+
+    return function
+
+
 def _of_source(
     subject: Any, reference: Callable | None, targets: Sequence[str], timeout: float | None
 ) -> UnderTest:
-    function = subject.module() if isinstance(subject, torch.export.ExportedProgram) else subject
+    function = _as_function(subject)
     if callable(function):
+        function = state.InEagerMode(function)
         found = UnderTest(_name(subject), subject, reference or function, targets)
         table = {op: d.function for op, d in candidates().items() if not (d.only or d.is_library)}
         found.prototypes["eager"] = references.with_prototypes(function, table)

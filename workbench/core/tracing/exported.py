@@ -14,6 +14,8 @@ from workbench.support.tensors import type_of
 from workbench.support.torch_private.constraints import assume_constraints
 from workbench.support.torch_private.sizes import example_of
 
+_OUTPUTS = {OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION, OutputKind.BUFFER_MUTATION}
+
 
 def unpack(program: torch.export.ExportedProgram) -> tuple[Callable, list[Parameter]]:
     specs = program.graph_signature.input_specs
@@ -29,9 +31,9 @@ def unpack(program: torch.export.ExportedProgram) -> tuple[Callable, list[Parame
         for name, value in inputs
         if (value_type := type_of(value))
     ]
-    outputs = [spec.kind for spec in program.graph_signature.output_specs]
-    if not set(outputs) <= {OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION}:
-        raise Refusal("the exported program changes its own state: export it in eval() mode")
+    outputs = program.graph_signature.output_specs
+    if not {spec.kind for spec in outputs} <= _OUTPUTS:
+        raise Refusal("the exported program changes its weights: export it in eval() mode")
 
     def function(*arguments: Any) -> list:
         assume_constraints(program, [value for _, value in inputs], arguments)
@@ -41,8 +43,11 @@ def unpack(program: torch.export.ExportedProgram) -> tuple[Callable, list[Parame
             for spec, value, keep in zip(specs, values, variable, strict=True)
         ]
         results = _Replay(program.graph_module).run(*filled, enable_io_processing=False)
-        pairs = zip(results, outputs, strict=True)
-        return [result for result, kind in pairs if kind == OutputKind.USER_OUTPUT]
+        pairs = [*zip(results, outputs, strict=True)]
+        named = {spec.target or spec.arg.name: x for spec, x in zip(specs, filled, strict=True)}
+        for result, spec in (pair for pair in pairs if pair[1].kind != OutputKind.USER_OUTPUT):
+            named[spec.target].copy_(result)
+        return [result for result, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
 
     return function, parameters
 

@@ -14,7 +14,7 @@ from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 from workbench.core import registry
 from workbench.core.tracing import strides
 from workbench.core.tracing.indexing import rank_zero_indexing
-from workbench.support import schemas
+from workbench.support import libraries, schemas
 from workbench.support.torch_private import prims, tracer
 from workbench.support.torch_private.eager import decomposition_of, is_composite
 from workbench.support.torch_private.sizes import example_of
@@ -42,7 +42,7 @@ def table(keep: Collection) -> dict:
 
 
 def before_import() -> dict:
-    return get_decomposition_table() | _OWN
+    return get_decomposition_table() | _OWN | libraries.equivalents()
 
 
 def always_whole(keep: Collection) -> set:

@@ -1,21 +1,27 @@
 """A torch callable, module or exported program, as a torch-dialect module."""
 
+import contextlib
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
-from workbench.core.tracing import broadcasting, exported
+from workbench.core.calling import ByPosition, argument_names
+from workbench.core.tracing import broadcasting, exported, state
+from workbench.core.tracing.branches import without_idle_branches
 from workbench.core.tracing.control.api import redirected
 from workbench.core.tracing.fx_import import import_trace
 from workbench.core.tracing.trace import Parameter, Trace, trace
 from workbench.errors import Refusal, WorkbenchError
-from workbench.support import progress, tensors
+from workbench.support import libraries, progress, tensors
 from workbench.support.common.signature import DTYPES, ValueType
 from workbench.support.sources.weights import LEAST_TOTAL, Weights
+from workbench.support.torch_private import tracer
 from workbench.support.torch_private.eager import pytree
+from workbench.support.torch_private.sizes import flipping
 
 
 def is_torch(source: object) -> bool:
@@ -24,15 +30,19 @@ def is_torch(source: object) -> bool:
 
 def traced_source(
     source: Any, examples: Sequence, dynamic: Any, keep: Collection, broadcasts: bool = False
-) -> tuple[bytes, Weights]:
-    """It is traced every time, since nothing can tell that Python code will do as it did before."""
-    name = getattr(source, "__name__", "")
+) -> tuple[bytes, Weights, list]:
+    """It is traced every time, since nothing can tell that Python code will do as it did before.
+
+    The list has the present value of each tensor of its state.
+    """
+    name = getattr(source.source if isinstance(source, ByPosition) else source, "__name__", "")
     try:
         with progress.ticking("tracing"):
             traced, held = trace_of(source, examples, dynamic, keep, broadcasts), Weights()
             is_large = sum(x.nbytes for x in traced.constants.values()) >= LEAST_TOTAL
             name = name if name.isidentifier() else "main"
-            return import_trace(traced, name, weights=held if is_large else None), held
+            code = import_trace(traced, name, weights=held if is_large else None)
+            return code, held, [tensors.to_numpy(x).copy() for x in traced.state]
     except WorkbenchError as error:
         error.stage = "load"
         raise
@@ -43,18 +53,42 @@ def trace_of(
 ) -> Trace:
     """With `broadcasts`, either of two `?` that meet may turn out to be 1."""
     if isinstance(source, torch.export.ExportedProgram):
-        function, parameters = exported.unpack(source)
+        function, parameters, nested = *exported.unpack(source), lambda *flat: flat
     else:
-        function, parameters = _unpack(source, examples, dynamic)
-    if broadcasts and sum(p.type.shape.count(None) for p in parameters) > 1:
-        function = broadcasting.allowing_ones(function)
-    return trace(redirected()(lambda *args: _results(function(*args))), parameters, keep)
+        function, (parameters, nested) = source, _unpack(source, examples, dynamic)
+
+    def traced(call: Callable, held: Sequence[torch.Tensor] = ()) -> Trace:
+        def flat(flipped: Collection, *given: torch.Tensor) -> list:
+            args, rest = nested(*given[: len(parameters)]), given[len(parameters) :]
+            with tracer.as_if_exporting(), flipping(flipped):
+                return _results(call(*args, *rest))
+
+        def attempt(flipped: Collection) -> Trace:
+            whole: Callable = functools.partial(flat, flipped)
+            if broadcasts and sum(p.type.shape.count(None) for p in parameters) > 1:
+                whole = broadcasting.allowing_ones(whole)
+            every = [*parameters, *(_parameter("a buffer", x, None) for x in held)]
+            return trace(redirected()(whole), every, keep)
+
+        return without_idle_branches(attempt)._replace(state=held)
+
+    with contextlib.suppress(state.WritesToState):
+        return traced(state.with_updates(function))
+    held: list[torch.Tensor] = []
+
+    def finding_state(*args: Any) -> Any:
+        held[:] = held or state.state_of(function, args)
+        return 0
+
+    traced(finding_state)
+    return traced(state.with_updates(function, held), held)
 
 
-def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callable, list[Parameter]]:
-    """A function of the examples' tensors alone. Every other argument is fixed at its example."""
+def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[list[Parameter], Callable]:
+    """The examples' tensors, and what makes arguments of such. All else is fixed at its example."""
+    libraries.register_containers(examples)
     choices = _choices(dynamic, len(examples))
-    names = argument_names(getattr(source, "forward", source), len(examples))
+    names = argument_names(source, len(examples))
     parameters = []
     for name, example, choice in zip(names, examples, choices, strict=True):
         for holder in filter(_holds_tensors, filter(_is_object, tensors.leaves(example))):
@@ -67,12 +101,12 @@ def _unpack(source: Callable, examples: Sequence, dynamic: Any) -> tuple[Callabl
             label = name if tensors.is_array(example) else f"{name}[{position}]"
             parameters.append(_parameter(label, array, choice))
 
-    def function(*arguments: torch.Tensor) -> Any:
+    def nested(*arguments: torch.Tensor) -> Any:
         remaining = iter(arguments)
         copies = pytree.tree_map_only(_is_object, copy.deepcopy, examples)  # fakes stay in those
-        return source(*pytree.tree_map_only(tensors.is_array, lambda _: next(remaining), copies))
+        return pytree.tree_map_only(tensors.is_array, lambda _: next(remaining), copies)
 
-    return function, parameters
+    return parameters, nested
 
 
 def _is_object(value: Any) -> bool:
@@ -85,15 +119,6 @@ def _holds_tensors(value: Any, depth: int = 4) -> bool:
     inside = tensors.leaves(vars(value))
     objects = filter(_is_object, inside if depth else ())
     return any(map(torch.is_tensor, inside)) or any(_holds_tensors(x, depth - 1) for x in objects)
-
-
-def argument_names(function: Callable, count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    except ValueError:  # a builtin
-        names = []
-    return [names[i] if i < len(names) else f"arg{i}" for i in range(count)]
 
 
 def _choices(dynamic: Any, count: int) -> list:

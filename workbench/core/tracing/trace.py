@@ -11,8 +11,14 @@ import torch
 
 from workbench import errors
 from workbench.core.tracing import constants, markers, rules
+from workbench.core.tracing.state import WritesToState
 from workbench.core.tracing.upstream import is_active
-from workbench.core.tracing.writes import located, mutates, require_local_writes
+from workbench.core.tracing.writes import (
+    located,
+    mutates,
+    require_local_writes,
+    writes_to_a_constant,
+)
 from workbench.errors import Diagnostic, Origin, WorkbenchError, first_line
 from workbench.support import frames, schemas
 from workbench.support.common.signature import ValueType
@@ -21,7 +27,6 @@ from workbench.support.torch_private import tracer
 from workbench.support.torch_private.eager import ITEM, OnCall
 from workbench.support.torch_private.sizes import Assumption, Sizes, formula
 
-_STATELESS = "but a program has no state: use eval() mode, or pass the tensor in and return it"
 _MOST_ATTEMPTS = 200
 
 
@@ -39,6 +44,7 @@ class Trace(NamedTuple):
     assumptions: list[Assumption]
     kept: Collection
     constants: dict[torch.fx.Node, torch.Tensor]
+    state: Sequence[torch.Tensor] = ()  # for which the last parameters stand
 
     @property
     def takes_a_size_from_data(self) -> bool:
@@ -120,7 +126,8 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
     held = {n: attrgetter(str(n.target))(module) for n in module.graph.find_nodes(op="get_attr")}
     for node, value in held.items():
         if name := replaced.get(id(value)):
-            raise WorkbenchError(f"{name} is read and then replaced, {_STATELESS}", located(node))
+            remedy = "update it in place, as with `copy_`, or pass it in and return it"
+            raise WorkbenchError(f"{name} is read and then replaced: {remedy}", located(node))
     assumptions = sizes.checkable(module.graph, symbols)
     held = {node: value for node, value in held.items() if torch.is_tensor(value)}
     return Trace(module.graph, parameters, symbols, assumptions, whole, held)
@@ -147,9 +154,9 @@ def _note(node: torch.fx.Node) -> None:
     node.meta["is_upstreams"] = is_active.get()
     if node.target is markers.MARK:
         node.meta["declared"] = markers.active().declared_types()
-    if mutates(node) and getattr(node.args[0], "op", None) == "get_attr":
-        summary = f"a tensor that outlives the call is changed, {_STATELESS}"
-        raise WorkbenchError(summary, located(node))
+    if mutates(node) and writes_to_a_constant(node):
+        summary = "a weight is changed in place: use eval() mode, or make it a buffer"
+        raise WritesToState(summary, located(node))
 
 
 @contextmanager

@@ -1,5 +1,8 @@
 """Writes in place: finding them in a trace, and refusing those that a region cannot express."""
 
+import operator
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,6 +13,21 @@ from workbench.support.torch_private.eager import is_traceable, schema, storage
 
 def mutates(node: torch.fx.Node) -> bool:
     return is_traceable(node.target) and schema(node.target).is_mutable
+
+
+def writes_to_a_constant(node: torch.fx.Node) -> bool:
+    """Or to a view of one."""
+    x: Any = node.kwargs.get("out") or node.args[0]
+    while isinstance(x, torch.fx.Node) and x.op == "call_function" and _is_a_view(x):
+        x = x.args[0]
+    return getattr(x, "op", None) == "get_attr"
+
+
+def _is_a_view(node: torch.fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return True
+    is_fresh = node.target is torch.ops.aten.lift_fresh.default
+    return is_traceable(node.target) and node.target.is_view and not is_fresh
 
 
 def located(node: torch.fx.Node) -> list[Diagnostic]:

@@ -91,6 +91,28 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
     return torch.addmm(x, rows, columns, beta=beta, alpha=alpha)
 
 
+def has_every_row_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) -> bool:
+    """Eager torch leaves the others uninitialised."""
+    return offs is None or (
+        bool((offs.diff(prepend=offs[:1] * 0) >= 0).all()) and offs[-1] == len(a)
+    )
+
+
+EXPERTS = torch.arange(20.0).reshape(5, 4), torch.arange(48.0).reshape(3, 4, 4), T([2, 2, 5]).int()
+
+
+@wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS], assume=has_every_row_in_a_group)
+def grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, dtype: Any = None) -> Any:
+    if (a.dim(), b.dim()) != (2, 3) or offs is None or bias is not None:
+        return NotImplemented
+    torch._check(a.dtype == b.dtype == (dtype or a.dtype), lambda: "the dtypes differ")
+    torch._check(offs.dim() == 1, lambda: "the offsets must be a vector")
+    torch._check(offs.shape[0] == b.shape[0], lambda: "each matrix needs one offset")
+    rows, ends = torch.arange(a.shape[0], dtype=torch.int32), offs.int().unsqueeze(1)
+    is_own = (rows < ends) & (rows >= aten.constant_pad_nd(ends, [0, 0, 1, 0])[:-1])
+    return torch.where(is_own.unsqueeze(2), a @ b, 0).sum(0)
+
+
 HALVES = torch.ones(2, 3).half(), torch.ones(2, 5).half(), torch.ones(4, 3, 5).half()
 
 

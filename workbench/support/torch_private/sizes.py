@@ -2,8 +2,10 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import sympy
 import torch
@@ -17,6 +19,7 @@ from workbench.support.torch_private.eager import ITEM
 
 __all__ = ["statically_known_true"]
 
+_RESHAPES = torch.reshape, torch.Tensor.reshape, torch.ops.aten.reshape.default
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 
 
@@ -24,6 +27,7 @@ class Assumption(NamedTuple):
     condition: sympy.Basic
     message: str
     lines: Lines
+    is_branch: bool = False  # of the user's own Python
 
 
 class Sizes(ShapeEnv):
@@ -62,8 +66,13 @@ class Sizes(ShapeEnv):
         # With its upper bound, the count of a short mask could never broadcast to a longer index.
         super()._constrain_range_for_size(a, min)
 
-    def evaluate_expr(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().evaluate_expr(*args, **kwargs)
+    def evaluate_expr(self, condition: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        if isinstance(condition, sympy.Eq | sympy.Ne) and condition.rhs == 1 and _is_in_a_reshape():
+            with self.suppress_guards():  # it only chooses between a view and a copy
+                result = super().evaluate_expr(condition, *args, **kwargs)
+            if bool(result) == isinstance(condition, sympy.Ne):
+                return result
+        result = super().evaluate_expr(condition, *args, **kwargs)
         self.note_assumptions()
         return result
 
@@ -82,7 +91,8 @@ class Sizes(ShapeEnv):
         for condition in [guard.expr for guard in self.guards] + [c.expr for c in deferred]:
             if condition not in self.assumptions:
                 message = self._explain(condition)
-                self.assumptions[condition] = Assumption(condition, message, frames.current_lines())
+                about = message, frames.current_lines(), _is_users_branch()
+                self.assumptions[condition] = Assumption(condition, *about)
 
     def checkable(self, graph: torch.fx.Graph, inputs: Iterable[sympy.Symbol]) -> list[Assumption]:
         """The assumptions, in terms of symbols that the graph's values show.
@@ -116,6 +126,37 @@ class Sizes(ShapeEnv):
                     return self.in_words(str(frame.f_locals["message"]()))
                 return f"torch._check failed: needs {needed}"
         return f"assumed while tracing: {needed}"
+
+
+@contextlib.contextmanager
+def flipping(conditions: Collection[sympy.Basic]) -> Iterator[None]:
+    """Where the user's Python compares sizes, those conditions are false. Nothing is assumed."""
+
+    def flipped(compare: Callable) -> Callable:
+        def result(size: torch.SymInt, other: Any) -> Any:
+            found = compare(size, other)
+            is_users = frames.is_users(sys._getframe(1).f_code.co_filename)
+            if not (is_users and isinstance(found, torch.SymBool)):
+                return found
+            holds = formula(found)
+            return False if holds in conditions else True if ~holds in conditions else found
+
+        return result
+
+    names = [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")]
+    patches: dict[str, Any] = {name: flipped(getattr(torch.SymInt, name)) for name in names}
+    with mock.patch.multiple(torch.SymInt, **patches) if conditions else contextlib.nullcontext():
+        yield
+
+
+def _is_in_a_reshape() -> bool:
+    callers = (f for f in frames.traced_frames() if f.f_code.co_name in ("on_call", "proxy_call"))
+    return any(frame.f_locals["func"] in _RESHAPES for frame in callers)
+
+
+def _is_users_branch() -> bool:
+    asking = next((f for f in frames.traced_frames() if f.f_code.co_name == "__bool__"), None)
+    return bool(asking and asking.f_back and frames.is_users(asking.f_back.f_code.co_filename))
 
 
 def formula(number: Any) -> sympy.Basic:

@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._export.utils import _special_op_to_preserve_cia
+from torch._export.utils import _compiling_state_context, _special_op_to_preserve_cia
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -29,6 +29,7 @@ from workbench.support.torch_private.eager import is_composite
 from workbench.support.torch_private.fakes import Fakes
 from workbench.support.torch_private.sizes import Sizes
 
+as_if_exporting = _compiling_state_context  # libraries ask, and then avoid branches on values
 UnknownValue = GuardOnDataDependentSymNode  # raised where Python looks at one
 NO_SHAPE_RULE = (  # each has the op as its `func`
     DataDependentOutputException,

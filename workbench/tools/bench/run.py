@@ -11,12 +11,13 @@ from typing import Any
 import torch
 
 from workbench.checking.cases import vary
-from workbench.checking.oracle import under_test
+from workbench.checking.oracle import references, under_test
 from workbench.checking.oracle.compare import brief
-from workbench.checking.oracle.oracle import Oracle
+from workbench.checking.oracle.oracle import Expectation, Oracle
 from workbench.checking.oracle.outcome import Configuration
 from workbench.checking.oracle.programs import Programs
 from workbench.checking.search import samples_of
+from workbench.core.calling import Keywords, by_position
 from workbench.core.external import Opt, compiler_for
 from workbench.errors import TimedOut, WorkbenchError, first_line
 from workbench.support import progress, tensors
@@ -49,13 +50,15 @@ def bench(
     reference: Callable | None = None,
     timeout: float = DEFAULT_SECONDS,
     opt: Opt = None,
+    kwargs: Keywords = None,
 ) -> Benchmark:
     """Time any subject of `check` on linalg, with `inputs` or with `workload(size)` for `sizes`.
 
     With neither, an op uses its own workload, or else its first case scaled up. Each peer's result
     is compared first. Then the peers take turns for `rounds` rounds. `timeout` limits each step.
-    With `opt`, as in `check`, your own build is one of the peers.
+    With `opt`, as in `check`, your own build is one of the peers. `kwargs` are as in `emit`.
     """
+    subject, inputs, dynamic = by_position(subject, inputs, kwargs, dynamic)
     compilers = [OWN, *([compiler_for(opt=opt)] if opt else []), *[STOCK] * upstream]
     given = subject, reference, [LINALG.name], timeout
     lowered = [under_test.find(*given, each, bool(inputs or workload)) for each in compilers]
@@ -76,9 +79,11 @@ def bench(
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         for size, case in _cases(oracle, inputs, workload, sorted({*sizes})):
+            if words := (expectation := oracle.expect(case)).rejection:
+                raise WorkbenchError(f"the reference rejects these inputs ({words})")
             builders = _peers(oracle, lowered, case, runners, dynamic, threads)
             given_up = {t.peer for t in timings if t.status == "timed out"}
-            timings += _race(oracle, size, case, builders, given_up, rounds)
+            timings += _race(expectation, size, case, builders, given_up, rounds)
     return Benchmark(found.name, timings, threads, bool(dynamic))
 
 
@@ -128,14 +133,17 @@ def _peers(
         run = program.compile(runner, optimize=True, threads=threads)
         return lambda count: run.timed(arguments, count)
 
+    own = map_tensors(case, lambda _, x: x.clone())  # which the function may update
+    checked = None if model else references.call(tested.reference, case)
+
     def eager(count: int) -> tuple[Any, list[float]]:
-        seconds = []
+        seconds, function = [], getattr(tested.reference, "for_timing", tested.reference)
         with torch.no_grad():
             for _ in range(count):
                 start = time.perf_counter()
-                result = tested.reference(*case)
+                function(*own)
                 seconds.append(time.perf_counter() - start)
-        return result, seconds
+        return checked, seconds
 
     def in_onnx_runtime() -> Peer:
         # In a fork, since the exporter writes to standard output from C++.
@@ -164,11 +172,8 @@ def _exported(function: Callable, case: tuple) -> bytes:
 
 
 def _race(
-    oracle: Oracle, size: int, case: tuple, builders: dict, given_up: set, rounds: int
+    expectation: Expectation, size: int, case: tuple, builders: dict, given_up: set, rounds: int
 ) -> list[Timing]:
-    expectation = oracle.expect(case)
-    if expectation.rejection:
-        raise WorkbenchError(f"the reference rejects these inputs ({expectation.rejection})")
     timings = {name: Timing(name, size, brief(case)) for name in builders}
     running: dict[str, tuple[Peer, float]] = {}
     with progress.counted(f"timing at size {size}", len(builders) + rounds) as advance:

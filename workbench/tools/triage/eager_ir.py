@@ -16,7 +16,7 @@ from workbench.support.common.signature import ValueType
 from workbench.support.sources import weights
 from workbench.support.torch_private.eager import schema
 
-_PASSING_ON = ("tensor_static_info_cast", "derefine", "prim.unchecked_cast")
+_PASSING_ON = ("tensor_static_info_cast", "derefine", "prim.unchecked_cast", "torch_c.")
 _LITERALS = {"vtensor.literal": "value", "onnx.Constant": "torch.onnx.value"}
 
 
@@ -37,7 +37,7 @@ def constant(op: ListedOp, value_type: ValueType | None, held: weights.Weights) 
 
 def results(op: ListedOp, operands: list, listing: Listing) -> list:
     """NoReference if neither knows the op. Any other error is a rejection of its operands."""
-    if op.name in _PASSING_ON:
+    if op.name.startswith(_PASSING_ON):
         return operands
     if op.name in ("prim.ListConstruct", "prim.ListUnpack"):
         return [operands] if op.name.endswith("Construct") else operands[0]
@@ -45,7 +45,7 @@ def results(op: ListedOp, operands: list, listing: Listing) -> list:
         raise NoReference("it has regions")
     if op.name.startswith("onnx."):
         model, *inputs = onnx_case(op, operands, listing, {})
-        return tensors.as_tensors(references.onnx_runtime(model, None)(*inputs))
+        return tensors.map_given(tensors.to_torch, references.onnx_runtime(model, None)(*inputs))
     function = torch_op(op)
     args, kwargs = schemas.bind(function, aten_case(op, operands))
     returned = function(*args, **kwargs)
@@ -68,9 +68,8 @@ def aten_case(op: ListedOp, operands: list) -> tuple:
 
 def onnx_case(op: ListedOp, operands: list, listing: Listing, settings: Mapping) -> tuple:
     """A model of that one node, and its inputs. The operands in `settings` are its constants."""
-    given = {
-        n: tensors.to_numpy(x) for n, x in zip(op.operands, operands, strict=True) if x is not None
-    }
+    arrays = zip(op.operands, tensors.map_given(tensors.to_numpy, operands), strict=True)
+    given = {name: x for name, x in arrays if x is not None}
     prefix = "torch.onnx."
     attributes = {k.removeprefix(prefix): v for k, v in op.attributes.items() if prefix in k}
     if op.name == "onnx.ConstantOfShape":  # whose value is a tensor, of the result's dtype
@@ -81,7 +80,9 @@ def onnx_case(op: ListedOp, operands: list, listing: Listing, settings: Mapping)
     made = [name if listing.types[name] != "!torch.none" else "" for name in op.results]
     node = onnx.helper.make_node(op.name.removeprefix("onnx."), read, made, **attributes)
     home = onnx.ModelProto(ir_version=10, opset_import=[{"version": listing.opset}])
+    if not onnx.defs.has(node.op_type):  # upstream's importer leaves out the domain
+        node.domain = home.opset_import.add(domain="com.microsoft", version=1).domain
     inputs = {name: onnx_models.type_for(x) for name, x in given.items() if name not in settings}
     constants = {name: x for name, x in given.items() if name in settings}
     model = onnx_models.of_nodes(home, [node], inputs, dict.fromkeys(filter(None, made)), constants)
-    return model, *(tensors.to_torch(given[name]) for name in inputs)
+    return model, *(tensors.map_leaves(tensors.to_torch, given[name]) for name in inputs)

@@ -5,14 +5,15 @@ import dataclasses
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
 from workbench.checking.oracle.outcome import Outcome
+from workbench.core import registry
 from workbench.errors import Origin
-from workbench.support import tensors
+from workbench.support import frames, schemas, tensors
 from workbench.support.as_code import as_data
 from workbench.support.bug_report import versions
 from workbench.support.drawing import html, pictures
@@ -23,6 +24,12 @@ from workbench.tools.triage.tester import Fault
 
 JSON_VERSION = 1
 _SHOWN = 3  # of a finding's places and types
+_ORDER = {
+    "does not import": 0,
+    "cannot be decomposed": 1,
+    "fails at run time": 3,
+    "gives wrong values": 4,
+}
 _IN_A_SUBGRAPH = re.compile(r"^\s*(in ONNX node [yt]\d.*|at <mlir-\w+>:.*)\n?", re.MULTILINE)
 
 
@@ -97,12 +104,13 @@ def of_faults(graph: Graph, faults: list[Fault], smallest: Outcome | None) -> Fi
     culprits = sorted(fault.steps[-1] for fault in faults if fault.steps)
     subgraphs = filter(None, (graph.subgraph([step]) for step in culprits))
     numbers = [step.number for step in graph.ops]
+    cause = _IN_A_SUBGRAPH.sub("", failure.detail) if steps else failure.detail
     return Finding(
         op=steps[-1].op if steps else "the model",
         count=len(faults),
         reproducer=graph.reproducer(subgraph, failure),
         kind=kind_of(failure),
-        cause=(_IN_A_SUBGRAPH.sub("", failure.detail) if steps else failure.detail).strip(),
+        cause="\n".join([cause.strip(), *_users_part(failure)]),
         places=[step.origin for step in culprits] or [failure.origin],
         types=list(dict.fromkeys(subgraph.types for subgraph in subgraphs)),
         context=[step.op for step in steps[:-1]],
@@ -112,8 +120,15 @@ def of_faults(graph: Graph, faults: list[Fault], smallest: Outcome | None) -> Fi
     )
 
 
+def _users_part(failure: Outcome) -> Iterator[str]:
+    for op, function in registry.functions_for(failure.target).items():
+        if schemas.op_name(op) in failure.applied and not registry.is_shipped(function):
+            place = Origin(frames.definition(function)).describe()
+            yield f"your decomposition of {schemas.op_name(op)} is involved, {place}".rstrip(", ")
+
+
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """Those of several bodies or functions. Silent ones come first, and then the model's order."""
+    """Those of several bodies or functions. What stops the model soonest comes first."""
     found: dict[tuple, Finding] = {}
     for new in findings:
         if old := found.get(key := (new.op, new.kind, *new.context)):
@@ -121,7 +136,7 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
             types = list(dict.fromkeys([*old.types, *new.types]))
             new = dataclasses.replace(old, count=old.count + new.count, types=types, **lists)  # type: ignore[arg-type]
         found[key] = new
-    return sorted(found.values(), key=lambda f: (f.kind != "gives wrong values", f.positions[:1]))
+    return sorted(found.values(), key=lambda f: (_ORDER.get(f.kind, 2), f.positions[:1]))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from workbench.errors import Origin
 from workbench.support.tensors import is_array
 
 RANDOM_IN_ONNX = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial")
+OTHER_SHAPE = "the result has another shape than is declared"
 MOST_FLOATS, _MOST_INTEGERS = 16, 64
 _MOST_SIZE_STEPS, _MOST_MAKERS, _SHRINKING_ATTEMPTS = 64, 10, 80
 

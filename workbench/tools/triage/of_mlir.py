@@ -23,6 +23,7 @@ from workbench.support.process import jobs
 from workbench.support.sources import weights
 from workbench.tools.triage import eager_ir
 from workbench.tools.triage.graph import (
+    OTHER_SHAPE,
     RANDOM_IN_ONNX,
     Graph,
     GraphOp,
@@ -103,18 +104,29 @@ class MlirGraph(Graph):
             if words := self._rejection(inputs := tuple(map(tensors.to_torch, inputs))):
                 raise NoReference(f"the reference rejects these inputs: {words}")
             return inputs
-        model = onnx.ModelProto()
-        for n, (shape, dtype, _) in enumerate(types):
-            element = onnx_models.element_type(getattr(torch, dtype))
-            model.graph.input.append(onnx.helper.make_tensor_value_info(f"arg{n}", element, shape))
         try:
-            return ModelInputs(model, {}, shapes).telling_case(
+            return ModelInputs(self._outline(), {}, shapes).telling_case(
                 seed, self._rejection, lambda: has_nan(self.values.values())
             )
         except NoReference as error:
             self.notes.append(error.summary)
             self.values = dict(self.constants)
             return None
+
+    def _outline(self) -> Any:
+        """An ONNX model with its types and its edges, for which inputs can be made up."""
+        model, names = (
+            onnx.ModelProto(),
+            {v: f"arg{n}" for n, v in enumerate(self.listing.arguments)},
+        )
+        for value in (value for value in self.listing.types if self._type(value)):
+            shape, dtype, _ = self._type(value)
+            element = onnx_models.element_type(getattr(torch, dtype))
+            info = onnx.helper.make_tensor_value_info(names.get(value, value), element, shape)
+            (model.graph.input if value in names else model.graph.value_info).append(info)
+        for op in self.listing.ops:
+            model.graph.node.add(input=[names.get(v, v) for v in op.operands], output=op.results)
+        return model
 
     def _rejection(self, case: tuple) -> str:
         self.values = self.constants | self._bound(self.listing.arguments, case)
@@ -127,6 +139,14 @@ class MlirGraph(Graph):
                 unknown |= {op.name: error.summary} if op.results else {}
             except Exception as error:
                 return f"at {op.name}: {first_line(error)}"
+            for name in op.results:
+                found, declared = tensors.type_of(self.values.get(name)), self._type(name)
+                if (
+                    found
+                    and declared
+                    and not found._replace(dtype=declared.dtype).agrees_with(declared)
+                ):
+                    return f"at {op.name}: {OTHER_SHAPE}"
         self.notes = [f"there is no reference for {op}: {why}" for op, why in unknown.items()]
         return ""
 

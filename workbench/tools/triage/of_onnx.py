@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from workbench.checking.cases import onnx_models, remembered
+from workbench.checking.cases import onnx_models, remembered, size_hints
 from workbench.checking.cases.model_inputs import ModelInputs, Shapes
 from workbench.checking.oracle import references, under_test
 from workbench.checking.oracle.oracle import Oracle
@@ -24,6 +24,7 @@ from workbench.support.sources import weights
 from workbench.support.sources.load import is_model
 from workbench.tools.triage.graph import (
     MOST_FLOATS,
+    OTHER_SHAPE,
     RANDOM_IN_ONNX,
     Graph,
     GraphOp,
@@ -48,7 +49,14 @@ def of_model(
 
     if not (given := whole.checked(whole.by_position(inputs, shapes))) and names:
         made_up = ModelInputs(model, *whole.known)
-        given = made_up.telling_case(seed, rejection, lambda: has_nan(run.values.values()))
+        run.declared = size_hints.declared_shapes(model.graph) if made_up.hints else {}
+        try:
+            given = made_up.telling_case(seed, rejection, lambda: has_nan(run.values.values()))
+        except NoReference as error:  # what does not lower needs no values
+            run.rejection(held, goes_on=True)
+            (graph := OnnxGraph(run, target)).notes.append(error.summary)
+            graph.whole = Subgraph(None, lambda: whole, None)
+            return graph
     elif len(given) != len(names):
         raise WorkbenchError(f"the model takes {len(names)} input(s), not {len(given)}: {names}")
     elif words := rejection(
@@ -65,6 +73,7 @@ class _Run:
         self.model, self.timeout = model, timeout
         self.constants = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
         self.values: dict[str, Any] = {}
+        self.declared: dict[str, list[int]] = {}  # the shapes that made-up inputs must lead to
         self.unknown: dict[str, str] = {}  # the ops that ONNX Runtime lacks, with its words
 
     def rejection(self, given: Mapping[str, Any], goes_on: bool = False) -> str:
@@ -81,6 +90,9 @@ class _Run:
                 except WorkbenchError as error:
                     if not goes_on:
                         return f"at {onnx_name(node)} {_label(node)}: {error.summary}"
+                for name in (n for n in node.output if n in values and n in self.declared):
+                    if not goes_on and [*np.shape(values[name])] != self.declared[name]:
+                        return f"at {onnx_name(node)} {_label(node)}: {OTHER_SHAPE}"
                 advance()
         return ""
 
@@ -130,6 +142,8 @@ class OnnxGraph(Graph):
         known = {name: self.known.get(name) for name in outputs}
         made = {name: k.type if k and k.is_inferred else None for name, k in known.items()}
         nodes = [self.nodes[step.number] for step in steps]
+        foreign = (name for node in nodes if node.domain for name in node.output)
+        made |= {name: self._type(name) for name in foreign if name in made and not made[name]}
         model = onnx_models.of_nodes(self.model, nodes, given, made, settings)
         case = None
         with contextlib.suppress(WorkbenchError):  # one is missing, or is no tensor of numbers

@@ -29,8 +29,6 @@ from workbench.tools.triage.recording import Recording
 
 
 def of_source(source: Any, inputs: tuple, dynamic: Any, target: str) -> Graph:
-    if isinstance(source, torch.export.ExportedProgram) and not inputs:
-        inputs = _examples(source)
     whole = under_test.find(source, None, [target], None, has_inputs=True)
     inputs = whole.checked(inputs)
     try:
@@ -47,13 +45,6 @@ def of_source(source: Any, inputs: tuple, dynamic: Any, target: str) -> Graph:
     return graph
 
 
-def _examples(program: torch.export.ExportedProgram) -> tuple:
-    args, kwargs = program.example_inputs or ((), True)
-    if kwargs:
-        raise WorkbenchError("the program has no examples by position: pass its inputs in order")
-    return tuple(args)
-
-
 def _traced(source: Any, inputs: tuple, dynamic: Any, target: str) -> "TorchGraph | None":
     """Only a trace knows which sizes are `?`. Each op stays whole, as the user would name it."""
     kept = {*registry.functions_for(target), *get_decomposition_table()}
@@ -61,7 +52,8 @@ def _traced(source: Any, inputs: tuple, dynamic: Any, target: str) -> "TorchGrap
     if trace.graph.find_nodes(op="call_function", target=markers.MARK):
         return None
     parameters = trace.graph.find_nodes(op="placeholder")
-    values = dict(zip(parameters, tensors.tensors_in(inputs), strict=True)) | trace.constants
+    given = [*tensors.tensors_in(inputs), *trace.state]
+    values = dict(zip(parameters, given, strict=True)) | trace.constants
     with torch.no_grad():
         for node in trace.graph.nodes:
             if node.op == "call_function" and node.target is not operator.getitem:

@@ -109,7 +109,11 @@ class Reduction:
             )
         if not whole and not any(f.outcome.stage == "load" for f in self.faults):
             (whole,) = self._map(Tester.importing, [()], "importing", lambda: [])
-            found = []
+            found = [
+                f
+                for f in self.faults
+                if whole and f.steps and f.steps[-1].op in whole.detail.split()
+            ]
         if whole and not found:
             self.faults.append(Fault([], whole))
 

@@ -10,6 +10,7 @@ from workbench.checking.cases.model_inputs import Shapes
 from workbench.checking.cases.remembered import inputs_in
 from workbench.checking.oracle.compare import Tolerance
 from workbench.checking.oracle.outcome import Configuration
+from workbench.core.calling import Keywords, by_position
 from workbench.core.external import compiler_for
 from workbench.core.lowering import require_traced
 from workbench.core.tracing.source import is_torch
@@ -40,18 +41,21 @@ def triage(
     jobs: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    kwargs: Keywords = None,
 ) -> Triage:
     """Try each distinct op of `source` alone, on the values that the reference gave it there.
 
     Then the whole is tried, and what fails only in context is cut to the shortest sequence.
     `source` is anything that `emit` takes. The inputs of an ONNX model may be one dict by name.
     Missing inputs of a model or of MLIR are generated, in `shapes` if you give those.
+    `kwargs` are the keyword arguments of a torch model.
     `decompose=False` asks what upstream alone makes of the model.
     """
     (target,), (runner,) = checked_targets([target]), checked_runners([runner])
     time_limit(timeout)  # refuses a bad one
     check.require_valid(jobs=jobs, rtol=rtol, atol=atol)
     require_traced(source, dynamic)
+    given, inputs, dynamic = by_position(source, inputs, kwargs, dynamic)
     is_set = timeout or os.environ.get("WORKBENCH_TIMEOUT")
     options = Options(
         Configuration(target, runner, compiler=compiler_for(decompose)),
@@ -60,7 +64,7 @@ def triage(
         Tolerance(rtol=rtol, atol=atol),
         check.default_jobs() if jobs is None else jobs,
     )
-    graphs = graphs_of(source, inputs, target, dynamic, shapes, seed, timeout)
+    graphs = graphs_of(given, inputs, target, dynamic, shapes, seed, timeout)
     check.warm_up()
     reductions = [Reduction(graph, options) for graph in graphs]
     try:

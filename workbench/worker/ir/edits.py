@@ -68,7 +68,7 @@ def restore_results(module: ir.Module, declared: dict[str, list[str]]) -> None:
                     cast(value, ir.Type.parse(wanted)) if ValueType.parse(wanted) else value
                     for value, wanted in zip(terminator.operands, declared[name], strict=True)
                 ]
-            _return(function, terminator, values)
+            set_results(function, terminator, values)
     mlir.erase_unused(module)
 
 
@@ -92,13 +92,13 @@ def keep_only_checks(module: ir.Module) -> None:
     """The functions lose their results: all that remains is what the checks need."""
     for function in mlir.functions(module).values():
         for terminator in mlir.walk(function, "func.return"):
-            _return(function, terminator, [])
+            set_results(function, terminator, [])
         if "res_attrs" in function.attributes:
             del function.attributes["res_attrs"]
     mlir.erase_unused(module)
 
 
-def _return(function: ir.Operation, terminator: ir.Operation, values: list[ir.Value]) -> None:
+def set_results(function: ir.Operation, terminator: ir.Operation, values: list[ir.Value]) -> None:
     ir.Operation.create(
         "func.return", [], values, loc=terminator.location, ip=ir.InsertionPoint(terminator)
     )
