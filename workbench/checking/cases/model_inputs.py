@@ -143,13 +143,15 @@ class ModelInputs:
     def _hinted(self, case: tuple) -> Iterator[tuple]:
         """With zeros for its other integers, which are indices into anything."""
         tame = dict(zip(self.declared, case, strict=True))
-        free = (name for name, x in tame.items() if torch.is_tensor(x) and name not in self.given)
+        free = [name for name, x in tame.items() if torch.is_tensor(x) and name not in self.given]
         zeros = {name: tame[name] * 0 for name in free if tame[name].dtype in _INDICES}
         ranks = itertools.product(*(range(len(values)) for values in self.hints.values()))
         for chosen in sorted(itertools.islice(ranks, 100 * _HINTED_TRIES), key=sum)[:_HINTED_TRIES]:
             pairs = zip(self.hints, chosen, strict=True)
             hinted = {n: tame[n].new_tensor(self.hints[n][k]).view_as(tame[n]) for n, k in pairs}
             yield from [(*(tame | zeros | hinted).values(),)] if zeros else []
+        ones = {name: torch.ones_like(tame[name]) for name in free}
+        yield (*(tame | ones | zeros).values(),)
 
     def _shapes(self, guess: _Guess, draw: Draw) -> list[list[int]]:
         labelled, shapes = dict(self.labelled), []

@@ -134,9 +134,10 @@ def _block_diag(blocks: Sequence[Tensor]) -> Any:
     return rule([x.to(dtype) for x in blocks])
 
 
-def _of_integers(op: Any, *sizes: int, dtype: Any = torch.int64, **_: Any) -> Any:
+def _of_integers(op: Any, *sizes: int, dtype: Any = None, **_: Any) -> Any:
     """torch's shape rule takes a `dtype` of None for a dtype."""
-    return NotImplemented if dtype else op(*sizes)
+    rule: Any = decomposition_of(op)
+    return rule(*sizes, dtype=dtype or torch.int64)
 
 
 def _conjugate(z: Tensor) -> Tensor:
@@ -144,8 +145,8 @@ def _conjugate(z: Tensor) -> Tensor:
 
 
 _OWN = {
-    aten.tril_indices.default: functools.partial(_of_integers, torch.tril_indices),
-    aten.triu_indices.default: functools.partial(_of_integers, torch.triu_indices),
+    aten.tril_indices.default: functools.partial(_of_integers, aten.tril_indices.default),
+    aten.triu_indices.default: functools.partial(_of_integers, aten.triu_indices.default),
     aten.block_diag.default: _block_diag,
     **dict.fromkeys([aten._conj.default, aten._conj_physical.default], _conjugate),
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),

@@ -315,7 +315,12 @@ def region_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=numbers(draw, 2, 2, 4, 5), **regions)
 
 
-@wb.decomposition("onnx.RoiAlign", cases=region_cases)
+def has_modest_regions(model: Any, x: Tensor, rois: Tensor, *rest: Tensor) -> bool:
+    """A region takes one iteration for each of its pixels, so a huge one would take hours."""
+    return bool((rois.double().abs() < 64).all())
+
+
+@wb.decomposition("onnx.RoiAlign", cases=region_cases, assume=has_modest_regions)
 def onnx_roi_align(
     x: Tensor, rois: Tensor, images: Tensor, *, mode: str = "avg", **options: Any
 ) -> Tensor:

@@ -19,7 +19,10 @@ from workbench.support.torch_private.eager import ITEM
 
 __all__ = ["statically_known_true"]
 
-_RESHAPES = torch.reshape, torch.Tensor.reshape, torch.ops.aten.reshape.default
+_RESHAPES = (
+    *(torch.reshape, torch.Tensor.reshape, torch.ops.aten.reshape.default),
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default,
+)
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 
 
@@ -67,8 +70,8 @@ class Sizes(ShapeEnv):
         super()._constrain_range_for_size(a, min)
 
     def evaluate_expr(self, condition: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        if isinstance(condition, sympy.Eq | sympy.Ne) and condition.rhs == 1 and _is_in_a_reshape():
-            with self.suppress_guards():  # it only chooses between a view and a copy
+        if isinstance(condition, sympy.Eq | sympy.Ne) and _is_about_a_layout():
+            with self.suppress_guards():
                 result = super().evaluate_expr(condition, *args, **kwargs)
             if bool(result) == isinstance(condition, sympy.Ne):
                 return result
@@ -149,7 +152,8 @@ def flipping(conditions: Collection[sympy.Basic]) -> Iterator[None]:
         yield
 
 
-def _is_in_a_reshape() -> bool:
+def _is_about_a_layout() -> bool:
+    """These ops ask whether sizes or strides differ to tell if they must copy. A program does."""
     callers = (f for f in frames.traced_frames() if f.f_code.co_name in ("on_call", "proxy_call"))
     return any(frame.f_locals["func"] in _RESHAPES for frame in callers)
 

@@ -109,11 +109,8 @@ class Reduction:
             )
         if not whole and not any(f.outcome.stage == "load" for f in self.faults):
             (whole,) = self._map(Tester.importing, [()], "importing", lambda: [])
-            found = [
-                f
-                for f in self.faults
-                if whole and f.steps and f.steps[-1].op in whole.detail.split()
-            ]
+            named = whole.detail.split() if whole else ()  # it may fail at an op that is listed
+            found = [fault for fault in self.faults if fault.steps and fault.steps[-1].op in named]
         if whole and not found:
             self.faults.append(Fault([], whole))
 
