@@ -240,6 +240,18 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return on_floats(lambda y: torch.where(y > 0, y, alpha * torch.expm1(y / alpha)))(x)
 
 
+def has_a_float_for_integers(*operands: Tensor, value: Any = 1) -> bool:
+    are_whole = not any(x.is_floating_point() or x.is_complex() for x in operands)
+    return are_whole and isinstance(value, float)
+
+
+@wb.decomposition(
+    aten.addcmul.default, only=has_a_float_for_integers, cases=[(BASES, BASES, BASES, 3.14)]
+)
+def addcmul(x: Tensor, a: Tensor, b: Tensor, *, value: Any = 1) -> Tensor:
+    return torch.addcmul(x, a, b, value=int(value))
+
+
 def is_by_tanh(x: Tensor, *, approximate: str = "none") -> bool:
     return approximate == "tanh" and x.is_floating_point()
 

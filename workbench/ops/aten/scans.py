@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.elementwise import powers_of_two
+from workbench.ops.kthvalue import order_keys, split_by_cast
 
 aten = torch.ops.aten
 STATIC_TARGETS = ["tosa", "stablehlo"]
@@ -82,6 +83,37 @@ def widened(x: Tensor) -> Tensor:
     return x if x.element_size() >= 4 else x.float() if x.is_floating_point() else x.int()
 
 
+LANES, LARGE = 8, 2**14
+
+
+def within_lanes(blocks: Tensor, combine: Callable, neutral: float) -> Tensor:
+    lanes, so_far = torch.arange(blocks.shape[-1], dtype=torch.int32), blocks[..., :1]
+    for j in range(1, blocks.shape[-1]):
+        so_far = combine(so_far, torch.where(lanes >= j, blocks[..., j : j + 1], neutral))
+    return so_far
+
+
+def by_lanes(rows: Tensor, combine: Callable, total: Callable, neutral: float) -> Tensor:
+    """Along the last dimension, which is static. `total` reduces it as `combine` does."""
+    count, rest = divmod(rows.shape[-1], LANES)
+    if rows.shape[-1] <= LANES:
+        return within_lanes(rows, combine, neutral)
+    blocks = rows[..., : count * LANES].unflatten(-1, (count, LANES))
+    totals = aten.constant_pad_nd(total(blocks, -1), [1, 0], neutral)
+    before = by_lanes(totals, combine, total, neutral)
+    whole = combine(before[..., :-1, None], within_lanes(blocks, combine, neutral)).flatten(-2)
+    if not rest:
+        return whole
+    last = combine(before[..., -1:], within_lanes(rows[..., -rest:], combine, neutral))
+    return torch.cat([whole, last], -1)
+
+
+def suits_lanes(x: Tensor, dim: int) -> bool:
+    """Along any other dimension the walk itself works on vectors."""
+    is_last = dim % max(x.dim(), 1) == x.dim() - 1
+    return is_last and statically_known_true(x.numel() >= LARGE) and isinstance(x.shape[-1], int)
+
+
 def accumulated(x: Tensor, dim: int, dtype: torch.dtype | None, method: Callable) -> Tensor:
     if x.is_complex() or (dtype and dtype.is_complex):
         raise NotImplementedError("scan the real and the imaginary parts on their own")
@@ -102,6 +134,7 @@ def scan_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield torch.tensor(3.0), -1
     yield torch.zeros(2, 0), 1
     yield torch.tensor([0.0] + [3.0] * 1100), 0
+    yield 1 + draw.integers([LARGE // 75 + 1, 75], -8, 8) / 64, 1
     for dtype in itertools.cycle(draw.dtypes):
         shape = draw.shape(draw.integer(1, 4))
         x = (
@@ -128,6 +161,8 @@ SHORT = 256  # floats that may be added one by one
 
 def sum_by_walking(x: Tensor, dim: int, levels: int = 2) -> Tensor:
     walk, n = wb.upstream()(torch.cumsum), x.shape[dim]
+    if suits_lanes(x, dim):
+        return by_lanes(x, torch.add, functools.partial(torch.sum, dtype=x.dtype), 0)
     if x.dtype != torch.float32 or statically_known_true(n <= SHORT):
         return walk(x, dim)
     if not levels:
@@ -186,9 +221,14 @@ def scaled(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 def product_by_walking(x: Tensor, dim: int) -> Tensor:
-    wide = x.double() if x.is_floating_point() else x
-    with wb.upstream():
-        return torch.cumprod(wide, dim)
+    def walk() -> Tensor:
+        with wb.upstream():
+            return torch.cumprod(x.double() if x.is_floating_point() else x, dim).to(x.dtype)
+
+    if x.dtype != torch.float32 or not suits_lanes(x, dim):
+        return walk()
+    is_safe = x.abs().amax().log2() * x.shape[dim] < 900  # then no part can overflow in float64
+    return wb.branch(is_safe, lambda: by_lanes(x.double(), torch.mul, torch.prod, 1).float(), walk)
 
 
 def stays_in_range(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> bool:
@@ -237,6 +277,27 @@ def cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 @wb.decomposition(aten.cummin.default, cases=scan_cases, workload=a_long_row)
 def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return running_extreme(x, dim, torch.le)
+
+
+def extreme_by_lanes(is_max: bool) -> Callable:
+    """Two maxima of integers: of the keys, and of the places where a key is that maximum."""
+
+    def running(x: Tensor, dim: int) -> Any:
+        if not suits_lanes(x, dim) or x.dtype == torch.bool:
+            return NotImplemented
+        keys = order_keys(x, split_by_cast)
+        keys = keys if is_max else torch.where(x != x, torch.iinfo(keys.dtype).max, ~keys)
+        best = by_lanes(keys, torch.maximum, torch.amax, torch.iinfo(keys.dtype).min)
+        places = torch.where(keys == best, torch.arange(x.shape[-1], dtype=torch.int32), 0)
+        indices = by_lanes(places, torch.maximum, torch.amax, 0).long()
+        with wb.upstream():
+            return x.gather(-1, indices), indices
+
+    return running
+
+
+wb.decomposition(aten.cummax.default, targets=["linalg"])(extreme_by_lanes(is_max=True))
+wb.decomposition(aten.cummin.default, targets=["linalg"])(extreme_by_lanes(is_max=False))
 
 
 def log_add(a: Tensor, b: Tensor) -> Parts:

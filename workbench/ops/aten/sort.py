@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.scans import widened
-from workbench.ops.kthvalue import order_keys, split_by_arithmetic, split_by_cast
+from workbench.ops.aten.scans import LARGE, widened
+from workbench.ops.kthvalue import is_kth, kth_key, order_keys, split_by_arithmetic, split_by_cast
 
 aten = torch.ops.aten
 Pair = tuple[Tensor, Tensor]  # values, and their indices
@@ -31,13 +31,13 @@ def pick(table: Tensor, at: Tensor) -> Tensor:
     return picked.reshape(at.shape)
 
 
-def by_counting(keys: Tensor) -> Tensor:
+def by_counting(keys: Tensor, first: int | None = None) -> Tensor:
     rows, n = keys.shape
     other = torch.arange(n, dtype=torch.int32)
     own, own_key, other_key = other.unsqueeze(1), keys.unsqueeze(2), keys.unsqueeze(1)
     goes_before = torch.where(other < own, other_key <= own_key, other_key < own_key)
     place = goes_before.int().sum(2, dtype=torch.int32)
-    source = torch.where(place.unsqueeze(1) == own, other, 0).sum(2, dtype=torch.int32)
+    source = torch.where(place.unsqueeze(1) == own[:first], other, 0).sum(2, dtype=torch.int32)
     return source + torch.arange(rows, dtype=torch.int32).unsqueeze(1) * n
 
 
@@ -112,6 +112,35 @@ def by_placing(keys: Tensor, bits: int) -> Tensor:
     return pairs[:, 1].reshape(order.shape).narrow(1, 0, n).int()
 
 
+def by_network(keys: Tensor) -> Tensor:
+    """As `by_counting`, for keys that leave room for an index."""
+    (rows, n), levels = keys.shape, (keys.shape[1] - 1).bit_length()
+    packed = keys.long() * 2**levels + torch.arange(n)
+    y, places = aten.constant_pad_nd(packed, [0, 2**levels - n], 2**62), torch.arange(2**levels)
+    is_lower = torch.arange(2).unsqueeze(1) == 0
+    for level in range(levels):
+        # The blocks that are to descend are inverted for this level.
+        inverted = (places & 2**levels >> level + 2 != 0).long() * -1
+        y = y ^ inverted
+        for bit in reversed(range(level + 1)):
+            a, b = y.reshape(rows * 2**bit, 2, 2 ** (levels - 1 - bit)).chunk(2, 1)
+            y = torch.where((a < b) == is_lower, a, b)
+        y = y.reshape(rows, 2**levels) ^ inverted
+    stored: Any = sum((places[:n] >> bit & 1) << levels - 1 - bit for bit in range(levels))
+    with wb.upstream():
+        indices = y.index_select(1, stored) & 2**levels - 1
+    return indices.int() + torch.arange(rows, dtype=torch.int32).unsqueeze(1) * n
+
+
+def by_network_if_large(keys: Tensor, bits: int) -> Tensor:
+    if not (isinstance(keys.numel(), int) and LARGE <= keys.numel() < 2**29):
+        return by_placing(keys, bits)
+    if bits <= 32:
+        return by_network(keys)
+    fits = (keys.amin() >= -(2**31)) & (keys.amax() < 2**31)
+    return wb.branch(fits, lambda: by_network(keys), lambda: by_placing(keys, bits))
+
+
 def ordered(x: Tensor, dim: int, descending: bool, split: Callable, by_digits: Callable) -> Pair:
     moved = torch.atleast_1d(x).transpose(dim, -1)
     rows, n = math.prod(moved.shape[:-1]), moved.shape[-1]
@@ -133,6 +162,7 @@ def rows_to_sort(draw: wb.Draw) -> Iterator[tuple[Tensor, int]]:
     yield torch.tensor(5), 0
     yield torch.zeros(0, 3), 1
     yield draw.tensor([2, 150], torch.float32), 1
+    yield draw.tensor([LARGE // 70 + 1, 70], torch.float32), 1
     for dtype in itertools.cycle(draw.dtypes):
         x = draw.tensor(draw.shape(draw.integer(1, 4)), dtype)
         yield x, draw.integer(-x.dim(), x.dim() - 1)
@@ -162,7 +192,7 @@ def sort_by_cast(x: Tensor, *, stable: Any, dim: int = -1, descending: bool = Fa
 
 @wb.decomposition(aten.sort.stable, targets=["linalg"])
 def sort_by_placing(x: Tensor, *, stable: Any, dim: int = -1, descending: bool = False) -> Pair:
-    return ordered(x, dim, descending, split_by_cast, by_placing)
+    return ordered(x, dim, descending, split_by_cast, by_network_if_large)
 
 
 @wb.decomposition(aten.sort.default, cases=sort_cases, workload=a_long_row)
@@ -185,9 +215,14 @@ def require_order(x: Tensor) -> None:
     torch._check(x.dtype != torch.bool, lambda: "it does not take bools")
 
 
+FEW = 128
+
+
 def topk_cases(draw: wb.Draw) -> Iterator[tuple]:
     for x, dim, largest in sort_cases(draw):
         yield x, draw.integer(1, torch.atleast_1d(x).size(dim)), dim, largest
+        if x.shape == (2, 150):
+            yield from ((draw.tensor([2, 701], x.dtype), k, 1, largest) for k in (3, FEW + 1))
 
 
 @wb.decomposition(aten.topk.default, cases=topk_cases, workload=lambda n: (torch.randn(n), 50))
@@ -203,6 +238,50 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
 def has_no_nan(*arguments: Any) -> bool:
     """Where a NaN goes is then up to the reference's own sort."""
     return not any(x.isnan().any() for x in arguments if isinstance(x, Tensor))
+
+
+def least_by_blocks(keys: Tensor, k: int) -> Tensor:
+    """From `[rows, n]` to `[rows, k]` positions in the flattened tensor, as a stable sort's."""
+    rows, n = keys.shape
+    if n <= max(SHORT, 8 * k):
+        return by_counting(keys, k)
+    width = min(2 ** round(math.log2(n / k) / 2), 64)
+    count, spare, largest = *divmod(n, width), torch.iinfo(keys.dtype).max
+    least = keys[:, : count * width].reshape(rows, count, width).amin(2)
+    least = torch.cat([least, keys[:, -spare:].amin(1, keepdim=True)], 1) if spare else least
+    row = torch.arange(rows, dtype=torch.int32).unsqueeze(1)
+    blocks = least_by_blocks(least, k) - row * least.shape[1]
+    blocks = pick(blocks.flatten(), by_counting(blocks))  # in their order, which decides a tie
+    places = (blocks.unsqueeze(2) * width + torch.arange(width, dtype=torch.int32)).flatten(1)
+    at = places.clamp(max=n - 1) + row * n
+    return pick(
+        at.flatten(), least_by_blocks(pick(keys.flatten(), at).where(places < n, largest), k)
+    )
+
+
+def least_by_threshold(keys: Tensor, k: int, bits: int) -> Tensor:
+    last, rows = kth_key(keys, k, bits), keys.shape[0]
+    missing = k - (keys < last).int().sum(1, keepdim=True, dtype=torch.int32)
+    is_tied_in = (keys == last) & ((keys == last).cumsum(1, dtype=torch.int32) <= missing)
+    at = torch.nonzero_static(((keys < last) | is_tied_in).flatten(), size=rows * k).int()
+    order = pick(keys.flatten(), at).reshape(rows, k).argsort(dim=1, stable=True).int()
+    return pick(at.flatten(), order + torch.arange(rows, dtype=torch.int32).unsqueeze(1) * k)
+
+
+@wb.decomposition(aten.topk.default, targets=["linalg"])
+def topk_by_selection(x: Tensor, k: int, dim: int = -1, largest: bool = True, *_: Any) -> Any:
+    moved = torch.atleast_1d(x).transpose(dim, -1)
+    rows, n = math.prod(moved.shape[:-1]), moved.shape[-1]
+    is_few = isinstance(n, int) and isinstance(k, int) and n > SHORT and 0 < k <= n // 4
+    if not is_few or x.dtype == torch.bool or statically_known_true(rows == 0):
+        return NotImplemented
+    torch._check(x.numel() < 2**31, lambda: "there are 2**31 elements or more")
+    keys = order_keys(moved.reshape(rows, n), split_by_cast)
+    keys = ~keys if largest else keys
+    at = least_by_blocks(keys, k) if k <= FEW else least_by_threshold(keys, k, 8 * x.itemsize)
+    indices = at - torch.arange(rows, dtype=torch.int32).unsqueeze(1) * n
+    found = pick(moved.reshape(x.numel()), at), indices.long()
+    return tuple(y.reshape(*moved.shape[:-1], k).transpose(dim, -1) for y in found)
 
 
 def one_place(x: Tensor, dim: int, keepdim: bool, choose: Callable[[Tensor], Tensor]) -> Pair:
@@ -253,6 +332,29 @@ def median(x: Tensor, dim: int, keepdim: bool = False) -> Pair:
     return one_place(x, dim, keepdim, middle_or_nan)
 
 
+def by_selection(skips_nan: bool) -> Callable:
+    def middle(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+        moved = torch.atleast_1d(x).movedim(dim, -1)
+        rows, n = math.prod(moved.shape[:-1]), moved.shape[-1]
+        if statically_known_true((n <= SHORT) | (rows == 0)) or x.dtype == torch.bool:
+            return NotImplemented
+        torch._check(n > 0, lambda: "the dimension is empty")
+        count = count_of_numbers(table := moved.reshape(rows, n)).unsqueeze(1)
+        k: Any = torch.where((count == 0) | ((count < n) & (not skips_nan)), n, (count + 1) // 2)
+        matches = is_kth(order_keys(table, split_by_cast), k, 8 * x.itemsize)
+        places = torch.where(matches, torch.arange(n, dtype=torch.int32), 2**31 - 1)
+        indices, shape = places.amin(1, keepdim=True).long(), [*moved.shape[:-1]]
+        shape[dim % x.dim() : dim % x.dim()] = [1] * keepdim
+        with wb.upstream():
+            return table.gather(1, indices).reshape(shape), indices.reshape(shape)
+
+    return middle
+
+
+wb.decomposition(aten.median.dim, targets=["linalg"])(by_selection(skips_nan=False))
+wb.decomposition(aten.nanmedian.dim, targets=["linalg"])(by_selection(skips_nan=True))
+
+
 @wb.decomposition(aten.nanmedian.dim, cases=sort_cases)
 def nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> Pair:
     require_order(x)
@@ -278,7 +380,7 @@ def nanmedian_of_all(x: Tensor) -> Tensor:
     row = x.reshape(x.numel())
     if x.is_floating_point() and not statically_known_true(x.numel() > 0):
         row = torch.cat([row, row.new_full((1,), math.nan)])
-    return nanmedian(row, 0)[0]
+    return row.nanmedian(0)[0]
 
 
 @wb.decomposition(aten.median.default, cases=whole_cases, assume=has_a_median)

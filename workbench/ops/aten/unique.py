@@ -5,7 +5,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.scans import for_each_bit, widened
+from workbench.ops.aten.scans import LARGE, for_each_bit, widened
 from workbench.ops.aten.sort import SHORT, has_no_nan, pick, starts_of_runs
 
 aten = torch.ops.aten
@@ -357,7 +357,9 @@ def with_repeats(draw: wb.Draw) -> Iterator[Tensor]:
 
 
 def unique_cases(draw: wb.Draw) -> Iterator[tuple]:
-    return ((x, True, n % 3 < 2, n % 2 == 0) for n, x in enumerate(with_repeats(draw)))
+    cases = ((x, True, n % 3 < 2, n % 2 == 0) for n, x in enumerate(with_repeats(draw)))
+    many = draw.integers([LARGE + 1], -900, 4000).short(), True, True, True
+    return itertools.chain(itertools.islice(cases, 4), [many], cases)
 
 
 def along_cases(draw: wb.Draw) -> Iterator[tuple]:
@@ -374,6 +376,40 @@ def unique(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Triple:
     return asked_for(x, None, True, return_inverse, return_counts)
+
+
+@wb.decomposition(aten._unique2.default, targets=["linalg"])
+def unique_by_counting(
+    x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    if x.is_floating_point() or x.is_complex() or not statically_known_true(x.numel() >= LARGE):
+        return NotImplemented
+    row = widened(x).reshape(x.numel())
+    low, high = row.amin().long(), row.amax().long()
+
+    def counted() -> Triple:
+        bins = (row - low).int()
+        counts = wb.upstream()(torch.scatter_add)(
+            bins.new_zeros(size_from(high - low + 1)), 0, bins.long(), torch.ones_like(bins)
+        )
+        present = torch.nonzero(counts)[:, 0]
+        inverse = pick((counts != 0).cumsum(0, dtype=torch.int32) - 1, bins).long()
+        return (present + low).to(x.dtype), inverse, pick(counts, present).long()
+
+    def by_sorting() -> Triple:
+        values, _, inverse, counts = distinct(x, None, True)
+        return values, inverse, counts
+
+    def only_asked(method: Callable) -> Callable:
+        wanted = [True, return_inverse, return_counts]
+        return lambda: [
+            y if ok else torch.zeros(0, dtype=torch.int64)
+            for y, ok in zip(method(), wanted, strict=True)
+        ]
+
+    is_close = (high - low >= 0) & (high - low < min(4 * x.numel(), 2**30))  # it may wrap around
+    values, inverse, counts = wb.branch(is_close, only_asked(counted), only_asked(by_sorting))
+    return values, inverse.reshape(x.shape) if return_inverse else inverse, counts
 
 
 @wb.decomposition(aten.unique_dim.default, cases=along_cases, assume=has_no_nan)

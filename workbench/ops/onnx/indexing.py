@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.sort import topk_by_selection
 from workbench.ops.onnx.common import (
     T,
     along,
@@ -253,6 +254,16 @@ def onnx_topk(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted:
     torch._check(count <= x.shape[dim], lambda: "k is larger than the axis")
     values, indices = ordered(x).sort(stable=True, dim=dim, descending=bool(largest))
     return restored(values.narrow(dim, 0, count), x.dtype), indices.narrow(dim, 0, count)
+
+
+@wb.decomposition("onnx.TopK", targets=["linalg"])
+def onnx_topk_by_selection(x: Tensor, k: Tensor, *, axis: int = -1, **options: int) -> Any:
+    """Ties go to the lower index there, as ONNX demands and `torch.topk` does not promise."""
+    count, dim = (known(k) or [0])[0], dim_of(axis, x.dim())
+    found = topk_by_selection(ordered(x), count, dim, bool(options.get("largest", 1)))
+    if found is NotImplemented:
+        return onnx_topk(x, k, axis=axis, **options)
+    return restored(found[0], x.dtype), found[1]
 
 
 AS_THEY_COME = case("y, first, inverse, counts = Unique<sorted = 0>(x)", x=T([3.0, 1, 3, 2]))

@@ -269,7 +269,11 @@ def onnx_negative_log_likelihood_loss(
 WEIGHTED = case("y = SoftmaxCrossEntropyLoss(x, target, w)", **SCORES, w=T([1.0, 2, 3]))
 
 
-@wb.decomposition("onnx.SoftmaxCrossEntropyLoss", cases=[WEIGHTED], assume=has_a_loss)
+def has_a_softmax_loss(model: Any, *inputs: Tensor) -> bool:
+    return is_below_infinity(model, *inputs) and has_a_loss(model, *inputs)
+
+
+@wb.decomposition("onnx.SoftmaxCrossEntropyLoss", cases=[WEIGHTED], assume=has_a_softmax_loss)
 def onnx_softmax_cross_entropy_loss(x: Tensor, *operands: Any, **options: Any) -> tuple:
     logs = onnx_log_softmax(at_least_32(x), opset=13, axis=1)
     return onnx_negative_log_likelihood_loss(logs, *operands, **options).to(x.dtype), logs.to(
