@@ -106,7 +106,9 @@ def settled(
             is_finite = usual.isfinite() & other.isfinite()
             will_do = agreeing(ours, other, tolerance, n) | ~(is_finite | ours.isfinite())
             is_open = will_do & ~agreeing(other, usual, tolerance, n)
-            if is_narrower:  # onnx.reference clips an infinity to the largest float64
+            if not is_narrower:
+                is_open |= agreeing(ours, other, tolerance, n)
+            else:  # onnx.reference clips an infinity to the largest float64
                 is_open |= will_do & (wanted.abs() == torch.finfo(wanted.dtype).max)
             merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
     return merged

@@ -159,8 +159,18 @@ def can_be_cast(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> boo
 SHORT = 256  # floats that may be added one by one
 
 
+def walked(op: Callable, x: Tensor, dim: int) -> Tensor:
+    """IREE keeps the running values on its stack, where three dynamic dimensions do not fit."""
+    others = [size for d, size in enumerate(x.shape) if d != dim and not isinstance(size, int)]
+    if len(others) > 1:
+        after = [math.prod(x.shape[dim + 1 :])] if dim < x.dim() - 1 else []
+        rows = x.reshape(math.prod(x.shape[:dim]), x.shape[dim], *after)
+        return wb.upstream()(op)(rows, 1).reshape(x.shape)
+    return wb.upstream()(op)(x, dim)
+
+
 def sum_by_walking(x: Tensor, dim: int, levels: int = 2) -> Tensor:
-    walk, n = wb.upstream()(torch.cumsum), x.shape[dim]
+    walk, n = functools.partial(walked, torch.cumsum), x.shape[dim]
     if suits_lanes(x, dim):
         return by_lanes(x, torch.add, functools.partial(torch.sum, dtype=x.dtype), 0)
     if x.dtype != torch.float32 or statically_known_true(n <= SHORT):
@@ -222,8 +232,7 @@ def scaled(x: Tensor, exponent: Tensor) -> Tensor:
 
 def product_by_walking(x: Tensor, dim: int) -> Tensor:
     def walk() -> Tensor:
-        with wb.upstream():
-            return torch.cumprod(x.double() if x.is_floating_point() else x, dim).to(x.dtype)
+        return walked(torch.cumprod, x.double() if x.is_floating_point() else x, dim).to(x.dtype)
 
     if x.dtype != torch.float32 or not suits_lanes(x, dim):
         return walk()

@@ -18,7 +18,9 @@ def divide_negative_constant(op: ir.Operation) -> None:
 
 
 @workaround(
-    Phase.CONVERTING, "func.return prim.If.yield prim.Loop prim.Loop.condition", on="linalg"
+    Phase.CONVERTING,
+    "func.return prim.If.yield prim.Loop prim.Loop.condition",
+    on="linalg stablehlo",
 )
 def unsigned_constant_result(op: ir.Operation) -> None:
     """An unsigned constant that is returned is folded back into a signed literal."""
