@@ -86,6 +86,11 @@ def test_a_model(name, judged):
     wb.check(model, kwargs=kwargs, targets=["tosa"]).assert_ok()
 
 
+def test_powers_outside_the_domain_of_tosas_own(judged):
+    x = torch.tensor([0, -2, 0.5, 3, torch.inf, torch.nan])
+    wb.check(lambda x: (x.sqrt(), x**2, x**-1, x[:, None] ** x), x, targets=["tosa"]).assert_ok()
+
+
 @pytest.mark.parametrize("name", WITH_A_REFERENCE)
 def test_a_shipped_ops_own_cases(name, judged):
     try:

@@ -84,6 +84,11 @@ def filled_columns(x):
     return x.index_put([rows, x[0, :2].long()], x.new_full((), 2.0))
 
 
+def rotated(x):
+    z, turns = torch.view_as_complex(x), T([1j, -1])
+    return torch.view_as_real((z * turns.conj() + 2j) / turns)
+
+
 def strided_gather(x):
     return x[:, 1][x[:, 0].long()]
 
@@ -126,6 +131,7 @@ CASES = {
     "shape_cast_in_tosa tosa": (CAST_MLIR, I32, {}),
     "drop_shape_hints linalg": (HINTED_MLIR, I32, {}),
     "uint8_constant_in_tosa tosa": (lambda x: torch.cat([x, U8]), U8, {}),
+    "trivial_reduction linalg": (lambda x: (x[0] < 0).sum(0) * x, I64 // 2**61, {}),
     "trivial_reduction tosa": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
     "trivial_reduction stablehlo": (lambda x: x[:0].sum(dtype=torch.int32), I32, {}),
     "equal_to_itself linalg": (lambda x: x == x, T([1, math.nan]), {}),
@@ -162,6 +168,14 @@ CASES = {
     ),
     "quotient_to_be_rounded tosa": (lambda x: (x / x).floor(), T([41.0, 7]), {}),
     "erf_of_float64 linalg": (lambda x: x.erf().float(), T([-7, 0.3, 5.9]).double(), IREE),
+    **{
+        f"complex_as_pairs {target}": (rotated, torch.arange(8.0).reshape(2, 2, 2), {})
+        for target in ("tosa", "stablehlo")
+    },
+    "complex_result stablehlo": (lambda x: torch.complex(x, -x), T([1.0, 2]), {}),
+    "pad_in_int32 tosa": (lambda x: torch.nn.functional.pad(x, (1, 0), value=3), I8.short(), {}),
+    "unsigned_constant_result stablehlo": (lambda x: (x, U8[0].clone()), I8, {}),
+    "reshape_in_linalg linalg rank 0": (lambda x: x[x > 1].unsqueeze(1).view(()), T([1, 2]), {}),
     "keep_infinity tosa": (torch.relu, T([math.inf, -1]), {}),
     "inverse_hyperbolic linalg": (lambda x: x.asinh().isinf(), T([-1e5, 1e20]), IREE),
     "high_power linalg": (lambda x: x ** (2**32 + 2), T([-1, 0.5]), {}),
@@ -353,7 +367,7 @@ ERRORS = {
         errors.Crash: "empty_result linalg; narrow_integers linalg; broadcast_shift; "
         "drop_idle_reshape; steps_through_a_constant",
         errors.InvalidArgument: "reshape_in_linalg; reciprocal_of_zero",
-        errors.Refusal: "shape_cast_in_tosa",
+        errors.Refusal: "shape_cast_in_tosa; complex_as_pairs tosa",
         errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; trivial_reduction tosa;
             bitcast_in_linalg; drop_shape_hints; local_result; narrow_integers tosa;
             narrow_integers tosa bools; narrow_integers tosa trues; int64_to_float; cast_by_detour;
@@ -361,10 +375,11 @@ ERRORS = {
             empty_result_in_stablehlo;
             crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
-            compare_narrow tosa""",
+            compare_narrow tosa; complex_result; pad_in_int32; complex_as_pairs stablehlo;
+            erf_of_float64""",
         errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
             honoured_form; state_aliasing; scatter_rows; flatten_of_nothing;
-            scatter_slice_by_cat;
+            scatter_slice_by_cat; reshape_in_linalg linalg rank 0;
             sign_of_remainder tosa""",
     }.items()
     for case in re.split(r";\s+", cases)
@@ -380,6 +395,8 @@ TESTED_APART = {
     *("gather_reflections", "drop_checks_in_kernels", "check_allocations", "check_range"),
     *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
+    *("reveal_constants", "divide_inside_only", "concatenate_by_slices", "resize_in_tosa"),
+    *("power_by_products", "power_inside_its_domain"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -581,6 +598,31 @@ def test_a_program_names_a_workaround_that_was_made_before_folding(case):
 def test_functions_of_a_constants_sign():
     functions = torch.sign, torch.trunc, torch.frac, torch.nn.functional.softshrink
     assert_matches_eager(lambda x: [x + f(T([1.5, -2.5])) for f in functions], T([0.0, 0]))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": (8, 3)},
+        {"scale_factor": 2.0, "mode": "bilinear"},
+        {"size": (3, 16), "mode": "bilinear", "align_corners": True},
+    ],
+)
+def test_an_upsampling_is_tosas_own_op(options):
+    def function(x):
+        return torch.nn.functional.interpolate(x, **options)
+
+    program = wb.emit(function, x := torch.rand(1, 2, 5, 7), target="tosa")
+    assert "tosa.resize" in program.mlir
+    torch.testing.assert_close(program.compile()(x), function(x))
+
+
+def test_a_slice_with_steps_is_written_on_stablehlo():
+    assert_matches_eager(lambda x: x.slice_scatter(x[:2], 0, 1, 4, 2), I32, target="stablehlo")
+
+
+def test_a_square_on_tosa_is_no_power():
+    assert "tosa.pow" not in wb.emit(lambda x: x**2, HALF, target="tosa").mlir
 
 
 def test_every_workaround_has_a_case():

@@ -311,8 +311,7 @@ def by_element(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Tens
         torch._check(n <= source.shape[d], lambda: "the index is larger than the source")
         source = source.narrow(d, 0, n)
         if d != dim:
-            fits = (n <= x.shape[d]) | (index.numel() == 0)
-            torch._check(fits, lambda: "the index is larger than the tensor")
+            torch._check(n <= x.shape[d], lambda: "the index is larger than the tensor")
             offsets = torch.arange(n, dtype=torch.int32) * math.prod(x.shape[d + 1 :])
             at = at + offsets.reshape(n, *[1] * (x.dim() - 1 - d))
     return x.reshape(x.numel(), 1), at.reshape(at.numel()), source.reshape(at.numel(), 1)

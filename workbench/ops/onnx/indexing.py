@@ -113,10 +113,20 @@ def has_an_extreme(model: Any, *inputs: Tensor) -> bool:
     return not (is_ordered and any(x.isnan().any() for x in inputs))
 
 
+def has_its_places(model: Any, *inputs: Tensor) -> bool:
+    """Off the axis, an index is its own place, which the data must have."""
+    x, index, *_ = operands_of(model, inputs)
+    axis = attributes_of(model).get("axis", 0) % max(x.dim(), 1)
+    fits = all(
+        d == axis or m <= n for d, (n, m) in enumerate(zip(x.shape, index.shape, strict=False))
+    )
+    return fits and has_an_extreme(model, *inputs)
+
+
 @wb.decomposition(
     "onnx.ScatterElements",
     cases=scatter_cases("ScatterElements", T([[2.0], [3]])),
-    assume=has_an_extreme,
+    assume=has_its_places,
 )
 def onnx_scatter_elements(
     x: Tensor, index: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"

@@ -166,8 +166,10 @@ def for_interpolation(x: Tensor) -> Tensor:
 
 def has_few_digits(model: Any, x: Tensor, *rest: Tensor) -> bool:
     """ONNX does not say in what precision integers are interpolated, which decides a large one."""
-    is_copied = attributes_of(model).get("mode", "nearest") == "nearest"
-    return is_copied or x.is_floating_point() or bool((as_long(x).double().abs() < 2**8).all())
+    mode = attributes_of(model).get("mode", "nearest")
+    if x.is_floating_point():  # nor whether a cubic's tap is read where its weight is nearly 0
+        return mode != "cubic" or bool(x.isfinite().all())
+    return mode == "nearest" or bool((as_long(x).double().abs() < 2**8).all())
 
 
 @wb.decomposition("onnx.Resize", cases=resize_cases, assume=has_few_digits)

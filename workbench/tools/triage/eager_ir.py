@@ -32,7 +32,8 @@ def constant(op: ListedOp, value_type: ValueType | None, held: weights.Weights) 
     if not value_type or _LITERALS[op.name] not in op.attributes:
         raise NoReference("its data cannot be read")
     dtype = getattr(torch, value_type.dtype)
-    return torch.tensor(op.attributes[_LITERALS[op.name]], dtype=dtype).expand(value_type.shape)  # type: ignore[arg-type]
+    x = torch.tensor(op.attributes[_LITERALS[op.name]], dtype=dtype)
+    return x.expand(value_type.shape) if x.numel() else x.reshape(value_type.shape)  # type: ignore[arg-type]
 
 
 def results(op: ListedOp, operands: list, listing: Listing) -> list:
@@ -47,9 +48,11 @@ def results(op: ListedOp, operands: list, listing: Listing) -> list:
         model, *inputs = onnx_case(op, operands, listing, {})
         return tensors.map_given(tensors.to_torch, references.onnx_runtime(model, None)(*inputs))
     function = torch_op(op)
-    args, kwargs = schemas.bind(function, aten_case(op, operands))
+    copies = tensors.map_tensors(operands, lambda _, x: x.clone())  # `batch_norm` writes to some
+    args, kwargs = schemas.bind(function, aten_case(op, copies))
     returned = function(*args, **kwargs)
-    return [returned] if len(op.results) == 1 else list(returned or ())
+    every = [returned] if len(op.results) == 1 else list(returned or ())
+    return [x for x, n in zip(every, op.results, strict=False) if listing.types[n] != "!torch.none"]
 
 
 def torch_op(op: ListedOp) -> Any:
@@ -80,7 +83,8 @@ def onnx_case(op: ListedOp, operands: list, listing: Listing, settings: Mapping)
     made = [name if listing.types[name] != "!torch.none" else "" for name in op.results]
     node = onnx.helper.make_node(op.name.removeprefix("onnx."), read, made, **attributes)
     home = onnx.ModelProto(ir_version=10, opset_import=[{"version": listing.opset}])
-    if not onnx.defs.has(node.op_type):  # upstream's importer leaves out the domain
+    # Upstream's importer leaves out the domain. ONNX Runtime has one op of its own without any.
+    if not onnx.defs.has(node.op_type) and node.op_type != "SimplifiedLayerNormalization":
         node.domain = home.opset_import.add(domain="com.microsoft", version=1).domain
     inputs = {name: onnx_models.type_for(x) for name, x in given.items() if name not in settings}
     constants = {name: x for name, x in given.items() if name in settings}

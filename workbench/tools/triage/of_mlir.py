@@ -141,11 +141,7 @@ class MlirGraph(Graph):
                 return f"at {op.name}: {first_line(error)}"
             for name in op.results:
                 found, declared = tensors.type_of(self.values.get(name)), self._type(name)
-                if (
-                    found
-                    and declared
-                    and not found._replace(dtype=declared.dtype).agrees_with(declared)
-                ):
+                if found and declared and not found.scalar and not found.agrees_with(declared):
                     return f"at {op.name}: {OTHER_SHAPE}"
         self.notes = [f"there is no reference for {op}: {why}" for op, why in unknown.items()]
         return ""
@@ -158,7 +154,11 @@ class MlirGraph(Graph):
         if not eager_ir.is_constant(op) and all(name in values for name in op.operands):
             found = eager_ir.results(op, [values[name] for name in op.operands], self.listing)
             made = [name for name in op.results if self.listing.types[name] != "!torch.none"]
-            values.update(zip(made, found, strict=True))
+            for name, x in zip(made, found, strict=True):
+                given, declared = tensors.type_of(x), self._type(name)
+                if given and declared and not given.scalar and given.dtype != declared.dtype:
+                    raise NoReference(f"it is declared as {declared.dtype}, not {given.dtype}")
+                values[name] = x
 
     def _tested(self, source: Any, ops: list, inputs: list, outputs: list) -> under_test.UnderTest:
         def reference(*case: torch.Tensor) -> list:

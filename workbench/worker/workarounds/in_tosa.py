@@ -101,10 +101,32 @@ def extreme_of_infinities(op: ir.Operation) -> ir.Value | None:
     return _where_equal(marked, mark, _splat(start, x), plain)
 
 
+@workaround(Phase.LOWERED, "tosa.pow", on="tosa", fault="TOSA")
+def power_inside_its_domain(op: ir.Operation) -> ir.Value | None:
+    """`tosa.pow` is undefined unless its base is positive and both operands are finite."""
+    (x, y), result = op.operands, op.result.type
+    bools, one = (
+        ir.RankedTensorType.get(result.shape, ir.IntegerType.get_signless(1)),
+        _splat(1.0, x),
+    )
+    no_shift = ir.Attribute.parse("dense<0> : tensor<1xi8>")
+    factors = create("tosa.log", x.type, x), y, create("tosa.const", no_shift.type, values=no_shift)
+    logarithm = create("tosa.mul", result, *factors)
+    size = create("tosa.abs", result, logarithm)
+    is_inside = create("tosa.greater", bools, _splat(math.inf, x), size)
+    power = create(
+        "tosa.pow", result, *(create("tosa.select", result, is_inside, z, one) for z in (x, y))
+    )
+    outside = _where_equal(y, 0.0, one, create("tosa.exp", result, logarithm))
+    return create("tosa.select", result, is_inside, power, outside)
+
+
 def _where_equal(x: ir.Value, number: float, then: ir.Value, otherwise: ir.Value) -> ir.Value:
     bools = ir.RankedTensorType.get(x.type.shape, ir.IntegerType.get_signless(1))
     is_equal = create("tosa.equal", bools, x, _splat(number, x))
-    return create("tosa.select", x.type, is_equal, then, otherwise)
+    shape = np.broadcast_shapes(x.type.shape, otherwise.type.shape)
+    result = ir.RankedTensorType.get(shape, otherwise.type.element_type)
+    return create("tosa.select", result, is_equal, then, otherwise)
 
 
 def _splat(number: float, like: ir.Value) -> ir.Value:

@@ -3,12 +3,14 @@
 They are in the emitted text, so that they hold for those who compile it themselves.
 """
 
+import functools
 import math
+import operator
 
 from torch_mlir import ir
 
 from workbench.worker.ir.expressions import Tensor, aten, has_minus, narrowed, where, wide_operands
-from workbench.worker.ir.values import FLOATS, dtype_of, same_everywhere
+from workbench.worker.ir.values import FLOATS, dtype_of, same_everywhere, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}
@@ -38,6 +40,19 @@ def power_of_any_base(op: ir.Operation) -> ir.Value | None:
     if exponent not in _EXACT_IN_EVERY_FLOAT:
         return narrowed(op, _with_special_cases(power, x, y))
     return narrowed(op, where(has_minus(x), -power, power) if exponent % 2 else power)
+
+
+@workaround(Phase.REWRITING, "aten.pow.Tensor_*", on="tosa", fault="TOSA")
+def power_by_products(op: ir.Operation) -> ir.Value | None:
+    """`tosa.pow` is undefined below 0, even for a square."""
+    exponent = same_everywhere(op.operands[1])
+    if exponent == 0 or exponent not in _MULTIPLIED_OUT or not _gives_floats(op):
+        return None
+    if type_of(op.operands[0]).shape != type_of(op.result).shape:
+        return None
+    x = wide_operands(op)[0]
+    power = functools.reduce(operator.mul, [x] * abs(int(exponent)))
+    return narrowed(op, aten("div.Tensor", 1, power) if exponent < 0 else power)
 
 
 def _with_special_cases(power: Tensor, x: Tensor, y: Tensor) -> Tensor:

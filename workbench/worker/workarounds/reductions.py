@@ -1,4 +1,4 @@
-"""Workarounds, in the torch dialect, for reductions on TOSA and StableHLO."""
+"""Workarounds, in the torch dialect, for reductions."""
 
 import numpy as np
 from torch_mlir import ir
@@ -22,9 +22,9 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 _SEARCHES = "aten.max.dim aten.min.dim"
 
 
-@workaround(Phase.REWRITING, primitives.REDUCTIONS, on="tosa stablehlo")
+@workaround(Phase.REWRITING, primitives.REDUCTIONS)
 def trivial_reduction(op: ir.Operation) -> None:
-    """A reduction of no elements, or of a tensor of rank 0, fails to lower."""
+    """A reduction of no elements or of rank 0 fails to lower, or fuses into a running total."""
     x, types = op.operands[0], [type_of(result) for result in op.results]
     if any(None in t.shape for t in types):
         return

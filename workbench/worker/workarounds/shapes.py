@@ -147,11 +147,11 @@ def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
     if not listed or listed.name != "torch.prim.ListConstruct":
         return None
     before, after = type_of(op.operands[0]).shape, type_of(op.result).shape
-    if not before or not after or (None not in before and (0 not in before or None not in after)):
+    if not before or (None not in before and (0 not in before or None not in after)):
         return None
     x, result = to_builtin(op.operands[0]), builtin_type(op.result)
     total = _product([dimension(x, dim) for dim in range(len(before))])
-    sizes = _view_sizes(list(listed.operands), total)
+    sizes = _view_sizes(list(listed.operands) or [integer(1)], total)[: len(after)]
     dynamic = [size for size, static in zip(sizes, after, strict=True) if static is None]
     if 0 in before or 0 in after:
         return as_result(op, create("tensor.empty", result, *dynamic))
@@ -161,6 +161,8 @@ def reshape_in_linalg(op: ir.Operation) -> ir.Value | None:
 
     if len(before) > 1:
         x = tensor.collapse_shape(line(_UNKNOWN), x, [list(range(len(before)))])
+    if not after:
+        x = tensor.collapse_shape(result, create("tensor.cast", line(1), x), [])
     if len(after) > 1:
         x = x if dynamic else create("tensor.cast", line(math.prod(result.shape)), x)
         x = tensor.expand_shape(result, x, [list(range(len(after)))], dynamic, result.shape)
