@@ -20,6 +20,11 @@ import workbench as wb
 from workbench.support.process import jobs
 
 N = 2**20
+DEVICE = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+]
 
 
 def sparse(size, share):
@@ -192,12 +197,10 @@ def by_stock_tools(function, *inputs):
     import iree.compiler
     import iree.runtime
 
-    from workbench.worker.runners.iree import FLAGS
-
     module = type("Module", (torch.nn.Module,), {"forward": lambda self, *xs: function(*xs)})()
     lowered = fx.export_and_import(module, *inputs, output_type="linalg-on-tensors")
     text = lowered.operation.get_asm(print_generic_op_form=True)
-    binary = iree.compiler.compile_str(text, extra_args=["--iree-input-type=tm_tensor", *FLAGS])
+    binary = iree.compiler.compile_str(text, extra_args=["--iree-input-type=tm_tensor", *DEVICE])
     return iree.runtime.load_vm_flatbuffer(binary, driver="local-task").main(
         *(x.numpy() for x in inputs)
     )
@@ -252,6 +255,23 @@ def with_weights(size):
 def compiled_chain(nodes):
     model = chain(nodes)
     return timed(lambda x: wb.emit(model).compile()(x), torch.rand(2, 8))
+
+
+def broadcasts():
+    def function(x, y):
+        z = x
+        for _ in range(100):
+            z = (z * y + x).tanh()
+        return z
+
+    def seconds(dynamic, size):
+        given = torch.rand(2, size, 3)
+        return timed(lambda: wb.emit(function, *given, dynamic=dynamic).compile()(*given))
+
+    seconds(True, 2)  # warms up
+    function.__name__ = "again"  # so that nothing is cached
+    ratio = seconds(True, 5) / seconds(False, 7)
+    print(f"emit and compile of 300 ops, dynamic ÷ static: {ratio:.1f}")
 
 
 def models():
@@ -322,6 +342,7 @@ if __name__ == "__main__":
         "family_table",
         "loops",
         "latency",
+        "broadcasts",
         "models",
         "transformers",
         "memory",

@@ -117,6 +117,30 @@ def test_constants_stay_apart_and_no_spare_lane_divides(seed, dynamic):
     assert random_programs.verdict(seed, "stock", dynamic) == ("correct", "")
 
 
+def every_other_negated(x):
+    wide = x.long().flip(1)
+    wide.view(-1)[::2].neg_()
+    return wide
+
+
+def filled_and_as_it_was(x):
+    return x.index_fill(0, T([0, -1]), 0), x.min(0, True).values
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "dynamic"),
+    [
+        (every_other_negated, torch.arange(9, dtype=torch.int32).view(3, 1, 3), False),
+        (lambda x: (x.float()[:, ::2] * 2, x.float()[:, 1::2] * 3), torch.eye(5).half(), True),
+        (lambda x: x.T[:1].flatten()[T([3, 1, 2])], torch.arange(20.0).view(4, 5), True),
+        *[(filled_and_as_it_was, T(one), False) for one in (4.0, 4, True)],
+    ],
+)
+def test_slices_keep_their_steps_and_one_element_is_copied(function, x, dynamic):
+    got = stock.Compiled(wb.emit(function, x, dynamic=dynamic))(x)
+    torch.testing.assert_close(got, function(x), rtol=0, atol=0)
+
+
 def test_large_angles():
     def function(x):
         return x.sin(), x.cos(), x.tan()

@@ -1,5 +1,6 @@
 """Emitted TOSA on Arm's reference model, which shares no code with MLIR's lowering of TOSA."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,13 @@ def tools(tmp_path_factory):
     return folder / "bin"
 
 
+def _through_identity(returned):
+    pairs = list(zip(returned[1].split(", "), returned[2].split(", "), strict=True))
+    lines = [f"%out{n} = tosa.identity {x} : ({t}) -> {t}\n" for n, (x, t) in enumerate(pairs)]
+    names = ", ".join(f"%out{n}" for n in range(len(pairs)))
+    return f"{''.join(lines)}return {names} : {returned[2]}"
+
+
 class OnTheReferenceModel:
     """Called as the result of `program.compile()` is."""
 
@@ -41,9 +49,10 @@ class OnTheReferenceModel:
             raise Refusal("the model's files hold no empty tensor, bfloat16 or sequence")
         self.scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self.scratch.name)
-        (self.folder / "a.mlir").write_text(
-            program.mlir.replace(f"@{self.signature.name}(", "@main(")
-        )
+        text = program.mlir.replace(f"@{self.signature.name}(", "@main(")
+        # The model wants an input, and writes no file for a result that is an input.
+        text = text.replace("@main()", "@main(%unused: tensor<1xf32>)")
+        (self.folder / "a.mlir").write_text(re.sub(r"return (.*) : (.*)", _through_identity, text))
         self.run("tosa-opt", "a.mlir", "--tosa-serialize", "--tosa-flatbuffer-filename=a.tosa")
 
     def run(self, tool, *words):
@@ -54,17 +63,14 @@ class OnTheReferenceModel:
 
     def __call__(self, *inputs):
         words = ["--tosa_file", "a.tosa", "--tosa_level", "NONE"]
+        inputs = inputs or [torch.zeros(1)]
         for n, x in enumerate(inputs):
             array = tensors.to_numpy(x)
             np.save(self.folder / f"ifm{n}.npy", array.view(array.dtype.str.replace("u", "i")))
         counts = len(inputs), len(self.signature.results)
         for side, name, count in zip(["ifm", "ofm"], ["Input", "Output"], counts, strict=True):
-            words += [f"--{side}_name", ",".join(f"Tosa{name}_{n}" for n in range(count))] * bool(
-                count
-            )
-            words += [f"--{side}_file", ",".join(f"{side}{n}.npy" for n in range(count))] * bool(
-                count
-            )
+            words += [f"--{side}_name", ",".join(f"Tosa{name}_{n}" for n in range(count))]
+            words += [f"--{side}_file", ",".join(f"{side}{n}.npy" for n in range(count))]
         self.run("tosa_reference_model", *words)
         results = [
             np.load(self.folder / f"ofm{n}.npy").astype(t.dtype).reshape(t.shape)

@@ -650,6 +650,17 @@ def test_iree_compiles_a_chain_of_gathers_of_one_number():
     assert_same(run(T(1.5), torch.arange(5.0)), T(2))
 
 
+@pytest.mark.parametrize("target", ["linalg", "tosa", "stablehlo"])
+def test_unsigned_values_to_pad_with(target):
+    def function(x):
+        pad = torch.nn.functional.pad
+        return pad(x, (1, -1), value=200), pad(x > 3, (0, 1), value=2)
+
+    x = T([1, 2], dtype=torch.uint8)
+    got = wb.emit(function, x, target=target).compile("jit")(x)
+    assert [y.tolist() for y in got] == [[200, 1], [False, False, True]]
+
+
 def test_a_divisor_that_stablehlo_would_ignore():
     def pooled(x):
         return torch.nn.functional.avg_pool3d(x, 2, divisor_override=3)

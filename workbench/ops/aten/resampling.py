@@ -325,6 +325,7 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool
         (grid.shape[0] == x.shape[0]) & (grid.shape[-1] == rank), lambda: "the grid does not fit"
     )
     require_image(x, rank)
+    torch._check(x.is_floating_point(), lambda: "the input must be of floats")
     points = widened(grid).reshape(x.shape[0], 1, math.prod(grid.shape[1:-1]), rank).unbind(3)
     axes = [corners(points[-1 - n], x.shape[2 + n], mode, padding, aligned) for n in range(rank)]
     flat, terms = widened(x).flatten(2), []

@@ -249,7 +249,7 @@ def has_powers_that_fit(start: Any, end: Any, steps: int, base: float = 10.0, **
     powers, dtype = torch.logspace(start, end, steps, base, dtype=torch.float64), given.get("dtype")
     is_clear = ((powers - powers.round()).abs() > 1e-9) | (powers == powers.round())
     return not is_of_integers(dtype=dtype) or (
-        can_be_cast(powers, 0, dtype=dtype) and is_clear.all()
+        can_be_cast(powers, 0, dtype=dtype) and bool(is_clear.all())
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from torch_mlir import ir
 
+from workbench.support.common import primitives
 from workbench.support.common.build import BOOL, INT, cast, create, integer, producer_of
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import constant_of, type_of
@@ -15,6 +16,7 @@ _ELEMENTWISE = re.compile(
     r"torch\.aten\.(add|r?sub|mul|div|pow|remainder|fmod|eq|ne|[lg][te]|maximum|minimum|where|atan2"
     r"|lerp|clamp|logical_\w+|bitwise_\w+|matmul|bmm)\b"
 )
+_KEEPING_SIZES = primitives.ELEMENTWISE | {"aten.where.self", "aten.to.dtype"}
 _SHORTCUT, _MOST_SHORTCUTS = "a broadcast that may be idle", 50
 _PRODUCTS = ("onnx.MatMul", "aten.matmul", "aten.bmm")  # only their batches broadcast
 
@@ -30,10 +32,36 @@ def places(module: ir.Operation, alike: Collection[str]) -> frozenset[str]:
 
 
 def stretch_ones(module: ir.Module, locations: Collection[str]) -> None:
+    settled = _Settled()
     for op in mlir.walk(module) if locations else ():
         if _ELEMENTWISE.match(op.name) and str(op.location) in locations:
             with ir.InsertionPoint(op), op.location:
-                _stretch(op)
+                _stretch(op, settled)
+        if mlir.op_name(op) in _KEEPING_SIZES:
+            settled.note(op)
+
+
+class _Settled:
+    """Which sizes have been broadcast with which, so that a chain of ops settles that once."""
+
+    def __init__(self) -> None:
+        self._met: dict[tuple[ir.Value, int], frozenset] = {}
+        self.stretched: dict[tuple, ir.Value] = {}
+
+    def met(self, x: ir.Value, dim: int) -> frozenset:
+        """The sizes whose broadcast is that of `x` in this dimension, counted from the end."""
+        shape = type_of(x).shape
+        if len(shape) < -dim or shape[dim] == 1:
+            return frozenset()
+        return self._met.get((x, dim), frozenset([shape[dim] or (x, dim)]))
+
+    def note(self, op: ir.Operation) -> None:
+        for dim in range(-len(type_of(op.result).shape), 0):
+            self._met[op.result, dim] = frozenset().union(*(self.met(x, dim) for x in op.operands))
+
+    def note_stretch(self, x: ir.Value, new: ir.Value, dims: dict[int, frozenset]) -> None:
+        for dim in range(-len(type_of(new).shape), 0):
+            self._met[new, dim] = dims.get(dim) or self.met(x, dim)
 
 
 def _meetings(op: ir.Operation) -> dict[int, list[int]]:
@@ -46,27 +74,34 @@ def _meetings(op: ir.Operation) -> dict[int, list[int]]:
     return {dim: list(s) for dim, s in sizes.items() if len(s) > 1 and None in s.values()}
 
 
-def _stretch(op: ir.Operation) -> None:
-    message = {"message": ir.StringAttr.get(f"{mlir.op_name(op)}: the sizes do not broadcast")}
-    wanted: dict[int, dict[int, ir.Value]] = {}  # by operand and dimension
-    for dim, positions in _meetings(op).items():
-        operands = [op.operands[position] for position in positions]
-        sizes = [create("torch.aten.size.int", INT, x, integer(dim)) for x in operands]
-        known = next((n for x in operands if (n := type_of(x).shape[dim]) is not None), None)
-        common = functools.reduce(_unless_one, sizes) if known is None else integer(known)
-        for position, x, size in zip(positions, operands, sizes, strict=True):
-            if type_of(x).shape[dim] is None:
-                fits = create("torch.aten.eq.int", BOOL, _unless_one(size, common), common)
-                ir.Operation.create("torch.runtime.assert", [], [fits], message)
-                wanted.setdefault(position, {})[dim] = common
-    for position, changes in wanted.items():
-        old = type_of(x := op.operands[position])
-        dims = range(-len(old.shape), 0)
-        sizes = [changes.get(dim) or integer(-1) for dim in dims]  # which keeps a size
-        shape = [constant_of(changes[dim]) if dim in changes else old.shape[dim] for dim in dims]
-        listed = create("torch.prim.ListConstruct", "!torch.list<int>", *sizes)
-        result = old._replace(shape=tuple(shape)).mlir  # type: ignore[arg-type]
-        op.operands[position] = create("torch.aten.broadcast_to", result, x, listed)
+def _stretch(op: ir.Operation, settled: _Settled) -> None:
+    operands, meetings = list(op.operands), _meetings(op)
+    every = {
+        dim: frozenset().union(*(settled.met(operands[n], dim) for n in positions))
+        for dim, positions in meetings.items()
+    }
+    for position, x in enumerate(operands):
+        own = (d for d in meetings if position in meetings[d] and type_of(x).shape[d] is None)
+        if dims := {dim: every[dim] for dim in own if settled.met(x, dim) != every[dim]}:
+            if (key := (x, op.block, *dims.items())) not in settled.stretched:
+                others = {dim: [operands[n] for n in meetings[dim]] for dim in dims}
+                settled.stretched[key] = _stretched(x, others, mlir.op_name(op))
+                settled.note_stretch(x, settled.stretched[key], dims)
+            op.operands[position] = settled.stretched[key]
+
+
+def _stretched(x: ir.Value, meetings: dict[int, list[ir.Value]], name: str) -> ir.Value:
+    message = {"message": ir.StringAttr.get(f"{name}: the sizes do not broadcast")}
+    shape, wanted = [*type_of(x).shape], [integer(-1) for _ in type_of(x).shape]  # which keeps one
+    for dim, operands in meetings.items():
+        sizes = {y: create("torch.aten.size.int", INT, y, integer(dim)) for y in operands}
+        known = next((n for y in operands if (n := type_of(y).shape[dim]) is not None), None)
+        common = functools.reduce(_unless_one, sizes.values()) if known is None else integer(known)
+        fits = create("torch.aten.eq.int", BOOL, _unless_one(sizes[x], common), common)
+        ir.Operation.create("torch.runtime.assert", [], [fits], message)
+        shape[dim], wanted[dim] = known, common
+    listed = create("torch.prim.ListConstruct", "!torch.list<int>", *wanted)
+    return create("torch.aten.broadcast_to", type_of(x)._replace(shape=(*shape,)).mlir, x, listed)
 
 
 @workaround(Phase.CONVERTING, "aten.broadcast_to", on="linalg", fault="IREE")

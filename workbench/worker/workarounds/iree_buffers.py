@@ -55,8 +55,25 @@ def copy_of(x: ir.Value, never: ir.Value) -> ir.Value:
         places = [linalg.IndexOp(dim).result for dim in range(x.type.rank)]
         place = functools.reduce(arith.addi, places or [index(0)])
         holds = arith.cmpi(arith.CmpIPredicate.ne, place, never)
-        linalg.yield_([arith.select(holds, body.arguments[0], _unusual(element))])
+        value = _disguised(body.arguments[0]) if {*x.type.shape} <= {1} else body.arguments[0]
+        linalg.yield_([arith.select(holds, value, _unusual(element))])
     return copy.result
+
+
+def _disguised(x: ir.Value) -> ir.Value:
+    """`x` itself, in a form that is not folded. Of a single element, IREE knows the place."""
+    if isinstance(x.type, ir.ComplexType):
+        real, imaginary = (
+            create(f"complex.{part}", x.type.element_type, x) for part in ("re", "im")
+        )
+        return create("complex.create", x.type, _disguised(real), imaginary)
+    if isinstance(x.type, ir.FloatType):
+        differs = arith.cmpf(arith.CmpFPredicate.UNE, x, _unusual(x.type))
+        return arith.select(differs, x, _unusual(x.type))
+    if x.type.width == 1:
+        number = arith.uitofp(ir.F32Type.get(), x)
+        return arith.cmpf(arith.CmpFPredicate.OGT, number, arith.constant(number.type, 0.5))
+    return arith.ori(*(arith.andi(x, arith.constant(x.type, mask)) for mask in (1, -2)))
 
 
 def _unusual(kind: ir.Type) -> ir.Value:

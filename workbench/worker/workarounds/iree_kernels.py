@@ -114,10 +114,32 @@ def concatenate_by_slices(op: ir.Operation) -> ir.Value | None:
     whole = create("tensor.empty", kind, *(sizes[d] for d in dynamic_dims(kind)))
     for x in op.operands:
         offsets = [ir.ShapedType.get_dynamic_size() if d == dim else 0 for d in range(kind.rank)]
-        window = [start], dynamic_sizes(x), [], offsets, x.type.shape, [1] * kind.rank
+        window: tuple = [start], dynamic_sizes(x), [], offsets, x.type.shape, [1] * kind.rank
         whole = tensor.insert_slice(x, whole, *window)
         start = arith.addi(start, dimension(x, dim))
     return whole
+
+
+@workaround(Phase.IREE_KERNELS, "tensor.extract_slice", on="linalg", fault="IREE")
+def gather_strided_slices(op: ir.Operation) -> ir.Value | None:
+    """A slice loses its steps if its source, such as a cast, is fused into its reader."""
+    whole, kind, given = op.operands[0], op.result.type, iter([*op.operands][1:])
+    maker = producer_of(iree_buffers.views_of(whole)[-1])
+    is_fused = maker and maker.name == "linalg.generic" and not iree_buffers.reduces(maker)
+    if {*op.attributes["static_strides"]} == {1} or not is_fused or kind.rank != whole.type.rank:
+        return None
+    starts, sizes, steps = (
+        [next(given) if ir.ShapedType.is_dynamic_size(n) else index(n) for n in op.attributes[name]]
+        for name in ("static_offsets", "static_sizes", "static_strides")
+    )
+    empty = create("tensor.empty", kind, *(sizes[d] for d in dynamic_dims(kind)))
+    loops = [ir.Attribute.parse("#linalg.iterator_type<parallel>")] * kind.rank
+    maps = [ir.AffineMap.get_identity(kind.rank)]
+    gather = linalg.GenericOp([kind], [], [empty], maps, ir.ArrayAttr.get(loops))
+    with ir.InsertionPoint(gather.regions[0].blocks.append(kind.element_type)):
+        moves = [arith.muli(linalg.IndexOp(d).result, step) for d, step in enumerate(steps)]
+        linalg.yield_([tensor.extract(whole, [*map(arith.addi, starts, moves)])])
+    return gather.result
 
 
 @workaround(Phase.IREE_KERNELS, "tensor.extract", on="linalg", fault="IREE")
@@ -135,7 +157,11 @@ def _has_gaps(view: ir.Operation) -> bool:
     """Whether neighbours in its last dimension of over one element are not neighbours in memory."""
     sizes, strides = (view.attributes[f"static_{name}"] for name in ("sizes", "strides"))
     whole = view.operands[0].type
-    is_column = whole.rank > 1 and [*sizes][-1] == 1 != whole.shape[-1]
+    makers = filter(None, map(producer_of, iree_buffers.fusable_into(view.operands[0])))
+    # IREE takes the slice before it transposes, so that a row may become a column.
+    last = 0 if any(maker.name == "linalg.transpose" for maker in makers) else -1
+    pairs = zip([*sizes][last:], whole.shape[last:], strict=True)
+    is_column = whole.rank > 1 and any(size == 1 != full for size, full in pairs)
     return (is_column and not whole.has_static_shape) or [*strides][-1] != 1
 
 

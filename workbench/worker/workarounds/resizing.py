@@ -1,6 +1,7 @@
 """Upsampling as TOSA's own op."""
 
 import math
+from collections.abc import Sequence
 
 from torch_mlir import ir
 
@@ -48,6 +49,6 @@ def _permuted(x: ir.Value, order: list[int]) -> ir.Value:
     return create("torch.aten.permute", kind.mlir, x, listed)
 
 
-def _shape(numbers: list[int]) -> ir.Value:
+def _shape(numbers: Sequence[int]) -> ir.Value:
     held = ir.Attribute.parse(f"dense<{[*numbers]}> : tensor<{len(numbers)}xindex>")
     return create("tosa.const_shape", f"!tosa.shape<{len(numbers)}>", values=held)

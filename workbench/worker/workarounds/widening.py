@@ -7,7 +7,7 @@ from -1, rounds every step of 16-bit floats, or crashes.
 from torch_mlir import ir
 
 from workbench.support.common import primitives
-from workbench.support.common.build import producer_of
+from workbench.support.common.build import integer, producer_of
 from workbench.worker.ir import mlir, values
 from workbench.worker.ir.values import HALVES, constant_of, dtype_of, retyped, tensor_of
 from workbench.worker.workarounds.arithmetic import ADDITIONS
@@ -104,6 +104,15 @@ def products_in_float32(op: ir.Operation) -> None:
 def quotient_in_float32(op: ir.Operation) -> None:
     """A division multiplies by the reciprocal, which in 16 bits is inexact, or infinite."""
     _widen_halves(op)
+
+
+@workaround(Phase.DTYPES, "aten.constant_pad_nd")
+def pad_unsigned_as_signed(op: ir.Operation) -> None:
+    """The value to pad with is cast as signed, so that 200.0 is no uint8 and 1.0 is not true."""
+    if (dtype := dtype_of(op.result)) in (*_MASKS, "bool") and constant_of(op.operands[2]) != 0:
+        if dtype == "bool" and constant_of(op.operands[2]) is not None:
+            op.operands[2] = integer(1)
+        _widen(op, dtype, _WIDER[dtype])
 
 
 @workaround(Phase.REWRITING, "aten.constant_pad_nd", on="tosa")
