@@ -16,6 +16,7 @@ _NOT_IN_TOSA = {
     "view.dtype": "TOSA cannot read the bits of a float, such as its sign bit: use another target",
     "complex": "TOSA has no complex numbers, and these ops are not split into real ones",
 }
+_FROM_DATA = ("aten.item ", "aten.Int.Tensor ")
 _ILLEGAL = re.compile(r"failed to legalize operation 'torch\.")  # and then the op's whole text
 
 
@@ -27,6 +28,10 @@ def explained(error: WorkbenchError, step: Step, code: bytes, timeout: float | N
         kind, summary = type(error), f"the compiler {error.summary}"
     elif lack := _lack_of_tosa(step, culprits):
         kind, summary = Refusal, lack
+    elif is_static and any(culprit.message.startswith(_FROM_DATA) for culprit in culprits):
+        kind = Refusal
+        summary = f"a size or an axis depends on data, which {step.stage} cannot express"
+        summary += ": make it a constant, or use linalg"
     elif not culprits:
         summary = "the pipeline failed"
     elif is_static and all("?" in culprit.message.partition(":")[0] for culprit in culprits):

@@ -37,10 +37,17 @@ def is_long(a: Tensor, b: Tensor) -> bool:
     return statically_known_true(a.shape[-2] * (b.shape[-1] if b.dim() > 1 else 1) <= FEW)
 
 
-@wb.decomposition(aten.mm.default, only=is_long, cases=lambda _: [(long_rows(2), long_rows(1).T)])
+def matrix_cases(draw: wb.Draw) -> list[tuple]:
+    integers = draw.integers([2, 3], -9, 9), draw.integers([3, 4], -9, 9)
+    return [(long_rows(2), long_rows(1).T), integers]
+
+
+@wb.decomposition(aten.mm.default, only=is_long, cases=matrix_cases)
 @wb.decomposition(aten.mv.default, only=is_long, cases=lambda _: [(long_rows(2), long_rows(1)[0])])
 @wb.decomposition(
-    aten.bmm.default, only=is_long, cases=lambda _: [(long_rows(2)[None], long_rows(1).T[None])]
+    aten.bmm.default,
+    only=is_long,
+    cases=lambda draw: [(a[None], b[None]) for a, b in matrix_cases(draw)],
 )
 def long_product(a: Tensor, b: Tensor) -> Tensor:
     if b.dim() == 1:

@@ -207,7 +207,12 @@ def gives_integers(x: Tensor, *_: Any, dtype: Any = None) -> bool:
 @wb.decomposition(
     aten.prod.default, targets=["tosa"], only=gives_integers, cases=[(T([3, -5, 7]),)]
 )
-@wb.decomposition(aten.prod.dim_int, targets=["tosa"], only=gives_integers)
+@wb.decomposition(
+    aten.prod.dim_int,
+    targets=["tosa"],
+    only=gives_integers,
+    cases=[(T(2.0), 0), (T([[3, -5, 7]]), 1)],
+)
 def prod_by_halves(
     x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
