@@ -61,9 +61,8 @@ def _traced(
     op: Any, candidate: registry.Decomposition, site: Site, table: Table, target: Target
 ) -> bytes:
     function = candidate.function
-    is_torchs = candidate.is_fallback or str(getattr(function, "__module__", "")).startswith(
-        "torch."
-    )
+    home = str(getattr(function, "__module__", ""))
+    is_torchs = candidate.is_fallback or home.startswith("torch.")
     may_branch = is_torchs or (candidate.is_library and candidate.only)  # which calls its own op
     labelled = zip(argument_names(function, len(site.operands)), site.operands, strict=True)
     parameters = [parameter for pair in labelled for parameter in _parameters(*pair)]

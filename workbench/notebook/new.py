@@ -88,9 +88,8 @@ _IMPORTS = {
 
 
 def new(name: str, output: Path | None, model: Model | None = None) -> Path:
-    is_foreign = re.fullmatch(
-        r"(?!onnx\.)[\w.-]+\.[A-Z]\w*", name
-    ) and registry.ONNX_NAME.fullmatch(name)
+    has_a_domain = re.fullmatch(r"(?!onnx\.)[\w.-]+\.[A-Z]\w*", name)
+    is_foreign = has_a_domain and registry.ONNX_NAME.fullmatch(name)
     op = name if is_foreign and name not in eager.op_names() else registry.find_op(name)
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", schemas.op_name(op).removeprefix("aten."))
     function = signatures.identifier(re.sub(r"\W+", "_", words).lower().strip("_"))

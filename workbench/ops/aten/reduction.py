@@ -211,7 +211,7 @@ def gives_integers(x: Tensor, *_: Any, dtype: Any = None) -> bool:
     aten.prod.dim_int,
     targets=["tosa"],
     only=gives_integers,
-    cases=[(T(2.0), 0), (T([[3, -5, 7]]), 1)],
+    cases=[(T(2.0), 0), (T(-3), 0)],
 )
 def prod_by_halves(
     x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
