@@ -43,9 +43,10 @@ def test_sizes_are_found_by_trying():
 
 def test_where_none_is_found_the_reference_speaks():
     model = reshaping(777)
-    for command in (wb.check, wb.triage):
-        with pytest.raises(wb.WorkbenchError, match=r"(?s)--shape NAME.*x: float32.*reshaped"):
-            command(model)
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)--shape NAME.*x: float32.*reshaped"):
+        wb.check(model)
+    found = wb.triage(model)
+    assert not found.ok and not found.findings and "--shape NAME" in str(found)
     assert wb.check(model, shapes={"x": (7, 111)}, targets=["linalg"], cases=1).ok
 
 

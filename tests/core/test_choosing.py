@@ -134,6 +134,20 @@ def test_wide_unsigned_operands_change_nothing_for_other_nodes(dtype):
     assert_matches_eager(lambda x: (x.roll(4), x.long().roll(4), x.sort()[0], x.float()), x)
 
 
+def test_a_case_that_a_variant_declines_counts_for_the_general_function_alone():
+    @wb.decomposition(aten.neg.default, cases=[(T([1.0, -2]),)])
+    def general(x):
+        return x * -1
+
+    @wb.decomposition(aten.neg.default, targets=["linalg"])
+    def never(x):
+        return NotImplemented
+
+    options = {"targets": ["linalg"], "budget": 0, "jobs": 0, "dynamic": False}
+    assert wb.check(aten.neg.default, **options).ok
+    assert not wb.check(never, **options).ok
+
+
 def audit_script():
     return runpy.run_path(str(ROOT / "scripts/audit_patterns.py"))
 

@@ -170,7 +170,7 @@ def test_writes_in_place():
         return y
 
     x = T([1.0, 2.0])
-    assert_same(compiled(function, x)(x), T([0.0, 2, 3, 0]))
+    assert_same(compiled(function, x)(x), (T([0.0, 2, 3, 0]), T([2.0, 3])))
     assert x.tolist() == [1, 2]
 
 

@@ -28,14 +28,15 @@ def test_three_faults_among_many_nodes(nodes):
     found = wb.triage(chain(nodes, KINDS))
     assert kinds(found) == KINDS and len(found.findings) == 3 and not found.ok
     data = json.loads(found.to_json())["findings"]
-    assert [(f["count"], f["names"]) for f in data] == [
+    assert sorted((f["count"], f["names"]) for f in data) == sorted(
         (1, [f"n{n * nodes // 4}"]) for n in (1, 2, 3)
-    ]
+    )
+    assert data[-1]["kind"] == "gives wrong values"
     for finding in found.findings:
         assert_fails_alone(finding)
-    assert not wb.check(found.findings[0].reproducer, targets=["linalg"]).ok
+    assert not wb.check(found.findings[-1].reproducer, targets=["linalg"]).ok
     with pytest.raises(NoLowering):
-        wb.emit(found.findings[1].reproducer)
+        wb.emit(found.findings[0].reproducer)
 
 
 def test_a_fault_on_the_values_of_one_use_among_many():
@@ -170,8 +171,8 @@ def test_torch_ops_with_their_lines():
 
     found = wb.triage(model, torch.rand(3, 4))
     assert kinds(found) == {"aten.sin": "gives wrong values", "aten.special_i0e": "does not lower"}
-    assert [finding.count for finding in found.findings] == [1, 2]
-    assert "y = torch.special.i0e(x.sin())" in str(found.findings[1])
+    assert [finding.count for finding in found.findings] == [2, 1]
+    assert "y = torch.special.i0e(x.sin())" in str(found.findings[0])
     for finding in found.findings:
         assert_fails_alone(finding)
 
@@ -256,7 +257,7 @@ def test_mlir():
     }}"""
     found = wb.triage(text)
     assert kinds(found) == {"aten.sin": "gives wrong values", "aten.special_i0e": "does not lower"}
-    assert [finding.places[0].lines[0][1] for finding in found.findings] == [5, 4]
+    assert [finding.places[0].lines[0][1] for finding in found.findings] == [4, 5]
     fixed = text.replace("special_i0e", "neg").replace("aten.sin", "aten.tanh")
     found = wb.triage(fixed.replace('torch.operator "torch.aten.neg"', '"torch.aten.neg"'))
     assert found.ok and found.notes == ["seeded values stand for 1 constant(s) without data"]

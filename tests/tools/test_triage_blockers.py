@@ -84,8 +84,9 @@ F2, INDEX, LIST = f"{V}<[2],f32>", f"{V}<[],si64>", "!torch.list<vtensor<[2],f32
 BYTES, QUANTIZED = f"{V}<[2],si8>", f"{V}<[2],!torch.qint8>"
 UNUSUAL = {
     "a sequence": function(
-        f"%x: {F2}, %i: {INDEX}",
+        f"%x: {F2}",
         F2,
+        f"%i = torch.vtensor.literal(dense<1> : tensor<si64>) : {INDEX}",
         f'%s = torch.operator "onnx.SequenceConstruct"(%x, %x) : ({F2}, {F2}) -> {LIST}',
         f'%y = torch.operator "onnx.SequenceAt"(%s, %i) : ({LIST}, {INDEX}) -> {F2}',
     ),

@@ -45,13 +45,12 @@ onnx.Unpack onnx.Unsqueeze onnx.Upsample onnx.Where onnx.Xor
 """
 _WRONG = """
 aten._log_softmax aten._softmax_backward_data aten.adaptive_avg_pool3d aten.any.dims aten.batch_norm
-aten.binary_cross_entropy_with_logits aten.celu aten.diag_embed aten.elu aten.group_norm
-aten.hardshrink aten.isclose aten.kl_div aten.l1_loss aten.layer_norm aten.lerp.Tensor
-aten.linalg_det aten.log_sigmoid aten.logaddexp2 aten.masked_fill.Scalar
-aten.max_pool1d_with_indices aten.mse_loss aten.native_batch_norm aten.poisson_nll_loss aten.prelu
-aten.rad2deg aten.renorm aten.rms_norm aten.selu aten.softshrink aten.squeeze aten.std aten.std.dim
-aten.stft aten.threshold aten.var aten.var.dim aten.var_mean aten.var_mean.dim onnx.ConvTranspose
-onnx.Resize onnx.RoiAlign
+aten.binary_cross_entropy_with_logits aten.diag_embed aten.elu aten.group_norm aten.hardshrink
+aten.isclose aten.kl_div aten.l1_loss aten.layer_norm aten.lerp.Tensor aten.log_sigmoid
+aten.logaddexp2 aten.masked_fill.Scalar aten.max_pool1d_with_indices aten.mse_loss
+aten.native_batch_norm aten.poisson_nll_loss aten.prelu aten.rad2deg aten.renorm aten.rms_norm
+aten.selu aten.squeeze aten.std aten.std.dim aten.stft aten.threshold aten.var aten.var.dim
+aten.var_mean aten.var_mean.dim onnx.ConvTranspose onnx.Resize onnx.RoiAlign
 """
 PASSED = frozenset(_PASSED.split())
 WRONG = frozenset(_WRONG.split())  # on a valid input, and without an error

@@ -24,6 +24,7 @@ class _Choice(NamedTuple):
     name: str
     candidate: Decomposition
     is_first: bool
+    is_general: bool  # the first of those for any target
     is_borrowed: bool
 
 
@@ -56,6 +57,11 @@ class Choices:
     def applied(self) -> set[str]:
         """The ops that their first candidate replaced somewhere."""
         return self.inlined | {choice.name for choice in self._chosen.values() if choice.is_first}
+
+    @property
+    def general(self) -> set[str]:
+        """Those that their first candidate for any target replaced, as after a variant declines."""
+        return {choice.name for choice in self._chosen.values() if choice.is_general}
 
     @property
     def borrowed(self) -> tuple[str, ...]:
@@ -92,9 +98,11 @@ class Choices:
                 if not candidate.is_fallback or isinstance(error, Crash):
                     raise
             if self.traces[site.key]:
-                is_first = candidate in self.table.get(op, ())[:1]
+                own = self.table.get(op, ())
+                general = [each for each in own if not each.target]
+                places = candidate in own[:1], candidate in general[:1]
                 is_borrowed = candidate.is_fallback or code == BY_ITS_BODY
-                self._chosen[site.key] = _Choice(site.name, candidate, is_first, is_borrowed)
+                self._chosen[site.key] = _Choice(site.name, candidate, *places, is_borrowed)
                 return
         if site.name in audited.WRONG and not site.is_trusted:
             summary = "torch-mlir gives wrong values for this op: write a decomposition for it"

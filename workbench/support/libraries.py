@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from workbench.support import tensors
+from workbench.support.torch_private.eager import GROUPED_MM
 
 
 def register_containers(values: Any) -> None:
@@ -23,4 +24,4 @@ def register_containers(values: Any) -> None:
 def equivalents() -> dict[Any, Callable]:
     """For each op that a library defines to stand for an ATen op, that op."""
     own = getattr(torch.ops.transformers, "grouped_mm_fallback", None)
-    return {own.default: torch.ops.aten._grouped_mm.default} if own else {}
+    return {own.default: GROUPED_MM} if own else {}

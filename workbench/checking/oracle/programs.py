@@ -72,6 +72,8 @@ class Programs:
             self.applied = frozenset(lowering.choices.tried)
             raise
         self.applied = frozenset(lowering.choices.applied)
+        if self.tested.has_general:
+            self.applied |= lowering.choices.general & {self.tested.name}
         has_own = self.tested.is_op and self.tested.entry.op in lowering.table
         if has_own and not (self.tested.name in self.applied or self.tested.takes_any_candidate):
             raise Refusal(_NOT_APPLIED, stage="decompose")

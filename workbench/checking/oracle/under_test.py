@@ -42,6 +42,7 @@ class UnderTest:
     assume: Callable | None = None
     only: Callable | None = None  # of a decomposition that leaves other cases to upstream
     takes_any_candidate = False  # whether a case counts that the op's decomposition declines
+    has_general = False  # whether the op's function for any target is among those tested
     screened_per_case = 20  # for each case compiled, how many are tried in eager mode
 
     def __init__(self, name: str, source: Any, reference: Callable, targets: Sequence[str]) -> None:
@@ -121,6 +122,7 @@ class _Op(UnderTest):
         op = self.entry.op
         super().__init__(schemas.op_name(op), reference, reference, targets)
         functions = [self.entry.functions.get(None)]
+        self.has_general = schemas.is_op(subject) or subject is functions[0]
         if not schemas.is_op(subject):
             functions = [subject]
             self.tables = {t: table for t, table in self.tables.items() if {None, t} & set(keys)}

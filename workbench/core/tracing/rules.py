@@ -16,7 +16,7 @@ from workbench.core.tracing import strides
 from workbench.core.tracing.indexing import rank_zero_indexing
 from workbench.support import libraries, schemas
 from workbench.support.torch_private import prims, tracer
-from workbench.support.torch_private.eager import decomposition_of, is_composite
+from workbench.support.torch_private.eager import CONJUGATES, decomposition_of, is_composite
 from workbench.support.torch_private.sizes import example_of
 
 aten = torch.ops.aten
@@ -148,7 +148,7 @@ _OWN = {
     aten.tril_indices.default: functools.partial(_of_integers, aten.tril_indices.default),
     aten.triu_indices.default: functools.partial(_of_integers, aten.triu_indices.default),
     aten.block_diag.default: _block_diag,
-    **dict.fromkeys([aten._conj.default, aten._conj_physical.default], _conjugate),
+    **dict.fromkeys(CONJUGATES, _conjugate),
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.split_with_sizes.default: _split,
     aten.unbind_copy.int: lambda x, dim=0: [part.clone() for part in x.unbind(dim)],

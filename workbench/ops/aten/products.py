@@ -105,7 +105,8 @@ def has_every_row_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) ->
     )
 
 
-EXPERTS = torch.arange(20.0).reshape(5, 4), torch.arange(48.0).reshape(3, 4, 4), T([2, 2, 5]).int()
+TOKENS = torch.arange(40).reshape(5, 8).bfloat16() % 3
+EXPERTS = TOKENS, torch.arange(192).reshape(3, 8, 8).bfloat16() % 5, T([2, 2, 5]).int()
 
 
 @wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS], assume=has_every_row_in_a_group)

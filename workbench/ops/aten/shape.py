@@ -239,14 +239,23 @@ def is_of_integers(*_: Any, dtype: Any = None, **options: Any) -> bool:
     return dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
 
 
+def powers_of(base: float, start: Any, end: Any, steps: int) -> Tensor:
+    """For an integer dtype, eager torch truncates the ends, unless there is only one step."""
+    ends = [
+        x.double() if isinstance(x, Tensor) else T(x, dtype=torch.float64) for x in (start, end)
+    ]
+    first, last = ends if steps == 1 else map(torch.trunc, ends)
+    return torch.pow(base, linspace(first, last, steps, dtype=torch.float64))
+
+
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any, **_: Any) -> Any:
     torch._check(dtype != torch.bool, lambda: "there are no steps between bools")
-    return torch.pow(base, linspace(start, end, steps, dtype=torch.float64)).to(dtype)
+    return powers_of(base, start, end, steps).to(dtype)
 
 
 def has_powers_that_fit(start: Any, end: Any, steps: int, base: float = 10.0, **given: Any) -> bool:
     """The cast of another is undefined, and one that is nearly whole may fall either way."""
-    powers, dtype = torch.logspace(start, end, steps, base, dtype=torch.float64), given.get("dtype")
+    powers, dtype = powers_of(base, start, end, max(steps, 0)), given.get("dtype")
     is_clear = ((powers - powers.round()).abs() > 1e-9) | (powers == powers.round())
     return not is_of_integers(dtype=dtype) or (
         can_be_cast(powers, 0, dtype=dtype) and bool(is_clear.all())

@@ -14,6 +14,7 @@ __all__ = ["OpOverload", "OpOverloadPacket", "pytree"]
 aten = torch.ops.aten
 ITEM, ASSERT_NUMBER = aten._local_scalar_dense.default, aten._assert_scalar.default
 ASSERT_TENSOR = aten._assert_async.default, aten._assert_async.msg
+CONJUGATES, GROUPED_MM = (aten._conj.default, aten._conj_physical.default), aten._grouped_mm.default
 
 
 def schema(op: OpOverload) -> torch.FunctionSchema:

@@ -115,10 +115,8 @@ class MlirGraph(Graph):
 
     def _outline(self) -> Any:
         """An ONNX model with its types and its edges, for which inputs can be made up."""
-        model, names = (
-            onnx.ModelProto(),
-            {v: f"arg{n}" for n, v in enumerate(self.listing.arguments)},
-        )
+        model = onnx.ModelProto()
+        names = {v: f"arg{n}" for n, v in enumerate(self.listing.arguments)}
         for value in (value for value in self.listing.types if self._type(value)):
             shape, dtype, _ = self._type(value)
             element = onnx_models.element_type(getattr(torch, dtype))
