@@ -25,8 +25,20 @@ def keep_what_is_overwritten(op: ir.Operation) -> None:
     *read, whole = op.operands if is_scatter else op.operands[:2]
     sources = fusable_into if is_scatter else views_of
     # An argument is overwritten too, if IREE finds that it is also a result.
-    if is_argument(whole) or any({*sources(whole)} & {*sources(x)} for x in read):
+    overlaps = any({*sources(whole)} & {*sources(x)} for x in read)
+    if overlaps or is_argument(whole) or _is_read_after(op, views_of(whole)):
         op.operands[len(read)] = copy_of(whole, index(-1))
+
+
+def _is_read_after(write: ir.Operation, views: list[ir.Value]) -> bool:
+    """IREE leaves out its own copy of such a tensor if a kernel gives it beside another."""
+    if not (maker := producer_of(views[-1])) or maker.name != "linalg.generic":
+        return False
+    readers = (use.owner.operation for view in views for use in view.uses)
+    return any(
+        op.name != "tensor.dim" and op.block == write.block and write.is_before_in_block(op)
+        for op in readers
+    )
 
 
 @workaround(Phase.IREE_BUFFERS, MODULE, on="linalg", fault="IREE")
