@@ -1,5 +1,6 @@
 """Run All, twice in one kernel of real JupyterLab."""
 
+import re
 import shutil
 
 import pytest
@@ -12,11 +13,12 @@ NAMES = ["start", "nonzero", "index", "kthvalue", "loop", "triage", "porting"]
 
 
 def run_all(page):
-    """The texts of the outputs. A benchmark's would differ, and a widget's name is random."""
+    """The texts of the outputs. A benchmark's would differ, and so would the cells' numbers."""
     command(page, "notebook:run-all-cells")
     page.wait_for_function(f"{KERNEL}?.status == 'idle'")
     assert_clean(page)
-    texts = (output.get("text") or output["data"]["text/plain"] for output in outputs(page))
+    texts = (out.get("text") or out["data"].get("text/plain", "") for out in outputs(page))
+    texts = (re.sub(r"cell \[\d+\]", "cell", text) for text in texts if text)
     return [text for text in texts if "eager torch" not in text or "ms" not in text]
 
 
