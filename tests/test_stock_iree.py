@@ -141,8 +141,9 @@ def test_slices_keep_their_steps_and_one_element_is_copied(function, x, dynamic)
     torch.testing.assert_close(got, function(x), rtol=0, atol=0)
 
 
-def test_a_result_is_not_overwritten_through_its_clone():
-    assert random_programs.verdict(120622, "stock") == ("correct", "")
+@pytest.mark.parametrize("seed", [120622, 130358])
+def test_a_result_outlasts_its_clone_and_a_constant_mask_is_counted(seed):
+    assert random_programs.verdict(seed, "stock") == ("correct", "")
 
 
 def test_large_angles():

@@ -19,7 +19,7 @@ def run_all(page):
     assert_clean(page)
     texts = (out.get("text") or out["data"].get("text/plain", "") for out in outputs(page))
     texts = (re.sub(r"cell \[\d+\]", "cell", text) for text in texts if text)
-    return [text for text in texts if "eager torch" not in text or "ms" not in text]
+    return [text for text in texts if not re.search(r"ours, (jit|IREE|iree) ", text)]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -109,6 +109,12 @@ UNUSUAL = {
 }
 
 
+def test_a_number_that_is_declared_with_another_type_has_no_reference():
+    line = "%y = torch.aten.add %x, %x : !torch.float, !torch.float -> !torch.int"
+    found = triage(function("%x: !torch.float", "!torch.int", line))
+    assert not found.ok and not found.findings and "declared as int64" in str(found)
+
+
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual_ir_gets_a_verdict(name):
     assert (found := triage(UNUSUAL[name])).ok, found

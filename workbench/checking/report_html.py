@@ -67,7 +67,7 @@ def matrix_html(outcomes: Sequence[Outcome]) -> str:
     others = (
         f"and {len(worthy) - len(listed)} more in report.outcomes" if worthy[_MOST_ROWS:] else ""
     )
-    more = html.folded(f"{len(rest)} more cases", _table(head, rest) + others) if rest else ""
+    more = html.folded(f"{len(rest)} more case(s)", _table(head, rest) + others) if rest else ""
     return f'{first}<div style="font-size:12px">{legend}</div>{more}'
 
 

@@ -100,9 +100,9 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
 
 def has_every_row_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) -> bool:
     """Eager torch leaves the others uninitialised."""
-    return offs is None or (
-        bool((offs.diff(prepend=offs[:1] * 0) >= 0).all()) and offs[-1] == len(a)
-    )
+    if offs is None or offs.dim() != 1 or not (offs.numel() and a.dim()):
+        return offs is None
+    return bool((offs.diff(prepend=offs[:1] * 0) >= 0).all()) and bool(offs[-1] == len(a))
 
 
 TOKENS = torch.arange(40).reshape(5, 8).bfloat16() % 3

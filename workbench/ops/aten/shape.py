@@ -249,7 +249,7 @@ def powers_of(base: float, start: Any, end: Any, steps: int) -> Tensor:
 
 
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any, **_: Any) -> Any:
-    torch._check(dtype != torch.bool, lambda: "there are no steps between bools")
+    torch._check(dtype != torch.bool or steps <= 1, lambda: "there are no steps between bools")
     return powers_of(base, start, end, steps).to(dtype)
 
 

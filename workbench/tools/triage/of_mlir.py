@@ -154,7 +154,7 @@ class MlirGraph(Graph):
             made = [name for name in op.results if self.listing.types[name] != "!torch.none"]
             for name, x in zip(made, found, strict=True):
                 given, declared = tensors.type_of(x), self._type(name)
-                if given and declared and not given.scalar and given.dtype != declared.dtype:
+                if given and declared and given.dtype != declared.dtype:
                     raise NoReference(f"it is declared as {declared.dtype}, not {given.dtype}")
                 values[name] = x
 

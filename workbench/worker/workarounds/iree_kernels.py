@@ -185,4 +185,7 @@ def _reads_a_constant(op: ir.Operation) -> bool:
 
 
 def _fills(op: ir.Operation) -> bool:
+    if op.name == "linalg.fill":  # as an input, and not as the place for a result
+        uses = ((use.owner, use.operand_number) for use in op.result.uses)
+        return any(n < len(user.operands) - len(user.results) for user, n in uses)
     return op.name == "linalg.generic" and _reads_a_constant(terminator_of(op.regions[0].blocks[0]))
