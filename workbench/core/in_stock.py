@@ -4,31 +4,32 @@
 
 # Stock torch-mlir fails on a case of each. With the table it is correct on all, with static shapes.
 _FIXED = """
-aten.__lshift__.Tensor aten.__rshift__.Tensor aten._cdist_forward aten._histogramdd_bin_edges
-aten._pdist_forward aten._softmax aten._unique2 aten._unsafe_masked_index aten.adaptive_max_pool2d
-aten.adaptive_max_pool3d aten.addbmm aten.amax aten.amin aten.angle aten.arange aten.arange.start
-aten.argmax aten.argmin aten.argsort aten.argsort.stable aten.avg_pool2d aten.avg_pool3d
-aten.bincount aten.bitwise_and.Scalar_Tensor aten.bitwise_left_shift.Scalar_Tensor
-aten.bitwise_left_shift.Tensor_Scalar aten.bitwise_or.Scalar aten.bitwise_or.Scalar_Tensor
-aten.bitwise_right_shift.Scalar_Tensor aten.bitwise_right_shift.Tensor_Scalar
-aten.bitwise_xor.Scalar aten.bitwise_xor.Scalar_Tensor aten.bucketize.Scalar aten.constant_pad_nd
-aten.cummax aten.cummin aten.cumprod aten.cumsum aten.diagonal_scatter
-aten.embedding_bag.padding_idx aten.embedding_renorm aten.erfc aten.erfinv aten.expand aten.flip
-aten.fmax aten.fmin aten.frexp.Tensor aten.gather aten.gcd aten.gelu aten.grid_sampler_2d
-aten.grid_sampler_3d aten.histc aten.hypot aten.index_add aten.index_copy aten.index_fill.int_Scalar
-aten.index_fill.int_Tensor aten.index_reduce aten.isin.Scalar_Tensor aten.isin.Tensor_Tensor
-aten.kthvalue aten.linalg_vector_norm aten.linspace.Scalar_Tensor aten.linspace.Tensor_Scalar
-aten.linspace.Tensor_Tensor aten.logcumsumexp aten.masked_scatter aten.masked_select aten.max.dim
-aten.max_pool2d_with_indices aten.max_pool3d_with_indices aten.mean aten.mean.dim aten.median.dim
-aten.min.dim aten.mode aten.nanmedian aten.nanmedian.dim aten.native_dropout aten.nextafter
-aten.nonzero_static aten.norm.Scalar aten.pow.Scalar aten.pow.Tensor_Scalar aten.pow.Tensor_Tensor
-aten.prod.dim_int aten.put aten.remainder.Scalar_Tensor aten.repeat_interleave.Tensor aten.roll
-aten.round.decimals aten.scatter.reduce aten.scatter.src aten.scatter.value
-aten.scatter.value_reduce aten.scatter_add aten.scatter_reduce.two aten.searchsorted.Scalar
-aten.searchsorted.Tensor aten.select_scatter aten.slice_scatter aten.sort aten.sort.stable
-aten.std.correction aten.std_mean.correction aten.take aten.topk aten.unique_consecutive
-aten.upsample_bicubic2d aten.upsample_bilinear2d.vec aten.upsample_linear1d.vec
-aten.upsample_trilinear3d aten.upsample_trilinear3d.vec aten.var.correction aten.var_mean.correction
+aten.__lshift__.Tensor aten.__rshift__.Tensor aten._cdist_forward aten._grouped_mm
+aten._histogramdd_bin_edges aten._pdist_forward aten._softmax aten._unique2
+aten._unsafe_masked_index aten.adaptive_max_pool2d aten.adaptive_max_pool3d aten.addbmm aten.addcmul
+aten.amax aten.amin aten.angle aten.arange aten.arange.start aten.argmax aten.argmin aten.argsort
+aten.argsort.stable aten.avg_pool2d aten.avg_pool3d aten.bincount aten.bitwise_and.Scalar_Tensor
+aten.bitwise_left_shift.Scalar_Tensor aten.bitwise_left_shift.Tensor_Scalar aten.bitwise_or.Scalar
+aten.bitwise_or.Scalar_Tensor aten.bitwise_right_shift.Scalar_Tensor
+aten.bitwise_right_shift.Tensor_Scalar aten.bitwise_xor.Scalar aten.bitwise_xor.Scalar_Tensor
+aten.bucketize.Scalar aten.constant_pad_nd aten.cummax aten.cummin aten.cumprod aten.cumsum
+aten.diagonal_scatter aten.embedding_bag.padding_idx aten.embedding_renorm aten.erfc aten.erfinv
+aten.expand aten.flip aten.fmax aten.fmin aten.frexp.Tensor aten.gather aten.gcd aten.gelu
+aten.grid_sampler_2d aten.grid_sampler_3d aten.histc aten.hypot aten.index_add aten.index_copy
+aten.index_fill.int_Scalar aten.index_fill.int_Tensor aten.index_reduce aten.isin.Scalar_Tensor
+aten.isin.Tensor_Tensor aten.kthvalue aten.linalg_vector_norm aten.linspace.Scalar_Tensor
+aten.linspace.Tensor_Scalar aten.linspace.Tensor_Tensor aten.logcumsumexp aten.masked_scatter
+aten.masked_select aten.max.dim aten.max_pool2d_with_indices aten.max_pool3d_with_indices aten.mean
+aten.mean.dim aten.median.dim aten.min.dim aten.mode aten.nanmedian aten.nanmedian.dim
+aten.native_dropout aten.nextafter aten.nonzero_static aten.norm.Scalar aten.pow.Scalar
+aten.pow.Tensor_Scalar aten.pow.Tensor_Tensor aten.prod.dim_int aten.put
+aten.remainder.Scalar_Tensor aten.repeat_interleave.Tensor aten.roll aten.round.decimals
+aten.scatter.reduce aten.scatter.src aten.scatter.value aten.scatter.value_reduce aten.scatter_add
+aten.scatter_reduce.two aten.searchsorted.Scalar aten.searchsorted.Tensor aten.select_scatter
+aten.slice_scatter aten.sort aten.sort.stable aten.std.correction aten.std_mean.correction aten.take
+aten.topk aten.unique_consecutive aten.upsample_bicubic2d aten.upsample_bilinear2d.vec
+aten.upsample_linear1d.vec aten.upsample_trilinear3d aten.upsample_trilinear3d.vec
+aten.var.correction aten.var_mean.correction
 """
 FIXED = _FIXED.split()
 
@@ -47,10 +48,10 @@ aten.upsample_nearest3d aten.upsample_nearest3d.vec
 """,
     "it does no better than stock torch-mlir": """
 aten.__lshift__.Scalar aten.__rshift__.Scalar aten._adaptive_avg_pool2d aten._adaptive_avg_pool3d
-aten.arange.start_step aten.bilinear aten.bmm aten.bucketize.Tensor aten.convolution aten.diagonal
-aten.dot aten.index_select aten.linspace aten.logsumexp aten.max_pool1d aten.max_unpool2d
-aten.max_unpool3d aten.mm aten.multi_margin_loss aten.mv aten.native_group_norm
-aten.native_layer_norm aten.one_hot aten.sign aten.trunc aten.unfold
+aten.arange.start_step aten.bilinear aten.bmm aten.bucketize.Tensor aten.celu aten.convolution
+aten.diagonal aten.dot aten.index_select aten.linspace aten.logsumexp aten.max_pool1d
+aten.max_unpool2d aten.max_unpool3d aten.mm aten.multi_margin_loss aten.mv aten.native_group_norm
+aten.native_layer_norm aten.one_hot aten.sign aten.softshrink aten.trunc aten.unfold
 aten.upsample_bicubic2d.vec aten.upsample_linear1d
 """,
 }
