@@ -351,6 +351,16 @@ CASES = {
         torch.arange(15.0).reshape(3, 5),
         DYNAMIC | IREE,
     ),
+    "gather_strided_slices linalg": (
+        lambda x: (wide := x.long()).slice_scatter(-wide[::2], step=2),
+        torch.arange(9, dtype=torch.int32),
+        IREE,
+    ),
+    "pad_unsigned_as_signed linalg": (
+        lambda x: torch.nn.functional.pad(x, (1, -2), value=200),
+        torch.ones(2, 2, 2, dtype=torch.uint8),
+        {},
+    ),
     "steps_through_a_constant linalg": (lambda x: x + T([1, 2, 3, 4, 5])[1::3], I32[:1], {}),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "copy_strided_table linalg gathered": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
