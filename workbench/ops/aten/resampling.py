@@ -312,10 +312,11 @@ def grid_cases(rank: int, draw: wb.Draw) -> Iterator[tuple]:
 def is_a_place(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> bool:
     """Eager torch casts each coordinate to an integer, and does not check the modes' numbers.
 
-    In 16 bits it rounds the coordinates, differently in each of its kernels.
+    In 16 bits it rounds the coordinates, differently in each of its kernels. It takes integers
+    only if there is nothing to sample.
     """
     is_known = mode in range(3 if x.dim() == 4 else 2) and padding in range(3)
-    return bool((grid.abs() < 1000).all()) and is_known and x.itemsize > 2
+    return bool((grid.abs() < 1000).all()) and is_known and x.is_floating_point() and x.itemsize > 2
 
 
 def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Tensor:
