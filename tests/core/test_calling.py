@@ -112,6 +112,20 @@ def test_a_mutable_tensor_in_ir_becomes_a_result():
     assert wb.triage(text, jobs=0).ok
 
 
+def test_a_write_through_a_view_of_one_is_not_lost_silently():
+    text = """!t = !torch.tensor<[3],f32>
+    !row = !torch.tensor<[1,3],f32>
+    func.func @f(%x: !t, %y: !t) -> !t {
+      %zero = torch.constant.int 0
+      %0 = torch.aten.neg %y : !t -> !t
+      %row = torch.aten.unsqueeze %x, %zero : !t, !torch.int -> !row
+      %1 = torch.aten.mul_.Tensor %row, %row : !row, !row -> !row
+      return %0 : !t
+    }"""
+    with pytest.raises(wb.WorkbenchError, match="non-value tensor"):
+        wb.emit(text)
+
+
 @each_runner
 def test_a_llama_generates_through_its_cache(runner):
     model, _ = architectures.built("LlamaForCausalLM")

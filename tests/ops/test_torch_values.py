@@ -257,6 +257,15 @@ def test_a_transposed_convolution_whose_padding_cuts_into_its_input():
     assert run(T([[[1.0, 2, 3]]]), T([[[1.0], [10]]])).tolist() == [[[0, 2, 0], [0, 20, 0]]]
 
 
+@each_target
+def test_an_infinite_weight_of_a_transposed_convolution_meets_no_zero(target):
+    def function(x, weight):
+        return F.conv_transpose1d(x, weight, stride=2)
+
+    inputs = T([[[1.0, 2, 3]]]), T([[[1, INF]]])
+    assert_gives(function, inputs, [[[[1, INF, 2, INF, 3, INF]]]], target=target)
+
+
 def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)

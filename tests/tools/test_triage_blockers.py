@@ -157,3 +157,18 @@ twice.register_fake(torch.empty_like)
     assert main(["new", "mine.twice", "--load", "mine.py", "-o", "a.ipynb"]) == 0
     assert "torch.ops.mine.twice.default" in (tmp_path / "a.ipynb").read_text()
     assert triage(torch.ops.mine.twice, T([1.0])).findings[0].op == "mine.twice"
+
+
+def test_an_op_that_lowers_only_with_its_maker_is_no_finding():
+    text = """!t = !torch.vtensor<[2],f32>
+    !q = !torch.vtensor<[2],!torch.qint8>
+    func.func @f(%x: !torch.vtensor<[2],si8>) -> !t {
+      %scale = torch.constant.float 0.5
+      %zero = torch.constant.int 0
+      %0 = torch.aten._make_per_tensor_quantized_tensor %x, %scale, %zero
+        : !torch.vtensor<[2],si8>, !torch.float, !torch.int -> !q
+      %1 = torch.aten.dequantize.self %0 : !q -> !t
+      return %1 : !t
+    }"""
+    assert wb.emit(text).compile()(torch.tensor([3, -4]).char()).tolist() == [1.5, -2]
+    assert not wb.triage(text, jobs=0).findings

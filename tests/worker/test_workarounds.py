@@ -89,6 +89,16 @@ def rotated(x):
     return torch.view_as_real((z * turns.conj() + 2j) / turns)
 
 
+def near_zero(x):
+    functions = torch.expm1, torch.log1p, torch.sinh, torch.asinh, torch.atanh
+    return [f(x).float() for f in functions]
+
+
+def dilated(x):
+    weight = torch.arange(24.0).reshape(2, 2, 2, 3)
+    return torch.conv2d(x, weight, stride=(1, 2), padding=1, dilation=(2, 3), groups=2)
+
+
 def strided_gather(x):
     return x[:, 1][x[:, 0].long()]
 
@@ -115,10 +125,16 @@ func.func @f(%x: !half) -> !half {
     : !whole, !torch.int, !torch.int, !torch.int, !torch.int -> !half
   return %r : !half
 }"""
+WITH_A_NAN = torch.arange(200.0).index_fill(0, T(13), math.nan).reshape(1, 4, 5, 10)
 HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e-40, -0.0])
 
 # By workaround and target: a function or an identity in MLIR, its input, and options.
 CASES = {
+    "keep_small_results linalg float64": (near_zero, T([1e-12, -3e-7, 0.06, 0.07]).double(), IREE),
+    "keep_small_results stablehlo": (near_zero, T([1e-12, -3e-7, 0.06, 0.07]).double(), IREE),
+    "convolve_tap_by_tap stablehlo": (dilated, WITH_A_NAN, {}),
+    "convolve_groups_tap_by_tap stablehlo": (dilated, WITH_A_NAN, IREE),
+    "quotient_to_be_rounded tosa floor": (lambda x: x // 7, torch.arange(999.0) * 7 + 4e7, {}),
     "empty_result linalg": (lambda x: x.view(0, 5).T.reshape(5, 2, 0), torch.ones(0), {}),
     "empty_result_in_tosa tosa": (lambda x: x[:0] + 1, I32, {}),
     "empty_result_in_stablehlo stablehlo": (lambda x: x[:0].flip(0), U8, {}),

@@ -62,9 +62,9 @@ def _is_sorted(op: Any, given: dict[str, Any]) -> bool:
 
 def _has_finite_weights(op: Any, given: dict[str, Any]) -> bool:
     """Some of torch's kernels multiply the padding's zeros by the weights, and others skip them."""
-    has_zeros = given.get("transposed") or "transpose" in str(op) or given["padding"] == "same"
-    pads = [] if isinstance(given["padding"], str) else given["padding"]
-    return not (has_zeros or torch.tensor(pads).any()) or bool(given["weight"].isfinite().all())
+    pads = [given["padding"] == "same"] if isinstance(given["padding"], str) else given["padding"]
+    has_zeros = torch.tensor(pads).any() and not given.get("transposed")
+    return not has_zeros or bool(given["weight"].isfinite().all())
 
 
 def _has_a_value_for_each_channel(op: Any, given: dict[str, Any]) -> bool:
@@ -151,7 +151,7 @@ _PRECONDITIONS: dict[str, Callable] = {
     "multi(label)?_margin_loss": _has_a_batch,
     "as_strided.*": _stays_inside,
     "searchsorted|bucketize": _is_sorted,
-    r"conv(olution|(_transpose)?\dd)": _has_finite_weights,
+    r"conv(olution|\dd)": _has_finite_weights,
     "native_batch_norm": _has_a_value_for_each_channel,
     r"_upsample_\w+_aa": _is_wider_than_one,
 }

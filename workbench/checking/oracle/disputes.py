@@ -10,6 +10,7 @@ from torch import Tensor
 
 from workbench.checking.oracle import references
 from workbench.checking.oracle.compare import Tolerance, agreeing
+from workbench.checking.oracle.rounding import distance
 from workbench.errors import Crash, NoReference, first_line
 from workbench.support import tensors
 from workbench.support.common.records import EVALUATOR, RUNTIME
@@ -106,9 +107,18 @@ def settled(
             is_finite = usual.isfinite() & other.isfinite()
             will_do = agreeing(ours, other, tolerance, n) | ~(is_finite | ours.isfinite())
             is_open = will_do & ~agreeing(other, usual, tolerance, n)
+            if not is_wider and wanted.is_floating_point():
+                is_open |= _is_within_their_rounding(ours, usual, other)
             if not is_narrower:
                 is_open |= agreeing(ours, other, tolerance, n)
             else:  # onnx.reference clips an infinity to the largest float64
                 is_open |= will_do & (wanted.abs() == torch.finfo(wanted.dtype).max)
             merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
     return merged
+
+
+def _is_within_their_rounding(ours: Tensor, usual: Tensor, other: Tensor) -> Tensor:
+    """Where the references differ in their last digits, and ours is no further from `other`."""
+    most = distance(usual, torch.zeros_like(usual)).max() if usual.numel() else 0
+    gap = (usual - other).abs()
+    return ((ours - other).abs() <= gap) & (gap <= torch.finfo(usual.dtype).eps ** (2 / 3) * most)

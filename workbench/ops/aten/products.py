@@ -98,27 +98,39 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
     return torch.addmm(x, rows, columns, beta=beta, alpha=alpha)
 
 
-def has_every_row_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) -> bool:
-    """Eager torch leaves the others uninitialised."""
-    if offs is None or offs.dim() != 1 or not (offs.numel() and a.dim()):
+def has_all_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) -> bool:
+    """Eager torch leaves the other rows or columns uninitialised."""
+    if offs is None or offs.dim() != 1 or not offs.numel():
         return offs is None
-    return bool((offs.diff(prepend=offs[:1] * 0) >= 0).all()) and bool(offs[-1] == len(a))
+    length = b.size(-1) if a.dim() == 3 else a.size(1 if b.dim() == 2 else 0)
+    return bool((offs.diff(prepend=offs[:1] * 0) >= 0).all()) and bool(offs[-1] == length)
 
 
 TOKENS = torch.arange(40).reshape(5, 8).bfloat16() % 3
 EXPERTS = TOKENS, torch.arange(192).reshape(3, 8, 8).bfloat16() % 5, T([2, 2, 5]).int()
 
 
-@wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS], assume=has_every_row_in_a_group)
+@wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS], assume=has_all_in_a_group)
 def grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, dtype: Any = None) -> Any:
-    if (a.dim(), b.dim()) != (2, 3) or offs is None or bias is not None:
-        return NotImplemented
     torch._check(a.dtype == b.dtype == (dtype or a.dtype), lambda: "the dtypes differ")
+    torch._check({a.dim(), b.dim()} <= {2, 3}, lambda: "each operand must have rank 2 or 3")
+    torch._check(bias is None, lambda: "it takes no bias")
+    torch._check((offs is None) == (a.dim() == b.dim() == 3), lambda: "only a matrix has offsets")
+    if offs is None:
+        return torch.bmm(a, b)
     torch._check(offs.dim() == 1, lambda: "the offsets must be a vector")
-    torch._check(offs.shape[0] == b.shape[0], lambda: "each matrix needs one offset")
-    rows, ends = torch.arange(a.shape[0], dtype=torch.int32), offs.int().unsqueeze(1)
-    is_own = (rows < ends) & (rows >= aten.constant_pad_nd(ends, [0, 0, 1, 0])[:-1])
-    return torch.where(is_own.unsqueeze(2), a @ b, 0).sum(0)
+    ends = offs.int().unsqueeze(1)
+
+    def is_own(count: int) -> Tensor:
+        places = torch.arange(count, dtype=torch.int32)
+        return (places < ends) & (places >= aten.constant_pad_nd(ends, [0, 0, 1, 0])[:-1])
+
+    if a.dim() == b.dim():
+        inner = is_own(a.shape[1])
+        return torch.where(inner.unsqueeze(1), a, 0) @ torch.where(inner.unsqueeze(2), b, 0)
+    torch._check(offs.shape[0] == (y := a @ b).shape[0], lambda: "each matrix needs one offset")
+    own = is_own(a.shape[0]).unsqueeze(2) if a.dim() == 2 else is_own(b.shape[1]).unsqueeze(1)
+    return torch.where(own, y, 0).sum(0)
 
 
 HALVES = torch.ones(2, 3).half(), torch.ones(2, 5).half(), torch.ones(4, 3, 5).half()
@@ -140,44 +152,45 @@ def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -
     return y if bias is None else y + bias
 
 
-def spread(x: Tensor, dim: int, stride: int) -> Tensor:
-    """With `stride - 1` zeros after each element."""
-    padded = aten.constant_pad_nd(
-        x.unsqueeze(dim + 1), [0, 0] * (x.dim() - 1 - dim) + [0, stride - 1]
-    )
-    return padded.reshape(*x.shape[:dim], x.shape[dim] * stride, *x.shape[dim + 1 :])
+def landing(n: int, size: int, step: int, pad: int, gap: int, more: int) -> tuple[Tensor, Tensor]:
+    """`[taps, places]`: the pixel whose product with that tap lands there, and whether any does."""
+    torch._check(more < max(step, gap), lambda: "the output padding is too large")
+    length = (n - 1) * step + gap * (size - 1) + 1 + more - 2 * pad
+    torch._check((n > 0) & (size > 0) & (length > 0), lambda: "an axis is empty")
+    at = torch.arange(length) + pad - torch.arange(size)[:, None] * gap
+    pixels = (at // step).clamp(0, n - 1)
+    return pixels, pixels * step == at
 
 
 def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int) -> Tensor:
-    channels, outputs, *kernel = weight.shape
-    pads: list[int] = []
-    for dim, (size, step, pad, gap, more) in enumerate(zip(kernel, *each, strict=True), 2):
-        torch._check(more < max(step, gap), lambda: "the output padding is too large")
-        x, reach = spread(x, dim, step), gap * (size - 1) - pad
-        pads = [reach, reach + more - (step - 1), *pads]
-    swapped = weight.reshape(groups, channels // groups, outputs, *kernel).transpose(1, 2)
-    flipped = swapped.flatten(0, 1).flip([*range(2, weight.dim())])
-    zeros, ones = [0] * len(kernel), [1] * len(kernel)
-    padded = aten.constant_pad_nd(x, pads)
-    return aten.convolution(padded, flipped, None, ones, zeros, each[2], False, zeros, groups)
-
-
-def is_beyond_upstream(x: Tensor, weight: Tensor, padding: Sequence[int], groups: int) -> bool:
-    """Of a transposed convolution."""
-    may_cut = any(padding) and not all(
-        isinstance(n, int) for n in (*x.shape[2:], *weight.shape[2:])
-    )
-    return may_cut or (groups > 1 and statically_known_true(weight.shape[1] == 1))
+    torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
+    torch._check(x.shape[1] == weight.shape[0], lambda: "the channels differ")
+    (batch, channels, *sizes), (_, outputs, *kernel) = x.shape, weight.shape
+    rows = widened(x).reshape(batch, groups, channels // groups, math.prod(sizes)).mT
+    filters = widened(weight).movedim(1, -1).flatten(1).unflatten(0, (groups, channels // groups))
+    y, lengths = rows @ filters, list[int]()
+    for axis, (n, size, *options) in enumerate(zip(sizes, kernel, *each, strict=True)):
+        pixels, lands = landing(n, size, *options)
+        others, after = math.prod(sizes[axis + 1 :]), math.prod(kernel[axis + 1 :]) * outputs
+        index = (pixels[:, :, None] * others + torch.arange(others)) * size
+        products = y.reshape(batch * groups * math.prod(lengths), n * others * size, after)
+        with wb.upstream():
+            terms = products.index_select(1, (index + torch.arange(size)[:, None, None]).flatten())
+        terms = terms.reshape(products.shape[0], *index.shape, after)
+        y = torch.where(lands[:, :, None, None], terms, 0).sum(1, dtype=terms.dtype)
+        lengths.append(pixels.shape[1])
+    y = y.reshape(batch, groups, math.prod(lengths), outputs).mT
+    return y.reshape(batch, groups * outputs, *lengths).to(x.dtype)
 
 
 def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> bool:
-    stride, padding, dilation, is_transposed, extra, groups = options
-    lists = [stride, padding, dilation, *[extra] * is_transposed]
+    stride, padding, dilation, is_transposed, _, groups = options
     return weight.dim() > 2 and (
-        any(len(numbers) == 1 < x.dim() - 2 for numbers in lists)
+        is_transposed
+        or statically_known_true(x.shape[1] == 0)
+        or any(len(numbers) == 1 < x.dim() - 2 for numbers in (stride, padding, dilation))
         or (bias is not None and bias.dtype != x.dtype)
         or (groups > 1 and x.dim() == 5 and not x.is_floating_point())
-        or (is_transposed and is_beyond_upstream(x, weight, padding, groups))
     )
 
 
@@ -201,7 +214,11 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     torch._check(x.shape[1] % groups == 0, lambda: "the groups must divide the channels")
     torch._check(weight.shape[0] >= groups, lambda: "there are more groups than filters")
     in_full = *each[:3], is_transposed, each[3]
-    if is_transposed and is_beyond_upstream(x, weight, padding, groups):
+    if statically_known_true(x.shape[1] == 0):
+        torch._check(x.dtype == weight.dtype, lambda: "the dtypes differ")
+        with wb.upstream():
+            y = x.new_zeros(aten.convolution(x, weight, None, *in_full, groups).shape)
+    elif is_transposed:
         y = transposed(x, weight, each, groups)
     elif groups > 1 and rank == 3 and not x.is_floating_point():
         inputs, filters = x.unflatten(1, (groups, -1)), weight.unflatten(0, (groups, -1))
@@ -238,17 +255,14 @@ def by_windows(
 
 @wb.decomposition(aten.convolution.default, targets=["tosa"])
 def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    stride, padding, dilation, is_transposed, extra, groups = options
-    is_float, rank = x.is_floating_point(), x.dim() - 2
-    has_own = is_float and not is_transposed and (rank < 3 or groups == 1)
+    stride, padding, dilation, _, _, groups = options
+    rank = x.dim() - 2
+    has_own = x.is_floating_point() and (rank < 3 or groups == 1)
     if is_unusual(x, weight, bias, *options) or has_own or not x.numel() * weight.numel():
         return NotImplemented
     torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
     torch._check(min([*stride, *dilation]) > 0 <= min(padding), lambda: "a step is out of range")
-    if is_transposed:
-        y = transposed(x, weight, [stride, padding, dilation, extra], groups)
-    else:
-        y = by_windows(x, weight, stride, padding, dilation, groups)
+    y = by_windows(x, weight, stride, padding, dilation, groups)
     return y if bias is None else y + bias.reshape(y.shape[1], *[1] * rank)
 
 

@@ -13,17 +13,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.onnx.common import (
-    T,
-    along,
-    at_least_32,
-    case,
-    filled,
-    numbers,
-    operands_of,
-    sizes_in,
-    taken,
-)
+from workbench.ops.aten.products import transposed
+from workbench.ops.onnx.common import T, along, at_least_32, case, filled, numbers, sizes_in, taken
 from workbench.ops.onnx.pooling import axes_of, is_inside, slid, taps_of, windows
 from workbench.ops.onnx.resampling import linear_taps, sampled
 
@@ -53,31 +44,20 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=x, w=w, bias=bias)
 
 
-def is_finite(model: Any, *inputs: Tensor) -> bool:
-    """Some methods put zeros between the inputs or the weights, and ONNX names no method."""
-    return all(x.isfinite().all() for x in operands_of(model, inputs)[:2])
-
-
-@wb.decomposition("onnx.ConvTranspose", cases=transposed_cases, assume=is_finite)
+@wb.decomposition("onnx.ConvTranspose", cases=transposed_cases)
 def onnx_conv_transpose(
     x: Tensor, weight: Tensor, bias: Any = None, *, auto_pad: str = "NOTSET", **options: Any
 ) -> Tensor:
     count, groups = x.dim() - 2, options.get("group", 1)
     steps, gaps = (options.get(name, [1] * count) for name in ("strides", "dilations"))
-    zeros, pads, given = [0] * count, [], x
-    if not statically_known_true(weight.shape[0] > 0):  # torch wants a channel
-        more = groups * (1 - torch.sym_min(weight.shape[0], 1))
-        x, weight = (
-            filled(x, [0, 0] * count + [0, more]),
-            filled(weight, [0, 0] * (count + 1) + [0, more]),
-        )
-    full = torch.convolution(x, weight, None, steps, zeros, gaps, True, zeros, groups)
+    zeros, pads = [0] * count, []
+    full = transposed(x, weight, [steps, zeros, gaps, zeros], groups)
     wanted = options.get("output_shape", [])[-count:]
     for axis in reversed(range(count)):
         before, after = options.get("pads", zeros * 2)[axis::count]
         extra = options.get("output_padding", zeros)[axis]
         if wanted or auto_pad.startswith("SAME"):
-            length = wanted[axis] if wanted else given.shape[axis + 2] * steps[axis]
+            length = wanted[axis] if wanted else x.shape[axis + 2] * steps[axis]
             cut = full.shape[axis + 2] + extra - length
             before = (torch.sym_max(cut, 0) + (auto_pad != "SAME_UPPER")) // 2
             after = (cut if wanted else torch.sym_max(cut, 0)) - before

@@ -30,6 +30,7 @@ from workbench.ops.onnx.common import (
     require_all,
     single,
     size_from,
+    sizes_of,
     taken,
 )
 from workbench.ops.onnx.pooling import windows
@@ -297,14 +298,20 @@ def onnx_grid_sample(
     return y.reshape(batch, channels, *places)
 
 
-def bin_taps(start: Tensor, width: Tensor, bins: int, share: Tensor, n: Any) -> list[tuple]:
-    """Along one axis, `[regions, bins]`: the two taps of the point at that share of each bin."""
-    at = start[:, None] + torch.arange(bins) * width[:, None] + (share * width)[:, None]
-    is_near, inside = (
-        (at >= -1) & (at <= n),
-        torch.minimum(at.clamp(min=0), number(n - 1).to(at.dtype)),
-    )
-    return [(tap, torch.where(is_near, weight, 0)) for tap, weight in linear_taps(inside, n)]
+def bin_taps(start: Tensor, width: Tensor, points: Tensor, bins: int, nth: Tensor, n: Any) -> tuple:
+    """Along one axis, `[regions, bins]`: the two taps of each bin's nth point, and if it has one.
+
+    The count begins just before the image, since the points that are further out have no weight.
+    """
+    edges = start[:, None] + torch.arange(bins) * width[:, None]
+    points, width = points[:, None], width[:, None]
+    skipped = torch.where(width > 0, ((-1 - edges) * points / width).floor() - 2, 0)
+    point = torch.minimum(skipped, points - 1).clamp(min=0) + nth
+    at = edges + (point + 0.5) / points * width
+    is_near = (at >= -1) & (at <= n)
+    inside = torch.minimum(at.clamp(min=0), number(n - 1).to(at.dtype))
+    taps = [(tap, torch.where(is_near, weight, 0)) for tap, weight in linear_taps(inside, n)]
+    return taps, point < points
 
 
 def region_cases(draw: wb.Draw) -> Iterator[tuple]:
@@ -317,12 +324,12 @@ def region_cases(draw: wb.Draw) -> Iterator[tuple]:
         yield case(node, x=numbers(draw, 2, 2, 4, 5), **regions)
 
 
-def has_modest_regions(model: Any, x: Tensor, rois: Tensor, *rest: Tensor) -> bool:
-    """A region takes one iteration for each of its pixels, so a huge one would take hours."""
-    return bool((rois.double().abs() < 64).all())
+def are_regions(model: Any, x: Tensor, rois: Tensor, *rest: Tensor) -> bool:
+    """ONNX has no place for a NaN or an infinity."""
+    return bool(rois.isfinite().all())
 
 
-@wb.decomposition("onnx.RoiAlign", cases=region_cases, assume=has_modest_regions)
+@wb.decomposition("onnx.RoiAlign", cases=region_cases, assume=are_regions)
 def onnx_roi_align(
     x: Tensor, rois: Tensor, images: Tensor, *, mode: str = "avg", **options: Any
 ) -> Tensor:
@@ -337,16 +344,17 @@ def onnx_roi_align(
     points = torch.full_like(extents, ratio) if ratio else extents.ceil().clamp(min=0)
     require_all(points < 2**31, "a region is not finite")
     most = torch.cat([points, points.new_ones(1, 2)]).amax(0).long()
+    if not ratio:  # then the points are over half a pixel apart
+        most = torch.minimum(most, 2 * sizes_of(x)[2:] + 10)
     pixels = at_least_32(x).permute(0, 2, 3, 1).reshape(batch * height * width, channels)
     require_all(
         (number(height * width) > 0) | (number(count * channels) == 0), "the image is empty"
     )
 
     def sample(step: Tensor, y: Tensor) -> tuple:
-        point = torch.stack([step // most[1], step % most[1]])
-        shares, terms = (point + 0.5) / points, []
-        down, across = (
-            bin_taps(starts[:, d], extents[:, d], bins[d], shares[:, d], n)
+        nth, terms = [step // most[1], step % most[1]], []
+        (down, has_row), (across, has_column) = (
+            bin_taps(starts[:, d], extents[:, d], points[:, d], bins[d], nth[d], n)
             for d, n in enumerate([height, width])
         )
         for (row, a), (column, b) in itertools.product(down, across):
@@ -359,7 +367,11 @@ def onnx_roi_align(
             new = torch.where(step == 0, new, torch.maximum(y, new))
         else:
             new = sum(terms, y)
-        return True, [torch.where(along((point < points).all(1), 0, 4), new, y)], []
+        return (
+            True,
+            [torch.where(has_row[:, :, None, None] & has_column[:, None, :, None], new, y)],
+            [],
+        )
 
     (y,), _ = wb.loop(sample, [pixels.new_zeros(count, *bins, channels)], count=most[0] * most[1])
     y = y if mode == "max" else y / along((points[:, 0] * points[:, 1]).clamp(min=1), 0, 4)

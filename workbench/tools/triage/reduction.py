@@ -81,9 +81,13 @@ class Reduction:
             return None
         (whole,) = self._map(Tester.whole, [()], "the whole model", lambda: [])
         self.is_proven = getattr(whole, "status", "") == "passed"
-        if faults:
-            self.faults = [] if self.is_proven else faults
-        return None if faults else whole
+        if faults and self.faults != faults:  # the attempt has died, and they explain that
+            self.faults = faults
+        elif not whole or whole.stage in ("", "run"):  # it compiles, so each of its ops does
+            ran = [f for f in faults if f.outcome.stage in ("", "run") and not self.is_proven]
+            self._dependent.update(f.steps[-1].number for f in faults if f not in ran)
+            self.faults = [f for f in self.faults if f in ran or f not in faults]
+        return None if self.faults and faults else whole
 
     def _fails_in_its_place(self, faults: list[Fault]) -> bool:
         """Whether the first does, behind the ops before it. The whole would take far longer."""

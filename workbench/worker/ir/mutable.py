@@ -13,21 +13,30 @@ def by_value(module: ir.Module) -> None:
     functions = [
         f for f in mlir.functions(module).values() if _MUTABLE in str(mlir.function_type(f))
     ]
-    for function in functions:
-        block = function.regions[0].blocks[0]
-        with function.location:
-            with ir.InsertionPoint.at_block_begin(block):
-                copies = [_copied(x) for x in block.arguments if _MUTABLE in str(x.type)]
-            with ir.InsertionPoint(end := terminator_of(block)):
-                written = [x for x in copies if _is_written(x) and x not in list(end.operands)]
-                results = [*map(_read, [*end.operands, *written])]
-        edits.set_results(function, end, results)
-        inputs, made = [x.type for x in block.arguments], [x.type for x in results]
-        function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, made))
+    counts = [_return_arguments(function) for function in functions]
     if functions:
         mlir.run_passes(
             module, "func.func(torch-reduce-op-variants,torch-maximize-value-semantics)"
         )
+    for function, count in zip(functions, counts, strict=True):
+        block = function.regions[0].blocks[0]
+        results = list((end := terminator_of(block)).operands)
+        written = [x for x in results[count:] if x not in [*block.arguments, *results[:count]]]
+        edits.set_results(function, end, results[:count] + written)
+
+
+def _return_arguments(function: ir.Operation) -> int:
+    """Each mutable one, as it is at the end, after the results. Returns how many those are."""
+    block = function.regions[0].blocks[0]
+    with function.location:
+        with ir.InsertionPoint.at_block_begin(block):
+            copies = [_copied(x) for x in block.arguments if _MUTABLE in str(x.type)]
+        with ir.InsertionPoint(end := terminator_of(block)):
+            results = [*map(_read, [*end.operands, *copies])]
+    edits.set_results(function, end, results)
+    inputs, made = [x.type for x in block.arguments], [x.type for x in results]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, made))
+    return len(results) - len(copies)
 
 
 def _value_type(x: ir.Value) -> str:
@@ -44,13 +53,3 @@ def _copied(argument: ir.Value) -> ir.Value:
 
 def _read(x: ir.Value) -> ir.Value:
     return create("torch.copy.to_vtensor", _value_type(x), x) if _MUTABLE in str(x.type) else x
-
-
-def _is_written(x: ir.Value) -> bool:
-    """In place, which an op shows by its last underscore."""
-    for use in x.uses:
-        name = mlir.op_name(use.owner.operation)
-        is_in_place = name.startswith("aten.") and name.split(".")[1].endswith("_")
-        if (is_in_place and not use.operand_number) or name == "overwrite.tensor.contents":
-            return True
-    return False

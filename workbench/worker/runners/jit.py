@@ -104,6 +104,7 @@ def _to_llvm(
     """Shapes are verified before any cast is folded away, and then each access."""
     running.to_scf(module)
     broadcasting.drop_shortcuts(module)
+    work_around(Phase.JIT_INPUT)
     parts.split_long_function(module)
     mlir.run_passes(module, ",".join([*target.to_linalg, *verify, _TO_GENERIC]))
     if verify:  # its repeats are most of the module, and would slow each pass to come

@@ -28,6 +28,7 @@ class Phase(enum.Enum):
     REWRITING = "before the target's pipeline, into other torch ops"
     CONVERTING = "before the target's pipeline, into the target's own ops"
     LOWERED = "after the target's pipeline"
+    JIT_INPUT = "in the jit, before the conversion to linalg"
     JIT_TENSORS = "in the jit, before bufferization"
     JIT_BUFFERS = "in the jit, after bufferization"
     JIT_SCALARS = "in the jit, before the conversion to LLVM"

@@ -38,15 +38,6 @@ def exact_fmod(op: ir.Operation) -> ir.Value | None:
     return narrowed(op, _fmod(a, b) if dtype_of(a) in FLOATS else _truncated(a, b)[1])
 
 
-@workaround(Phase.REWRITING, "aten.div.Tensor aten.div.Scalar", on="tosa", fault="TOSA")
-def quotient_to_be_rounded(op: ir.Operation) -> ir.Value | None:
-    """A division multiplies by the reciprocal, whose error tips a tie, as in a quantization."""
-    divisor = same_everywhere(op.operands[1])
-    if dtype_of(op.result) != "float32" or (divisor and math.frexp(abs(divisor))[0] == 0.5):
-        return None
-    return narrowed(op, _exact_quotient(*wide_operands(op))) if _is_rounded(op.result) else None
-
-
 @workaround(Phase.REWRITING, f"{_REMAINDERS} {_QUOTIENTS}", reported=True)
 def floor_divide_integer(op: ir.Operation) -> ir.Value | None:
     """Integer `//` and `%` go through a float, or overflow on TOSA."""
@@ -79,6 +70,15 @@ def floor_divide_float(op: ir.Operation) -> ir.Value | None:
     quotient = _nearest((a - rest) / b)
     floor = where(_is_rounded_up(rest, b), quotient - 1, quotient)
     return narrowed(op, where((a == 0) | (b == 0), a / b, floor))
+
+
+@workaround(Phase.REWRITING, "aten.div.Tensor aten.div.Scalar", on="tosa", fault="TOSA")
+def quotient_to_be_rounded(op: ir.Operation) -> ir.Value | None:
+    """A division multiplies by the reciprocal, whose error tips a tie, as in a quantization."""
+    divisor = same_everywhere(op.operands[1])
+    if dtype_of(op.result) != "float32" or (divisor and math.frexp(abs(divisor))[0] == 0.5):
+        return None
+    return narrowed(op, _exact_quotient(*wide_operands(op))) if _is_rounded(op.result) else None
 
 
 @workaround(Phase.REWRITING, _REMAINDERS, on="tosa", fault="TOSA")

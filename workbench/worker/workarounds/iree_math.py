@@ -1,8 +1,9 @@
 """Workarounds for IREE's math functions, which lose large angles or small results."""
 
+import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from ctypes import c_int32
 from itertools import pairwise
 from typing import Any
@@ -20,13 +21,18 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 _NARROW = ("f32", "f16", "bf16")  # float64 goes to the C library
 # 24 zeros, and then the first 200 bits of 1 / π.
 _INVERSE_PI = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9 >> 3
-# The factors of x, x³, … of each, which are enough for float32 below _NEAR_ZERO.
-_SERIES = {
-    "math.sinh": [1 / math.factorial(2 * k + 1) for k in range(5)],
-    "math.atanh": [1 / (2 * k + 1) for k in range(12)],
-    "math.asinh": [(-1) ** k * math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(10)],
+# The factors of x, x³, … of each, and then those of x, x², …
+_ODD_SERIES = {
+    "aten.sinh": [1 / math.factorial(2 * k + 1) for k in range(5)],
+    "aten.atanh": [1 / (2 * k + 1) for k in range(12)],
+    "aten.asinh": [(-1) ** k * math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(10)],
 }
-_NEAR_ZERO, _ERF_TERMS = 0.5, 105
+_SERIES = _ODD_SERIES | {
+    "aten.expm1": [1 / math.factorial(k + 1) for k in range(10)],
+    "aten.log1p": [(-1) ** k / (k + 1) for k in range(14)],
+}
+_NEAR_ZERO = {"float32": 1 / 2, "float64": 1 / 16}  # below which those terms are enough
+_ERF_TERMS = 105
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -124,13 +130,17 @@ def reduce_angles(op: ir.Operation) -> ir.Value | None:
     return result if x.type == wide else arith.truncf(x.type, result)
 
 
-@workaround(Phase.IREE_KERNELS, _SERIES, on="linalg", fault="IREE")
+@workaround(Phase.REWRITING, _SERIES, on="linalg stablehlo", fault="IREE")
 def keep_small_results(op: ir.Operation) -> ir.Value | None:
-    """`sinh`, `asinh` and `atanh` are made of `exp` and `log`, which cancel near 0."""
-    if str((x := _Float(op.operands[0])).type) not in _NARROW:
+    """`sinh`, `asinh`, `atanh`, and in float64 `expm1` and `log1p`, cancel near 0."""
+    is_odd = (name := mlir.op_name(op)) in _ODD_SERIES
+    if dtype_of(op.result) not in (FLOATS if is_odd else ["float64"]):
         return None
-    series = _odd_polynomial(x, _SERIES[op.name])
-    return arith.select(abs(x) < _NEAR_ZERO, series, create(op.name, x.type, x))
+    (x,), (*factors, last) = wide_operands(op), _SERIES[name]
+    step = x * x if is_odd else x
+    total = functools.reduce(lambda so_far, k: (so_far + k) * step, factors[:0:-1], step * last)
+    plain = aten(name.removeprefix("aten."), x)
+    return narrowed(op, where(abs(x) < _NEAR_ZERO[dtype_of(x)], (total + 1) * x, plain))
 
 
 @workaround(Phase.IREE_KERNELS, "math.erf", fault="IREE")
@@ -182,10 +192,3 @@ def _sine(x: _Float, is_cosine: bool) -> _Float:
     sign = _Word(arith.select(is_near, bits.like(0), high))
     sign = (sign if is_cosine else sign ^ bits) & 2**31
     return _Float(arith.bitcast(x.type, sign | arith.bitcast(bits.type, abs(size))))
-
-
-def _odd_polynomial(x: _Float, factors: Sequence[float]) -> _Float:
-    square, total = x * x, x.like(factors[-1])
-    for factor in reversed(factors[:-1]):
-        total = total * square + factor
-    return total * x

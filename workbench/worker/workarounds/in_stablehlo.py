@@ -1,0 +1,50 @@
+"""Workarounds for the lowering of StableHLO's convolution."""
+
+import functools
+import itertools
+import re
+
+import numpy as np
+from torch_mlir import ir
+
+from workbench.support.common.build import create
+from workbench.worker.workarounds.declaring import Phase, workaround
+
+
+@workaround(Phase.JIT_INPUT, "stablehlo.convolution", on="stablehlo", fault="StableHLO")
+def convolve_tap_by_tap(op: ir.Operation) -> ir.Value | None:
+    """A kernel is dilated with zeros, which spread a NaN of the input over the gaps."""
+    gaps = list(op.attributes.get("rhs_dilation") or [1])
+    image, kernel = op.operands
+    if max(gaps) == 1 or not kernel.type.has_static_shape:
+        return None
+    layout = re.findall(r"\[(.*?)\]", str(op.attributes["dimension_numbers"]))[1].split(", ")
+    dims = [layout.index(str(axis)) for axis in range(len(gaps))]
+    spans = [kernel.type.shape[dim] if gap > 1 else 1 for dim, gap in zip(dims, gaps, strict=True)]
+    kept = {name: op.attributes[name] for name in op.attributes if name != "rhs_dilation"}
+
+    def term(taps: tuple[int, ...]) -> ir.Value:
+        starts, ends = np.zeros(len(layout), np.int64), np.array(kernel.type.shape)
+        padding = np.array(kept["padding"]) + np.zeros((len(gaps), 2), np.int64)
+        for axis in np.flatnonzero(np.array(gaps) > 1):
+            starts[dims[axis]], ends[dims[axis]] = taps[axis], taps[axis] + 1
+            padding[axis] -= taps[axis] * gaps[axis], (spans[axis] - 1 - taps[axis]) * gaps[axis]
+        options = kept | {"padding": ir.DenseElementsAttr.get(padding)}
+        return create(op.name, op.result.type, image, _slice(kernel, starts, ends), **options)
+
+    terms = map(term, itertools.product(*map(range, spans)))
+    return functools.reduce(functools.partial(create, "stablehlo.add", op.result.type), terms)
+
+
+@workaround(Phase.IREE_KERNELS, "stablehlo.convolution", on="stablehlo", fault="IREE")
+def convolve_groups_tap_by_tap(op: ir.Operation) -> ir.Value | None:
+    """It does the same where there are groups of several channels."""
+    groups = op.attributes["feature_group_count"].value
+    return convolve_tap_by_tap(op) if 1 < groups < op.operands[0].type.shape[1] else None
+
+
+def _slice(x: ir.Value, starts: np.ndarray, ends: np.ndarray) -> ir.Value:
+    result = ir.RankedTensorType.get((ends - starts).tolist(), x.type.element_type)
+    lists = {"start_indices": starts, "limit_indices": ends, "strides": np.ones_like(ends)}
+    given = {name: ir.DenseI64ArrayAttr.get(values.tolist()) for name, values in lists.items()}
+    return create("stablehlo.slice", result, x, **given)
