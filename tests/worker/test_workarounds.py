@@ -422,7 +422,7 @@ TESTED_APART = {
     *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
     *("reveal_constants", "divide_inside_only", "concatenate_by_slices", "resize_in_tosa"),
-    *("power_by_products", "power_inside_its_domain"),
+    *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -669,6 +669,12 @@ def test_it_fails_without_the_workaround(case):
     with pytest.raises(kind) as raised:
         assert_correct(case, disabled=name)
     assert raised.type is kind
+
+
+def test_iree_writes_a_part_at_an_odd_offset():
+    model = onnx_model("g (float[a, b, c] x, int64[2] axes) => (y) { y = ReduceMax(x, axes) }", 19)
+    x = torch.arange(105.0).reshape(3, 5, 7)
+    assert_same(wb.emit(model).compile("iree")(x, T([-1, 0])), x.amax([0, 2], keepdim=True))
 
 
 def test_iree_compiles_a_chain_of_gathers_of_one_number():

@@ -54,6 +54,19 @@ def write_to_own_tensor(module: ir.Operation) -> None:
                 op.operands[position] = copy_of(op.operands[position], index(-number))
 
 
+@workaround(Phase.IREE_BUFFERS, MODULE, on="linalg", fault="IREE")
+def give_parts_own_kernels(module: ir.Operation) -> None:
+    """A kernel that also runs elsewhere takes a part's dynamic offset as aligned, and crashes."""
+    for number, op in enumerate(mlir.walk(module, "tensor.concat"), 2):
+        if {*op.result.type.shape[: op.attributes["dim"].value]} - {1}:
+            continue  # its parts are not written in place
+        for position, part in enumerate(list(op.operands)):
+            is_unaligned = not all(x.type.has_static_shape for x in op.operands[:position])
+            if is_unaligned and not is_argument(part):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[position] = copy_of(part, index(-(number << 16) - position))
+
+
 def copy_of(x: ir.Value, never: ir.Value) -> ir.Value:
     """In a buffer of its own. IREE would drop a plain copy.
 
