@@ -130,6 +130,13 @@ HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e
 
 # By workaround and target: a function or an identity in MLIR, its input, and options.
 CASES = {
+    "quotient_of_zero tosa": (lambda x: (T([0.0]) / x).isnan(), T([0, math.nan, 1e-40, -2]), {}),
+    "quotient_of_zero tosa mean": (lambda x: x[:0].nanmean().isnan(), T([1.0]), {}),
+    "depthwise_in_float32 tosa": (
+        lambda x: torch.conv2d(x, x.new_full((2, 1, 1, 1), 2), -x.flatten(), groups=2),
+        torch.full((1, 2, 1, 1), 4e4).half(),
+        {},
+    ),
     "keep_small_results linalg float64": (near_zero, T([1e-12, -3e-7, 0.06, 0.07]).double(), IREE),
     "keep_small_results stablehlo": (near_zero, T([1e-12, -3e-7, 0.06, 0.07]).double(), IREE),
     "convolve_tap_by_tap stablehlo": (dilated, WITH_A_NAN, {}),
@@ -381,7 +388,7 @@ CASES = {
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "copy_strided_table linalg gathered": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
-    "sum_in_padded_blocks tosa": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
+    "sum_in_blocks tosa": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
     "state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
     "copy_slices_with_gaps linalg": (SLICE_MLIR, torch.arange(4.0).reshape(2, 1, 2), {}),
     "call_the_c_library linalg": (lambda x: (x.expm1(), x.log1p()), T([1e-20]), {}),
@@ -423,6 +430,7 @@ TESTED_APART = {
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
     *("reveal_constants", "divide_inside_only", "concatenate_by_slices", "resize_in_tosa"),
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
+    *("index_by_vectors", "product_in_int32"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -669,6 +677,23 @@ def test_it_fails_without_the_workaround(case):
     with pytest.raises(kind) as raised:
         assert_correct(case, disabled=name)
     assert raised.type is kind
+
+
+@each_runner
+def test_the_first_extreme_or_nan_of_long_rows(runner):
+    x = wb.Draw(0).integers([70, 301], -9, 9).float()
+    x[3, 200:], x[4], x[5] = math.nan, -math.inf, math.inf
+    assert_matches_eager(
+        lambda x: (*x.max(1), x.argmin(0), (x > 8).byte().argmax(1)), x, runner=runner
+    )
+
+
+@each_runner
+def test_a_large_product_of_integers_wraps_around(runner):
+    a, b = (wb.Draw(0).integers(shape, -(2**20), 2**20).int() for shape in ([130, 771], [771, 90]))
+    assert_matches_eager(
+        lambda a, b: (a @ b, a[None] @ b[None], a.long() @ b.long()), a, b, runner=runner
+    )
 
 
 def test_iree_writes_a_part_at_an_odd_offset():

@@ -157,8 +157,9 @@ class AtenOp(_Op):
         if not eager.is_traceable(op):
             raise NoReference(f"eager torch cannot run {op}: check a model that holds the op")
         self.op = op
-        super().__init__(subject, targets, self.on_case(op))
         self.arguments = eager.schema(op).arguments
+        has_state = any(a.name == "running_mean" for a in self.arguments)
+        super().__init__(subject, targets, self.on_case(_on_clones(op) if has_state else op))
         rule, holds = self.entry.compare or conventions.tie_rule(op), self.entry.assume
         self.compare = rule and self.on_case(rule, leading=2)
         if holds := holds or conventions.precondition(op):
@@ -355,3 +356,8 @@ def _of_source(
             "MLIR has no reference of its own: pass reference=, a torch function of the same inputs"
         )
     return UnderTest("MLIR", subject, reference, targets)
+
+
+def _on_clones(op: Any) -> Callable:
+    """A normalization updates its statistics, which would make them further results."""
+    return lambda *args, **kwargs: op(*tensors.map_tensors(args, lambda _, x: x.clone()), **kwargs)

@@ -268,7 +268,7 @@ def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options
 
 @wb.decomposition(
     aten.linalg_matrix_exp.default,
-    targets=["linalg"],
+    targets=["linalg", "stablehlo"],
     cases=[(T([[[0.0, 3], [-3, 0]]]),)],
     assume=lambda x: x.itemsize > 2 and bool((x.abs() < 10).all()),
 )

@@ -312,7 +312,7 @@ def cov(x: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any =
 
 @wb.decomposition(
     aten.hash_tensor.default,
-    targets=["linalg"],
+    targets=["linalg", "stablehlo"],
     cases=[(T([[1.5, -2], [3, 0]]), [1]), (T([5, -3]),)],
 )
 def hash_tensor(x: Tensor, dim: Any = (), *, keepdim: bool = False, mode: int = 0) -> Tensor:

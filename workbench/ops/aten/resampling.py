@@ -58,6 +58,15 @@ def nearest(rank: int, offset: float) -> Callable:
         require_batch(x, sizes, rank)
         for dim, (count, scale) in enumerate(itertools.zip_longest(sizes, scales), 2):
             length = x.shape[dim]
+            times = [
+                k for k in (2, 4, 8) if isinstance(count + length, int) and count == k * length
+            ]
+            if times and scale in (None, *times):  # the spacing is exact, and a copy is faster
+                repeated = x.unsqueeze(dim + 1).expand(
+                    *x.shape[: dim + 1], *times, *x.shape[dim + 1 :]
+                )
+                x = repeated.flatten(dim, dim + 1)
+                continue
             apart = spacing(length, count, scale)
             if scale and rank == 2 and not offset:
                 apart = apart.where(~is_copied(length, count, sizes), spacing(length, count, None))
@@ -77,7 +86,7 @@ for op, rank, offset in [
     (aten._upsample_nearest_exact3d.default, 3, 0.5),
 ]:
     x = torch.arange(5.0**rank).reshape(1, 1, *[5] * rank)
-    examples = [(x, [8] * rank, *[1.7] * rank), (x, [3, 10, 5][:rank])]
+    examples = [(x, [8] * rank, *[1.7] * rank), (x, [3, 10, 5][:rank]), (x, [20] * rank)]
     wb.decomposition(op, cases=examples)(nearest(rank, offset))
     scaled = [(x, None, [factor] * rank) for factor in (1.1, 2.1)]
     wb.decomposition(op.overloadpacket.vec, cases=scaled)(by_factors(op))
@@ -316,7 +325,7 @@ def is_a_place(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) 
     only if there is nothing to sample.
     """
     is_known = mode in range(3 if x.dim() == 4 else 2) and padding in range(3)
-    return bool((grid.abs() < 1000).all()) and is_known and x.is_floating_point() and x.itemsize > 2
+    return is_known and x.is_floating_point() and x.itemsize > 2 and bool((grid.abs() < 1000).all())
 
 
 def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Tensor:

@@ -210,7 +210,9 @@ GAMMA_CASES = [
 ]
 
 
-@wb.decomposition(aten.igamma.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_nan)
+@wb.decomposition(
+    aten.igamma.default, targets=["linalg", "stablehlo"], cases=GAMMA_CASES, assume=has_no_nan
+)
 def igamma(a: Tensor, x: Tensor) -> Tensor:
     require_floats(a, x)
     return on_floats(incomplete_gamma)(a, x, False)
@@ -222,7 +224,10 @@ def has_no_tiny_shape(a: Tensor, x: Tensor) -> bool:
 
 
 @wb.decomposition(
-    aten.igammac.default, targets=["linalg"], cases=GAMMA_CASES, assume=has_no_tiny_shape
+    aten.igammac.default,
+    targets=["linalg", "stablehlo"],
+    cases=GAMMA_CASES,
+    assume=has_no_tiny_shape,
 )
 def igammac(a: Tensor, x: Tensor) -> Tensor:
     require_floats(a, x)

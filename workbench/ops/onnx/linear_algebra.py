@@ -175,9 +175,7 @@ def det_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case("y = Det(x)", x=numbers(draw, 5, 5))
 
 
-@wb.decomposition(
-    torch.ops.aten.linalg_det.default, targets=["linalg"], cases=[(T([[0.0, 2], [3, 1]]),)]
-)
+@wb.decomposition(torch.ops.aten.linalg_det.default, cases=[(T([[0.0, 2], [3, 1]]),)])
 @wb.decomposition("onnx.Det", cases=det_cases)
 def onnx_det(x: Tensor) -> Tensor:
     torch._check(x.dim() >= 2 and x.is_floating_point(), lambda: "it takes matrices of floats")

@@ -148,7 +148,12 @@ def onnx_pad(
         is_empty = number(math.prod(shape)) == 0
         require_all((number(kept) > 0) | is_empty, "there is nothing to pad with")
         places = cut + folded(torch.arange(total) - before - cut, kept, mode)
-        x = x.new_zeros(shape) if statically_known_true(x.numel() == 0) else taken(x, dim, places)
+        if statically_known_true(x.numel() == 0):
+            x = x.new_zeros(shape)
+        elif isinstance(total, int) and min(before, after) > 0:  # a copy is faster than a gather
+            x = torch.cat([taken(x, dim, places[:before]), x, taken(x, dim, places[-after:])], dim)
+        else:
+            x = taken(x, dim, places)
     return x
 
 

@@ -28,13 +28,14 @@ _DEVICE = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
 )
+_PEELING = "--iree-llvmcpu-vector-pproc-strategy"
 _FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
     # Else hoisted constants that are not evaluated at once may be taken for one another.
     "--iree-opt-const-expr-hoisting=false",
     # Else each vector of a `?` size is masked, which takes up to ten times as long.
-    "--iree-llvmcpu-vector-pproc-strategy=peel",
+    f"{_PEELING}=peel",
 )
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+)(?::\d+)?: (error|note): (.*)$", re.MULTILINE)
 _MOVES_FLOATS = re.compile(
@@ -69,6 +70,9 @@ def build(
     done = _compile(module, target, *flags)
     if re.search(b"unrealized_conversion_cast|stack allocation", done.stderr):
         work_around(Phase.IREE_RETRY)
+        done = _compile(module, target, *flags)
+    if b"large vector sizes" in done.stderr:  # peeling makes them
+        flags = f"{_PEELING}=mask", *flags
         done = _compile(module, target, *flags)
     if b"undefined symbol" in done.stderr:
         done = _compile(module, target, *WITH_THE_C_LIBRARY, *flags)

@@ -7,7 +7,7 @@ from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, producer_of
 from workbench.worker.ir import mlir
-from workbench.worker.ir.values import dynamic_sizes
+from workbench.worker.ir.values import dynamic_sizes, empty_like
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _MOST_FACTORS = 16
@@ -39,6 +39,18 @@ def high_power(op: ir.Operation) -> ir.Value | None:
     if held is not None and abs(held.value) <= _MOST_FACTORS:
         return None
     return create("math.powf", x.type, x, arith.sitofp(x.type, exponent))
+
+
+@workaround(Phase.LOWERED, "linalg.matmul linalg.batch_matmul", on="linalg")
+def product_in_int32(op: ir.Operation) -> ir.Value | None:
+    """int32 is multiplied in 64 bits and then cut, which is slow, and too wide for IREE's tiles."""
+    a, b, wide = op.operands
+    if [str(x.type.element_type) for x in op.operands] != ["i32", "i32", "i64"]:
+        return None
+    narrow = a.type.element_type
+    zeros = linalg.fill(arith.constant(narrow, 0), outs=[empty_like(wide, narrow)])
+    product = getattr(linalg, op.name.removeprefix("linalg."))(a, b, outs=[zeros])
+    return linalg.copy(product, outs=[empty_like(wide, wide.type.element_type)])
 
 
 @workaround(Phase.LOWERED, _WINDOWED, on="linalg", fault="IREE")

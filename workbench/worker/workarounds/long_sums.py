@@ -3,46 +3,48 @@
 Every mean, variance, norm and softmax is written with these sums.
 """
 
+import functools
 import math
 from collections.abc import Iterable
 
 from torch_mlir import ir
 
-from workbench.support.common.build import boolean, create, integer, none, producer_of, real
-from workbench.worker.ir.values import constant_of, dtype_of, tensor_of, type_of
+from workbench.support.common.build import boolean, create, integer, none, producer_of
+from workbench.worker.ir.expressions import aten
+from workbench.worker.ir.values import constant_of, dtype_of, sliced, tensor_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _SUMS = "aten.sum aten.sum.dim_IntList"
 SHORT = 128  # terms that may be added one by one
-_PARTS = range(32, 3, -1)  # into how many a longer dimension is cut
+LARGE = 2**14  # elements, from which on speed counts
+_LANES, _MOST_PARTS = 16, 32
 
 
-@workaround(Phase.TORCH, _SUMS, on="linalg")
-def sum_in_blocks(op: ir.Operation, has_float64: bool = True) -> ir.Value | None:
+@workaround(Phase.TORCH, _SUMS)
+def sum_in_blocks(op: ir.Operation) -> ir.Value | None:
     """A long sum of floats is added one by one, and loses its digits."""
     if not (dims := _reduced_dims(op)):
         return None
-    x, dtype = op.operands[0], dtype_of(op.result)
+    x, dtype, keep = op.operands[0], dtype_of(op.result), _keeps_dims(op)
     sizes = [type_of(x).shape[dim] for dim in dims]
     known = [size for size in sizes if size is not None]
-    if 0 in sizes or (known == sizes and math.prod(known) <= SHORT):
+    if 0 in sizes or (known == sizes and math.prod(known) <= _most_terms(x, dims[-1])):
         return None
-    if known == sizes and (not has_float64 or all(n <= SHORT or _parts(n) for n in known)):
-        for dim in reversed(dims[1:]):
-            x = _along(x, dim, keep=_keeps_dims(op))
-        total = _along(x, dims[0], keep=_keeps_dims(op))
-    elif dtype == "float32":  # the length is dynamic, or has no small factor
-        total = tensor_of(_sum(tensor_of(x, "float64"), dims, _keeps_dims(op)), dtype)
+    if known == sizes:
+        total = functools.reduce(lambda x, dim: _along(x, dim, keep), reversed(dims), x)
+    elif dtype == "float32":
+        total = tensor_of(_sum(tensor_of(x, "float64"), dims, keep), dtype)
     else:
         return None
     total.set_type(op.result.type)
     return total
 
 
-@workaround(Phase.TORCH, _SUMS, on="tosa stablehlo")
-def sum_in_padded_blocks(op: ir.Operation) -> ir.Value | None:
-    """A long sum of floats loses its digits, and these targets may lack float64."""
-    return sum_in_blocks(op, has_float64=False)
+def _most_terms(x: ir.Value, dim: int) -> int:
+    """The rows of a large tensor are cut sooner, since only then are they added as vectors."""
+    shape = type_of(x).shape
+    is_large = dim == len(shape) - 1 and math.prod(size or 1 for size in shape) >= LARGE
+    return 4 * _LANES - 1 if is_large else SHORT
 
 
 def _reduced_dims(op: ir.Operation) -> list[int]:
@@ -63,21 +65,16 @@ def _keeps_dims(op: ir.Operation) -> bool:
     return len(type_of(op.result).shape) == len(type_of(op.operands[0]).shape)
 
 
-def _parts(length: int) -> int:
-    return next((count for count in _PARTS if length % count == 0), 0)
-
-
 def _along(x: ir.Value, dim: int, keep: bool) -> ir.Value:
     """The parts are added to each other, elementwise, which vectorises without reassociation."""
-    while (length := type_of(x).shape[dim] or 0) > SHORT:
-        if not (count := _parts(length)):
-            count = _PARTS[0]
-            pads = [0, 0] * (len(type_of(x).shape) - 1 - dim) + [0, -length % count]
-            length += pads[-1]
-            x = create("torch.aten.constant_pad_nd", _with(x, dim, length), x, _list(pads), real(0))
-        sizes = count, length // count
-        x = _sum(_unflattened(x, dim, sizes), [dim], keep=False)
-    return _sum(x, [dim], keep)
+    if (length := type_of(x).shape[dim] or 0) <= _most_terms(x, dim):
+        return _sum(x, [dim], keep)
+    counts = range(min(length // _LANES, _MOST_PARTS), 3, -1)
+    if count := next((count for count in counts if length % count == 0), 0):
+        return _along(_sum(_unflattened(x, dim, (count, length // count)), [dim], False), dim, keep)
+    whole = length - length % counts[0]
+    rest = _sum(sliced(x, dim, whole, length), [dim], keep)
+    return aten("add.Tensor", _along(sliced(x, dim, 0, whole), dim, keep), rest)
 
 
 def _unflattened(x: ir.Value, dim: int, sizes: tuple[int, int]) -> ir.Value:

@@ -1,5 +1,7 @@
 """Workarounds, in the torch dialect, for reductions."""
 
+import math
+
 import numpy as np
 from torch_mlir import ir
 
@@ -18,8 +20,10 @@ from workbench.worker.ir.values import (
     type_of,
 )
 from workbench.worker.workarounds.declaring import Phase, workaround
+from workbench.worker.workarounds.long_sums import LARGE
 
 _SEARCHES = "aten.max.dim aten.min.dim"
+_MOST_PLACES = 2**18  # which become a constant
 
 
 @workaround(Phase.REWRITING, primitives.REDUCTIONS)
@@ -51,6 +55,15 @@ def index_of_integer(op: ir.Operation) -> None:
 def index_of_float(op: ir.Operation) -> None:
     """`max.dim` and `min.dim` pass over a NaN if their index is used."""
     if dtype_of(op.operands[0]) in FLOATS:
+        _find_by_comparing(op)
+
+
+@workaround(Phase.REWRITING, _SEARCHES, on="linalg", fault="IREE")
+def index_by_vectors(op: ir.Operation) -> None:
+    """A search that carries its index is not vectorised, and takes ten times as long."""
+    shape, dim = type_of(op.operands[0]).shape, constant_of(op.operands[1])
+    is_large = isinstance(dim, int) and math.prod(size or 0 for size in shape) >= LARGE
+    if is_large and 16 <= (shape[dim] or 0) <= _MOST_PLACES:  # type: ignore[call-overload]
         _find_by_comparing(op)
 
 

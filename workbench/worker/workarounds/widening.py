@@ -100,6 +100,13 @@ def products_in_float32(op: ir.Operation) -> None:
     _widen_halves(op)
 
 
+@workaround(Phase.REWRITING, "aten.convolution", on="tosa", fault="MLIR", reported=True)
+def depthwise_in_float32(op: ir.Operation) -> None:
+    """A depthwise convolution of 16-bit floats adds up in 16 bits, whatever its `acc_type` is."""
+    if constant_of(op.operands[8]) != 1:
+        _widen_halves(op)
+
+
 @workaround(Phase.REWRITING, "aten.div.*", on="tosa", reported=True)
 def quotient_in_float32(op: ir.Operation) -> None:
     """A division multiplies by the reciprocal, which in 16 bits is inexact, or infinite."""
