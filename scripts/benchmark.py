@@ -4,22 +4,27 @@ Each time is a ratio within this run. `python scripts/benchmark.py table` runs o
 """
 
 import functools
+import math
 import statistics
 import sys
 import threading
 import time
 import warnings
 
+import iree.compiler
+import iree.runtime
 import numpy as np
 import onnx
 import psutil
 import torch
+import workloads
 from torch_mlir import fx
 
 import workbench as wb
 from workbench.support.process import jobs
 
 N = 2**20
+SIZES = 30_011, 1_200_007
 DEVICE = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -50,53 +55,64 @@ def work(scale):
     }
 
 
-def families(scale):
-    """As `work`, for the scatter, sort, unique and scans notebooks."""
-    n = scale * N
-
-    def rows(index):
-        return [torch.randn(n // 64, 64), index(n // 64), torch.randn(n // 64, 64)]
-
-    def anywhere(size):
-        return torch.randint(size, [size])
-
-    return {
-        "index_put, rows added": (
-            lambda x, i, v: x.index_put([i], v, True),
-            lambda: rows(anywhere),
-        ),
-        "index_put, distinct rows": (
-            lambda x, i, v: x.index_put([i], v),
-            lambda: rows(torch.randperm),
-        ),
-        "scatter_add": (
-            lambda x, i, v: x.scatter_add(0, i, v),
-            lambda: [torch.randn(n), anywhere(n), torch.randn(n)],
-        ),
-        "sort, one row": (torch.sort, lambda: [torch.randn(n)]),
-        "topk, 2 of 8": (lambda x: x.topk(2), lambda: [torch.randn(n // 8, 8)]),
-        "unique": (lambda x: x.unique(return_counts=True), lambda: [anywhere(n).int()]),
-        "searchsorted, in 1,000": (
-            torch.searchsorted,
-            lambda: [torch.randn(1000).sort().values, torch.randn(n)],
-        ),
-        "cumsum": (lambda x: x.cumsum(0), lambda: [torch.randn(n)]),
-        "cumprod": (lambda x: x.cumprod(0), lambda: [1 + torch.randn(n) / n]),
-        "cummax": (lambda x: x.cummax(0), lambda: [torch.randn(n)]),
-    }
+def on_iree(work):
+    """Our time over the reference's, or why there is none."""
+    try:
+        found = wb.bench(*work, runner="iree", upstream=False, rounds=3)
+    except wb.WorkbenchError as error:
+        return error.summary
+    return found.ratio(ours := found.timings[-1]) or ours.detail or "the reference cannot run it"
 
 
-def family_table():
-    for name, (function, inputs) in families(1).items():
-        found = ratios(wb.bench(function, *inputs(), runner="iree", timeout=20, rounds=5))
-        # A scatter's table must be past the cache at both sizes, or this would measure the cache.
-        seconds, start = [], 8 if name.startswith(("index_put", "scatter")) else 1
-        for scale in (start, 10 * start):
-            function, inputs = families(scale)[name]
-            run = wb.emit(function, *(given := inputs())).compile("iree", threads=2)
-            seconds.append(statistics.median(run.timed(given, 7)[1]))
-        peers = (f"{peer} {shown(r)};" for peer, r in found.items())
-        print(f"{name}:", *peers, f"at ten times the size {seconds[1] / seconds[0]:.1f}×")
+def worst_first(title, work):
+    found = {name: on_iree(each) for name, each in work.items()}
+    timed = {name: ratio for name, ratio in found.items() if not isinstance(ratio, str)}
+    print(f"{title}, on IREE ÷ eager torch or ONNX Runtime")
+    for name in sorted(found, key=lambda name: -timed.get(name, math.inf)):
+        print(f"{shown(found[name]):>8}  {name}")
+    print(f"geometric mean: {statistics.geometric_mean(timed.values()):.2f}\n", flush=True)
+
+
+def families(sizes=SIZES):
+    for size in sizes:
+        worst_first(f"scans, sorts and selections of {size:,}", workloads.families(size))
+
+
+def library(sizes=SIZES):
+    for size in sizes:
+        worst_first(f"the other ops, of {size:,}", workloads.others(size))
+
+
+def family_growth():
+    large = workloads.families(10 * SIZES[-1])
+    for name, small in workloads.families(SIZES[-1]).items():
+        seconds = [
+            min(wb.emit(*work).compile("iree", threads=2).timed(work[1:], 3)[1])
+            for work in (small, large[name])
+        ]
+        print(f"{name}, at ten times the size: {seconds[1] / seconds[0]:.1f}×", flush=True)
+
+
+def in_stock_iree(program, inputs):
+    """A call of the emitted text, compiled with only the flags that name the device."""
+    binary = iree.compiler.compile_str(program.mlir, extra_args=DEVICE)
+    module = iree.runtime.load_vm_flatbuffer(binary, driver="local-task")
+    device = iree.runtime.get_device("local-task")
+    arrays = [iree.runtime.asdevicearray(device, x.numpy()) for x in inputs]
+    return functools.partial(module[program.signature().name], *arrays)
+
+
+def stock_flags():
+    for dynamic in (False, True):
+        found = {}
+        for name, (function, inputs) in work(1).items():
+            program = wb.emit(function, *(given := inputs()), dynamic=dynamic)
+            peers = in_stock_iree(program, given), functools.partial(function, *given)
+            ours, eager = (np.median([timed(peer) for _ in range(25)]) for peer in peers)
+            found[name] = ours / eager
+        print(f"stock flags, {'dynamic' if dynamic else 'static'}:")
+        print(*(f"{name} {ratio:.2f};" for name, ratio in found.items()))
+        print(f"geometric mean: {statistics.geometric_mean(found.values()):.2f}\n")
 
 
 def ratios(benchmark):
@@ -194,9 +210,6 @@ def timed(function, *inputs):
 
 
 def by_stock_tools(function, *inputs):
-    import iree.compiler
-    import iree.runtime
-
     module = type("Module", (torch.nn.Module,), {"forward": lambda self, *xs: function(*xs)})()
     lowered = fx.export_and_import(module, *inputs, output_type="linalg-on-tensors")
     text = lowered.operation.get_asm(print_generic_op_form=True)
@@ -339,7 +352,10 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or [
         "table",
         "growth",
-        "family_table",
+        "stock_flags",
+        "families",
+        "family_growth",
+        "library",
         "loops",
         "latency",
         "broadcasts",

@@ -8,7 +8,7 @@ import math
 import onnx
 import torch
 import torch.nn.functional as F
-from torch import Tensor, rand, randint, randn
+from torch import rand, randint, randn
 
 from workbench.ops.onnx.common import case
 
@@ -93,6 +93,7 @@ def elementwise(n):
         "remainder": (lambda x: 1000 % x, whole),
         "pow": (torch.pow, positive(n), y),
         "round": (lambda x: x.round(decimals=2), x),
+        "threshold": (lambda x: F.threshold(x, 9, 0), whole),
         "clamp": (lambda x, y: x.clamp(min=y), x, y),
         "addcmul": (lambda x, y: x.addcmul(x, y, value=0.5), x, y),
         "native_dropout": (lambda x: aten.native_dropout(x, 0.1, False), x),
@@ -362,6 +363,17 @@ def onnx_nodes(n):
         "Squeeze": ("(x)", {"x": x[None]}),
         "Unsqueeze": ("(x, axes)", one | {"axes": [0]}),
         "TensorScatter": ("(x, new)", {"x": image, "new": image[:, :, :1].contiguous()}),
+        "TfIdfVectorizer": (
+            f'<mode = "TF", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, '
+            f"ngram_counts = [0], pool_int64s = {[*range(30)]}, ngram_indexes = {[*range(30)]}>(x)",
+            {"x": integers(n // 10).long()},
+        ),
+        "Pack": ("<bits = 4>(x)", {"x": integers(n, 16).byte()}),
+        "Unpack": ("<bits = 4>(x, count)", {"x": as_bytes(x), "count": 2 * WIDTH}),
+        "DequantizePacked": (
+            f'<format = "gguf:q8_0", shape = [{n // 32}, 32]>(x)',
+            {"x": randint(60, [n // 32 * 34], dtype=torch.uint8)},
+        ),
         "TopK": ("(x, k)", {"x": rows(n, VOCABULARY), "k": [50]}),
         "Unique": ("(x)", {"x": randint(VOCABULARY, [n])}),
     }
@@ -380,6 +392,6 @@ def onnx_models(n):
     return work
 
 
-def others(n) -> dict[str, tuple[object, Tensor]]:
+def others(n):
     groups = elementwise, reductions, products, moving, windows, onnx_models
     return {name: work for group in groups for name, work in group(n).items()}

@@ -73,7 +73,7 @@ def test_a_loop_that_never_runs_is_drawn():
 
 
 NAMES = sorted(schemas.op_name(e.op) for e in registry.entries() if e.cases is not None)
-QUICK = ["onnx.Loop"]
+QUICK = ["onnx.Loop", "aten.gcd"]
 
 
 @pytest.mark.parametrize(

@@ -266,6 +266,22 @@ def test_an_infinite_weight_of_a_transposed_convolution_meets_no_zero(target):
     assert_gives(function, inputs, [[[[1, INF, 2, INF, 3, INF]]]], target=target)
 
 
+@each_target
+def test_attention_in_ir_gives_zero_for_a_row_that_is_all_masked(target):
+    text = """!t = !torch.vtensor<[1,2,2],f32>
+    !mask = !torch.vtensor<[1,2,2],i1>
+    func.func @f(%x: !t, %mask: !mask) -> !t {
+      %p = torch.constant.float 0.0
+      %no = torch.constant.bool false
+      %none = torch.constant.none
+      %y = torch.aten.scaled_dot_product_attention %x, %x, %x, %mask, %p, %no, %none, %no
+        : !t, !t, !t, !mask, !torch.float, !torch.bool, !torch.none, !torch.bool -> !t
+      return %y : !t
+    }"""
+    x, mask = T([[[1.0, 2], [3, 4]]]), T([[[False, True], [False, False]]])
+    assert wb.emit(text, target=target).compile()(x, mask).tolist() == [[[3, 4], [0, 0]]]
+
+
 def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)

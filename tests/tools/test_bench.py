@@ -1,11 +1,15 @@
 """Nothing here is timed."""
 
 import json
+import runpy
+from pathlib import Path
 
 from helpers import T, aten
 
 import workbench as wb
 from workbench.cli import main
+from workbench.core import registry
+from workbench.support import schemas
 from workbench.tools.bench.benchmark import Benchmark, Timing
 
 X = T([1.0, 2.0])
@@ -31,3 +35,13 @@ def test_the_bench_command_shows_a_peer_that_fails(capsys):
 def test_a_small_ratio_keeps_two_digits():
     timings = [Timing(peer, 1, "x", seconds=[s]) for peer, s in [("a", 1.0), ("b", 0.00304)]]
     assert repr(Benchmark("op", timings, 1, False)).split()[-1] == "0.0030"
+
+
+def test_every_shipped_op_has_a_workload():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/workloads.py"))
+    names = script["families"](5000) | script["others"](5000)
+    covered = {op for name in names for op in name.partition(":")[0].split()}
+    shipped = {schemas.op_name(entry.op) for entry in registry.entries()}
+    ours = {name for name in shipped if not name.startswith("workbench.")}
+    missing = {name for name in ours if name.split(".")[1] not in covered}
+    assert missing == {"onnx.If", "onnx.Loop", "onnx.Scan"}  # the benchmark has a part for loops

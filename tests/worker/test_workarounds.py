@@ -130,6 +130,7 @@ HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e
 
 # By workaround and target: a function or an identity in MLIR, its input, and options.
 CASES = {
+    "slice_to_zero stablehlo": (lambda x: x.tensor_split(x[:1]), T([0, 5]), {}),
     "quotient_of_zero tosa": (lambda x: (T([0.0]) / x).isnan(), T([0, math.nan, 1e-40, -2]), {}),
     "quotient_of_zero tosa mean": (lambda x: x[:0].nanmean().isnan(), T([1.0]), {}),
     "depthwise_in_float32 tosa": (

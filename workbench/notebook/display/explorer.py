@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -152,10 +153,14 @@ class Explorer:
         self.steps.value = image_html(picture(panels), "the steps") if panels else ""
         self.values.value = _in_full(panels)
         self.stages = oracle.programs.stages()
-        remark = (
-            "" if oracle.is_fair(inputs) else "The op's result is unspecified for these inputs."
-        )
-        remark = "\n".join(filter(None, [remark, *oracle.tested.notes]))
+        remarks = list(oracle.tested.notes)
+        is_excused = bool(expectation.rejection) and not oracle.tested.tests_rejection
+        if is_excused or oracle.is_assumed_away(inputs):  # a check leaves the case out
+            outcomes = [
+                replace(o, verdict="unspecified") if o.verdict == "wrong" else o for o in outcomes
+            ]
+            remarks.insert(0, "The op's result is unspecified for these inputs.")
+        remark = "\n".join(remarks)
         return _verdicts(outcomes, expectation) + (remark and text_html(remark, ORANGE))
 
     def _panels(self, oracle: Oracle, compiled: Outcome, expectation: Expectation) -> list:

@@ -233,6 +233,16 @@ def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
     return torch.where(wide > threshold, wide - threshold, lower).to(x.dtype)
 
 
+@wb.decomposition(
+    aten.threshold.default,
+    only=lambda x, *_: not x.is_floating_point(),
+    cases=[(T([2**53 + 1, -3, 0]), 0, 2.5)],
+)
+def threshold(x: Tensor, bound: float, value: float) -> Tensor:
+    torch._check(x.dtype != torch.bool, lambda: "it takes numbers")
+    return torch.where(x <= x.new_full((), bound), x.new_full((), value), x)
+
+
 @wb.decomposition(aten.celu.default, cases=[(T([-1e-9, -3, 1]), 2.0), (T(1.0), 0)])
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     require_floats(x)

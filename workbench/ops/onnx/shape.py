@@ -101,7 +101,7 @@ def pad_cases(draw: wb.Draw) -> Iterator[tuple]:
     for mode in ["reflect", "edge", "wrap", "constant"]:
         node = f'y = Pad<mode = "{mode}">(x, pads, value, axes)'
         yield case(node, x=x, pads=T([-1, 2]), value=T(7.0), axes=T([-1]))
-        yield case(node, x=x, pads=[2, -1, -1, 2], value=7.0, axes=[1, 0])
+        yield case(node, x=x, pads=[2, -1, -1, 1], value=7.0, axes=[1, 0])
 
 
 def has_distinct_axes(model: Any, *inputs: Tensor) -> bool:

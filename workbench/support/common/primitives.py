@@ -40,7 +40,7 @@ MOVES = _aten(
 )
 _OTHERS = _aten(
     "where.self to.dtype view.dtype _shape_as_tensor index_put.hacked_twin "
-    "scaled_dot_product_attention view_as_complex view_as_real real imag complex"
+    "view_as_complex view_as_real real imag complex"
 ) | {"prims.convert_element_type"}
 
 ALL = ELEMENTWISE | REDUCTIONS | CONTRACTIONS | POOLS | CREATIONS | MOVES | _OTHERS

@@ -1,4 +1,4 @@
-"""Workarounds for the lowering of StableHLO's convolution."""
+"""Workarounds for slices and convolutions on StableHLO."""
 
 import functools
 import itertools
@@ -7,8 +7,26 @@ import re
 import numpy as np
 from torch_mlir import ir
 
-from workbench.support.common.build import create
+from workbench.support.common.build import BOOL, INT, create, integer
+from workbench.worker.ir.values import constant_of
 from workbench.worker.workarounds.declaring import Phase, workaround
+
+
+@workaround(Phase.CONVERTING, "aten.slice.Tensor", on="stablehlo")
+def slice_to_zero(op: ir.Operation) -> None:
+    """An end that turns out to be 0 is taken for the length. Then the start goes there too."""
+    x, dim, start, end, _ = op.operands
+    if str(end.type) != INT or "?" not in str(op.result.type) or (constant_of(end) or 0) > 0:  # type: ignore[operator]
+        return
+    back = create("torch.aten.neg.int", INT, create("torch.aten.size.int", INT, x, dim))
+    start = start if str(start.type) == INT else integer(0)
+    for name, bound in (("eq", integer(0)), ("le", back)):
+        is_zero = create(
+            "torch.aten.Int.bool", INT, create(f"torch.aten.{name}.int", BOOL, end, bound)
+        )
+        far = create("torch.aten.mul.int", INT, is_zero, integer(2**60))
+        start = create("torch.aten.add.int", INT, start, far)
+    op.operands[2] = start
 
 
 @workaround(Phase.JIT_INPUT, "stablehlo.convolution", on="stablehlo", fault="StableHLO")
