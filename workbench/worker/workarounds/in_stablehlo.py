@@ -16,14 +16,14 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 def slice_to_zero(op: ir.Operation) -> None:
     """An end that turns out to be 0 is taken for the length. Then the start goes there too."""
     x, dim, start, end, _ = op.operands
-    if str(end.type) != INT or "?" not in str(op.result.type) or (constant_of(end) or 0) > 0:  # type: ignore[operator]
+    is_positive = isinstance(known := constant_of(end), int) and known > 0
+    if str(end.type) != INT or is_positive or "?" not in str(op.result.type):
         return
     back = create("torch.aten.neg.int", INT, create("torch.aten.size.int", INT, x, dim))
     start = start if str(start.type) == INT else integer(0)
     for name, bound in (("eq", integer(0)), ("le", back)):
-        is_zero = create(
-            "torch.aten.Int.bool", INT, create(f"torch.aten.{name}.int", BOOL, end, bound)
-        )
+        holds = create(f"torch.aten.{name}.int", BOOL, end, bound)
+        is_zero = create("torch.aten.Int.bool", INT, holds)
         far = create("torch.aten.mul.int", INT, is_zero, integer(2**60))
         start = create("torch.aten.add.int", INT, start, far)
     op.operands[2] = start
