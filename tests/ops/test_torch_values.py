@@ -282,6 +282,17 @@ def test_attention_in_ir_gives_zero_for_a_row_that_is_all_masked(target):
     assert wb.emit(text, target=target).compile()(x, mask).tolist() == [[[3, 4], [0, 0]]]
 
 
+def test_a_size_that_a_later_op_pins_is_static_in_the_ops_before_it():
+    def function(x):
+        y = x + x
+        return y.unbind(0)[-1], y[None], y.flip(0)
+
+    run = compiled(function, torch.ones(3, 5), dynamic=True)
+    assert_same(run(x := torch.arange(6.0).reshape(3, 2)), function(x))
+    with pytest.raises(wb.WorkbenchError, match="== 3"):
+        run(x.T)
+
+
 def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)

@@ -26,7 +26,7 @@ from workbench.support.torch_private.eager import (
     schema,
     static_size,
 )
-from workbench.support.torch_private.sizes import formula, symbols_of
+from workbench.support.torch_private.sizes import as_first_seen, formula, symbols_of
 
 aten = torch.ops.aten
 _INLINE_ELEMENTS = 1024  # larger constants become resources, which passes do not copy
@@ -47,7 +47,7 @@ def import_trace(trace: Trace, name: str, prefix: str = "", weights: dict | None
     of_nodes = functools.partial(_Importer, trace, prefix, weights)
     with build.new_context() as context:
         importer = fx_importer.FxImporter(context=context, graph_node_importer_cls=of_nodes)
-        importer._cc.__class__ = _LocatedByCaller
+        importer._cc = _Types(context, py_attr_tracker=importer._py_attr_tracker)
         for node in trace.graph.nodes:
             node.meta.pop("tensor_meta", None)  # preferred to `val`, and it can be stale
         try:
@@ -68,18 +68,23 @@ def _location(lines: Iterable[tuple[str, int]]) -> ir.Location:
     return ir.Location.callsite(first, callers) if callers else first
 
 
-class _LocatedByCaller(fx_importer.ContextCache):
-    __slots__ = ()
+class _Types(fx_importer.ContextCache):
+    is_checked: Callable[[sympy.Basic], bool] = staticmethod(lambda size: not size.free_symbols)
 
     def get_node_location(self, node: Node) -> ir.Location:
         return ir.Location.current
+
+    def format_asm_shape(self, shape: torch.Size) -> str:
+        """A `?` that tracing has pinned is a number in every type, from its check on."""
+        known = (static_size(n) if self.is_checked(as_first_seen(n)) else None for n in shape)
+        return ",".join("?" if n is None else str(n) for n in known)
 
 
 class _Importer(fx_importer.GraphNodeImporter):
     def __init__(self, trace: Trace, prefix: str, weights: dict | None, *args: Any) -> None:
         super().__init__(*args)
         self.trace, self.prefix, self.weights = trace, prefix, weights
-        self.pending = list(trace.assumptions)
+        self.pending, self._cc.is_checked = list(trace.assumptions), self._can_evaluate
         self.symbols: dict[sympy.Basic, Callable[[], ir.Value]] = {}
         self.literals: dict[int, tuple[torch.Tensor, ir.Value]] = {}
         self.regions = RegionBuilder(self._b)
@@ -141,15 +146,13 @@ class _Importer(fx_importer.GraphNodeImporter):
 
     def _bind_parameters(self, placeholders: list[Node]) -> None:
         arguments = list(self._b.arguments)
-        traced_types = [argument.type for argument in arguments]
         for argument, parameter in zip(arguments, self.trace.parameters, strict=True):
             argument.set_type(ir.Type.parse(parameter.type.mlir))
         for symbol, (position, dim) in self.trace.symbols.items():
             self._bind_symbol(symbol, arguments[position], dim)
         self._check_assumptions()
-        for node, value, traced_type in zip(placeholders, arguments, traced_types, strict=True):
-            # The types differ where tracing pinned a `?`, which has now been checked.
-            self.bind_node_value(node, cast(value, traced_type))
+        for node, value in zip(placeholders, arguments, strict=True):
+            self.bind_node_value(node, cast(value, self._cc.node_val_to_type(node)))
 
     def _import_node(self, node: Node) -> None:
         lines = node.meta.get("lines", ())
@@ -165,6 +168,9 @@ class _Importer(fx_importer.GraphNodeImporter):
                 for symbol, dim in symbols_of(node):
                     self._bind_symbol(symbol, self.resolve_node_value(node), dim)
                 self._check_assumptions()
+                if isinstance(_example(node), torch.Tensor) and any(symbols_of(node)):
+                    wanted = self._cc.node_val_to_type(node)
+                    self._v[node, 0] = cast(self.resolve_node_value(node), wanted)
             self.in_scope.append(node)
         except WorkbenchError:
             raise

@@ -168,6 +168,11 @@ def formula(number: Any) -> sympy.Basic:
     return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
 
 
+def as_first_seen(size: int | torch.SymInt) -> sympy.Basic:
+    """Its formula before any symbol in it was pinned."""
+    return sympy.Integer(size) if isinstance(size, int) else size.node._expr
+
+
 def example_of(size: int | torch.SymInt) -> Any:
     """None for a size that was given no example."""
     return size if isinstance(size, int) else size.node.hint
