@@ -131,8 +131,18 @@ HALF, I8, SUBNORMAL = T([0.1, 0.2]).half(), T([-56, 3], dtype=torch.int8), T([1e
 # By workaround and target: a function or an identity in MLIR, its input, and options.
 CASES = {
     "slice_to_zero stablehlo": (lambda x: x.tensor_split(x[:1]), T([0, 5]), {}),
-    "quotient_of_zero tosa": (lambda x: (T([0.0]) / x).isnan(), T([0, math.nan, 1e-40, -2]), {}),
-    "quotient_of_zero tosa mean": (lambda x: x[:0].nanmean().isnan(), T([1.0]), {}),
+    "hide_factors tosa": (lambda x: (T([0.0]) / x).isnan(), T([0, math.nan, -2]), {}),
+    "hide_factors tosa mean": (lambda x: x[:0].nanmean().isnan(), T([1.0]), {}),
+    "hide_factors tosa late": (
+        lambda x: [y.isnan() for y in (x.max(1)[1] / 0, torch.arange(1) * x)],
+        T([[math.inf]]),
+        {},
+    ),
+    "equal_branches linalg constants": (
+        lambda x: x.masked_fill(torch.full_like(x.sum(), 0.5) > 0, 1),
+        T([2.0, 3]),
+        DYNAMIC,
+    ),
     "depthwise_in_float32 tosa": (
         lambda x: torch.conv2d(x, x.new_full((2, 1, 1, 1), 2), -x.flatten(), groups=2),
         torch.full((1, 2, 1, 1), 4e4).half(),
@@ -431,7 +441,7 @@ TESTED_APART = {
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
     *("reveal_constants", "divide_inside_only", "concatenate_by_slices", "resize_in_tosa"),
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
-    *("index_by_vectors", "product_in_int32"),
+    *("index_by_vectors", "product_in_int32", "show_factors"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")

@@ -5,7 +5,7 @@ import time
 
 from workbench.errors import Crash, Diagnostic, NoLowering, Refusal, WorkbenchError
 from workbench.support.common.records import Step
-from workbench.support.common.targets import TARGETS, TOSA
+from workbench.support.common.targets import TOSA, Target
 from workbench.support.process import jobs
 
 _STAGE = "finding the ops at fault"
@@ -16,21 +16,24 @@ _NOT_IN_TOSA = {
     "view.dtype": "TOSA cannot read the bits of a float, such as its sign bit: use another target",
     "complex": "TOSA has no complex numbers, and these ops are not split into real ones",
 }
-_FROM_DATA = ("aten.item ", "aten.Int.Tensor ")
+# It reads a number, or makes a `?` of operands that have none.
+_FROM_DATA = re.compile(r"aten\.(item|Int\.Tensor) |\S+ \([^?]*\) -> \([^:]*\?")
 _ILLEGAL = re.compile(r"failed to legalize operation 'torch\.")  # and then the op's whole text
 
 
-def explained(error: WorkbenchError, step: Step, code: bytes, timeout: float | None) -> Exception:
+def explained(
+    error: WorkbenchError, step: Step, code: bytes, target: Target, timeout: float | None
+) -> Exception:
     culprits = _culprits(code, step.probe, min(_PROBE_SECONDS, jobs.time_limit(timeout)))
     kind: type[WorkbenchError] = NoLowering
-    is_static = step.stage in TARGETS and TARGETS[step.stage].is_static
+    is_static = target.is_static and step.stage == target.name
     if isinstance(error, Crash):
         kind, summary = type(error), f"the compiler {error.summary}"
     elif lack := _lack_of_tosa(step, culprits):
         kind, summary = Refusal, lack
-    elif is_static and any(culprit.message.startswith(_FROM_DATA) for culprit in culprits):
+    elif target.is_static and any(_FROM_DATA.match(culprit.message) for culprit in culprits):
         kind = Refusal
-        summary = f"a size or an axis depends on data, which {step.stage} cannot express"
+        summary = f"a size or an axis depends on data, which {target.name} cannot express"
         summary += ": make it a constant, or use linalg"
     elif not culprits:
         summary = "the pipeline failed"

@@ -105,7 +105,9 @@ class Lowering:
                 return state
 
     def job(self, name: str, *args: Any, stage: str) -> Any:
-        explain = functools.partial(failures.explained, timeout=self.timeout)
+        explain = functools.partial(
+            failures.explained, target=self.plan.target, timeout=self.timeout
+        )
         return jobs.call_cached(name, *args, stage=stage, timeout=self.timeout, explain=explain)
 
 

@@ -187,7 +187,7 @@ def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) ->
     stride, padding, dilation, is_transposed, _, groups = options
     return weight.dim() > 2 and (
         is_transposed
-        or statically_known_true(x.shape[1] == 0)
+        or statically_known_true((x.shape[1] == 0) & (weight.shape[0] > 0))
         or any(len(numbers) == 1 < x.dim() - 2 for numbers in (stride, padding, dilation))
         or (bias is not None and bias.dtype != x.dtype)
         or (groups > 1 and x.dim() == 5 and not x.is_floating_point())
@@ -257,7 +257,14 @@ def by_windows(
 def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
     stride, padding, dilation, _, _, groups = options
     rank = x.dim() - 2
-    has_own = x.is_floating_point() and (rank < 3 or groups == 1)
+    is_long = all(
+        statically_known_true(n >= step) for n, step in zip(x.shape[2:], stride, strict=False)
+    )
+    has_own = (
+        x.is_floating_point()
+        and (rank < 3 or groups == 1)
+        and (is_long or not isinstance(x.numel(), int))
+    )
     if is_unusual(x, weight, bias, *options) or has_own or not x.numel() * weight.numel():
         return NotImplemented
     torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")

@@ -8,7 +8,7 @@ from workbench.support.common import primitives
 from workbench.support.common.build import create, integer
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir, values
-from workbench.worker.ir.expressions import Tensor, narrowed, where, wide_operands
+from workbench.worker.ir.expressions import Tensor, where
 from workbench.worker.ir.values import constant_of, dtype_of, tensor_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
@@ -75,31 +75,6 @@ def negate_integer(op: ir.Operation) -> ir.Value | None:
     if dtype_of(op.result) not in ("int32", "int64"):
         return None
     return create("torch.aten.mul.Scalar", op.result.type, op.operands[0], integer(-1))
-
-
-@workaround(Phase.CONVERTING, "aten.div.Tensor aten.div.Scalar", on="tosa", reported=True)
-def quotient_of_zero(op: ir.Operation) -> ir.Value | None:
-    """`0 / x` is folded to 0, though for a 0 or a NaN it is NaN."""
-    if values.same_everywhere(op.operands[0]) != 0 or "float" not in dtype_of(op.result):
-        return None
-    zero, x = wide_operands(op)
-    sign = where(x > 0, 1, where(x < 0, -1, values.literal(math.nan, dtype_of(x))))
-    return narrowed(op, zero * sign)
-
-
-@workaround(Phase.CONVERTING, "aten.mul.Tensor aten.mul.Scalar", on="tosa", reported=True)
-def product_with_zero(op: ir.Operation) -> ir.Value | None:
-    """`x * 0` is folded to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
-    numbers = {operand: values.same_everywhere(operand) for operand in op.operands}
-    factor, zero = sorted(op.operands, key=lambda operand: numbers[operand] == 0)
-    if numbers[factor] == 0 or numbers[zero] != 0 or "float" not in dtype_of(factor):
-        return None
-    x, dtype = Tensor(factor), dtype_of(op.result)
-    product = tensor_of((x - x) * (-x if math.copysign(1, numbers[zero]) < 0 else x), dtype)
-    if str(product.type) == str(op.result.type):
-        return product
-    zeros = values.literal(0.0, dtype, type_of(op.result).shape)
-    return create("torch.aten.sub.Tensor", op.result.type, product, zeros, integer(1))
 
 
 @workaround(Phase.CONVERTING, "aten.reciprocal", on="linalg")

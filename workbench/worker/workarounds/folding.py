@@ -38,9 +38,16 @@ def steps_through_a_constant(op: ir.Operation) -> None:
 
 @workaround(Phase.FOLDING, "aten.where.self")
 def equal_branches(op: ir.Operation) -> None:
-    """`where(c, x, x)` is folded to `x`, even if `c` has a larger shape."""
-    if op.operands[1] == op.operands[2] and op.operands[1].type != op.result.type:
-        _hide(op, 1)
+    """`where(c, x, x)` is folded to `x`, and one of constants to a constant, whatever its shape."""
+    (condition, *branches), shape = (
+        (type_of(x).shape for x in op.operands),
+        type_of(op.result).shape,
+    )
+    may_be_equal = op.operands[1] == op.operands[2] or all(branches)
+    for position, branch in enumerate(branches, 1):
+        is_static = None in shape and None not in (*condition, *branch)
+        if is_static or (position == 1 and may_be_equal and shape not in branches):
+            _hide(op, position)
 
 
 @workaround(Phase.FOLDING, "aten.view aten.reshape", on="linalg")

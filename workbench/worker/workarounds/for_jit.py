@@ -78,7 +78,7 @@ def align_carried_values(module: ir.Operation) -> None:
 def copy_slices_with_gaps(op: ir.Operation) -> ir.Value | None:
     """Bufferization casts a slice whose strides are `?` to a dense buffer, which it is not."""
     source, dense = op.operands[0], op.result.type
-    if not _is_strided(source.type) or _is_strided(dense) or dense.rank < 2:
+    if not _is_strided(source.type) or _is_strided(dense):
         return None
     copy = memref.alloc(dense, [memref.dim(source, index(d)) for d in dynamic_dims(dense)], [])
     memref.copy(source, copy)
