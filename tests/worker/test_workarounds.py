@@ -707,6 +707,12 @@ def test_a_large_product_of_integers_wraps_around(runner):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int64])
+def test_iree_multiplies_integers_of_dynamic_sizes(dtype):
+    x = torch.arange(20, dtype=dtype).reshape(4, 5)
+    assert_matches_eager(lambda x: x @ x.mT, x, runner="iree", dynamic=True)
+
+
 def test_iree_writes_a_part_at_an_odd_offset():
     model = onnx_model("g (float[a, b, c] x, int64[2] axes) => (y) { y = ReduceMax(x, axes) }", 19)
     x = torch.arange(105.0).reshape(3, 5, 7)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.scans import scaled, widened
+from workbench.ops.aten.scans import LARGE, scaled, widened
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -238,25 +238,40 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 
 
-def by_windows(
-    x: Tensor, weight: Tensor, stride: Any, padding: Any, gaps: Any, groups: int
-) -> Tensor:
-    kernel, rank = weight.shape[2:], x.dim() - 2
-    x = aten.constant_pad_nd(x, [pad for pad in padding[::-1] for _ in range(2)])
-    for dim, (size, step, gap) in enumerate(zip(kernel, stride, gaps, strict=True), 2):
-        x = x.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
-    outputs, inner = x.shape[2 : 2 + rank], weight.shape[1:].numel()
-    columns = (
-        x.flatten(2, 1 + rank).movedim(2, -1).reshape(x.shape[0], groups, inner, outputs.numel())
-    )
-    rows = weight.reshape(groups, weight.shape[0] // groups, inner)
-    return (rows @ columns).reshape(x.shape[0], weight.shape[0], *outputs)
+def by_windows(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    stride, padding, dilation, _, _, groups = options
+    torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
+    torch._check(min([*stride, *dilation]) > 0 <= min(padding), lambda: "a step is out of range")
+    torch._check(x.shape[1] == groups * weight.shape[1], lambda: "the channels differ")
+    pads = [pad for pad in padding[::-1] for _ in range(2)]
+    pixels = aten.constant_pad_nd(x.movedim(1, -1), [0, 0, *pads])
+    (batch, *sizes, channels), kernel = pixels.shape, weight.shape[2:]
+    places = torch.arange(math.prod(sizes), dtype=torch.int32).reshape(sizes)
+    for dim, (size, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
+        places = places.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
+    with wb.upstream():
+        rows = pixels.reshape(batch, math.prod(sizes), channels).index_select(1, places.flatten())
+    outputs, inner = places.shape[: len(kernel)], weight.shape[1:].numel()
+    rows = rows.reshape(batch * outputs.numel(), kernel.numel(), groups, weight.shape[1])
+    filters = weight.movedim(1, -1).reshape(groups, weight.shape[0] // groups, inner)
+    y = (rows.movedim(2, 0).flatten(2) @ filters.mT).transpose(0, 1)
+    y = y.reshape(batch, *outputs, weight.shape[0])
+    return (y if bias is None else y + bias.reshape(weight.shape[0])).movedim(-1, 1)
+
+
+def is_large(x: Tensor, weight: Tensor, *rest: Any) -> bool:
+    is_static = isinstance(count := x.numel() * weight.numel(), int)
+    return is_static and count > 0 and x.numel() >= LARGE and not is_unusual(x, weight, *rest)
+
+
+@wb.decomposition(aten.convolution.default, targets=["linalg"])
+def convolution_of_integers(x: Tensor, *rest: Any) -> Any:
+    return by_windows(x, *rest) if x.dtype == torch.int32 and is_large(x, *rest) else NotImplemented
 
 
 @wb.decomposition(aten.convolution.default, targets=["tosa"])
 def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    stride, padding, dilation, _, _, groups = options
-    rank = x.dim() - 2
+    stride, groups, rank = options[0], options[-1], x.dim() - 2
     is_long = all(
         statically_known_true(n >= step) for n, step in zip(x.shape[2:], stride, strict=False)
     )
@@ -267,10 +282,7 @@ def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options
     )
     if is_unusual(x, weight, bias, *options) or has_own or not x.numel() * weight.numel():
         return NotImplemented
-    torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
-    torch._check(min([*stride, *dilation]) > 0 <= min(padding), lambda: "a step is out of range")
-    y = by_windows(x, weight, stride, padding, dilation, groups)
-    return y if bias is None else y + bias.reshape(y.shape[1], *[1] * rank)
+    return by_windows(x, weight, bias, *options)
 
 
 @wb.decomposition(

@@ -270,8 +270,10 @@ def cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
 )
 def pdist(x: Tensor, p: float = 2) -> Tensor:
     points = torch.arange(n := x.shape[0])
-    pairs = torch.nonzero_static(points.unsqueeze(1) < points, size=n * (n - 1) // 2)
-    return distances(x[pairs[:, 0]] - x[pairs[:, 1]], p)
+    pairs = torch.nonzero_static((points[:, None] < points).reshape(n * n), size=n * (n - 1) // 2)
+    every = distances(x.unsqueeze(1) - x, p).reshape(n * n)
+    with wb.upstream():
+        return torch.index_select(every, 0, pairs[:, 0])
 
 
 def has_freedom(

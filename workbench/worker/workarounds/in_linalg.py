@@ -7,7 +7,7 @@ from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, producer_of
 from workbench.worker.ir import mlir
-from workbench.worker.ir.values import dynamic_sizes, empty_like
+from workbench.worker.ir.values import dynamic_sizes
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _MOST_FACTORS = 16
@@ -42,15 +42,20 @@ def high_power(op: ir.Operation) -> ir.Value | None:
 
 
 @workaround(Phase.LOWERED, "linalg.matmul linalg.batch_matmul", on="linalg")
-def product_in_int32(op: ir.Operation) -> ir.Value | None:
+def product_in_int32(op: ir.Operation) -> None:
     """int32 is multiplied in 64 bits and then cut, which is slow, and too wide for IREE's tiles."""
-    a, b, wide = op.operands
-    if [str(x.type.element_type) for x in op.operands] != ["i32", "i32", "i64"]:
-        return None
-    narrow = a.type.element_type
-    zeros = linalg.fill(arith.constant(narrow, 0), outs=[empty_like(wide, narrow)])
-    product = getattr(linalg, op.name.removeprefix("linalg."))(a, b, outs=[zeros])
-    return linalg.copy(product, outs=[empty_like(wide, wide.type.element_type)])
+    cuts = [use.owner.operation for use in op.result.uses]
+    is_cut = len(cuts) == 1 and bool(mlir.walk(cuts[0], "arith.trunci"))
+    if not is_cut or {str(x.type.element_type) for x in [*op.operands][:2]} != {"i32"}:
+        return
+    (a, b, _), (cut,) = op.operands, cuts
+    with ir.InsertionPoint(cut):
+        zeros = linalg.fill(arith.constant(a.type.element_type, 0), outs=[cut.operands[1]])
+        product = getattr(linalg, op.name.removeprefix("linalg."))(a, b, outs=[zeros])
+    product.owner.attributes["indexing_maps"] = op.attributes["indexing_maps"]  # or IREE crashes
+    cut.result.replace_all_uses_with(product)
+    cut.erase()
+    op.erase()
 
 
 @workaround(Phase.LOWERED, _WINDOWED, on="linalg", fault="IREE")
