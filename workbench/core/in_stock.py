@@ -12,22 +12,22 @@ aten.argsort.stable aten.avg_pool2d aten.avg_pool3d aten.bincount aten.bitwise_a
 aten.bitwise_left_shift.Scalar_Tensor aten.bitwise_left_shift.Tensor_Scalar aten.bitwise_or.Scalar
 aten.bitwise_or.Scalar_Tensor aten.bitwise_right_shift.Scalar_Tensor
 aten.bitwise_right_shift.Tensor_Scalar aten.bitwise_xor.Scalar aten.bitwise_xor.Scalar_Tensor
-aten.bucketize.Scalar aten.constant_pad_nd aten.cummax aten.cummin aten.cumprod aten.cumsum
-aten.diagonal_scatter aten.embedding_bag.padding_idx aten.embedding_renorm aten.erfc aten.erfinv
-aten.expand aten.flip aten.fmax aten.fmin aten.frexp.Tensor aten.gather aten.gcd aten.gelu
-aten.grid_sampler_2d aten.grid_sampler_3d aten.histc aten.hypot aten.index_add aten.index_copy
-aten.index_fill.int_Scalar aten.index_fill.int_Tensor aten.index_reduce aten.isin.Scalar_Tensor
-aten.isin.Tensor_Tensor aten.kthvalue aten.linalg_vector_norm aten.linspace.Scalar_Tensor
-aten.linspace.Tensor_Scalar aten.linspace.Tensor_Tensor aten.logcumsumexp aten.masked_scatter
-aten.masked_select aten.max.dim aten.max_pool2d_with_indices aten.max_pool3d_with_indices aten.mean
-aten.mean.dim aten.median.dim aten.min.dim aten.mode aten.nanmedian aten.nanmedian.dim
-aten.native_dropout aten.nextafter aten.nonzero_static aten.norm.Scalar aten.pow.Scalar
-aten.pow.Tensor_Scalar aten.pow.Tensor_Tensor aten.prod.dim_int aten.put
-aten.remainder.Scalar_Tensor aten.repeat_interleave.Tensor aten.roll aten.round.decimals
-aten.scatter.reduce aten.scatter.src aten.scatter.value aten.scatter.value_reduce aten.scatter_add
-aten.scatter_reduce.two aten.searchsorted.Scalar aten.searchsorted.Tensor aten.select_scatter
-aten.slice_scatter aten.sort aten.sort.stable aten.std.correction aten.std_mean.correction aten.take
-aten.topk aten.unique_consecutive aten.upsample_bicubic2d aten.upsample_bilinear2d.vec
+aten.bucketize.Scalar aten.constant_pad_nd aten.cummax aten.cummin aten.cumsum aten.diagonal_scatter
+aten.embedding_bag.padding_idx aten.embedding_renorm aten.erfc aten.erfinv aten.expand aten.flip
+aten.fmax aten.fmin aten.frexp.Tensor aten.gather aten.gcd aten.gelu aten.grid_sampler_2d
+aten.grid_sampler_3d aten.histc aten.hypot aten.index_add aten.index_copy aten.index_fill.int_Scalar
+aten.index_fill.int_Tensor aten.index_reduce aten.isin.Scalar_Tensor aten.isin.Tensor_Tensor
+aten.kthvalue aten.linalg_vector_norm aten.linspace.Scalar_Tensor aten.linspace.Tensor_Scalar
+aten.linspace.Tensor_Tensor aten.logcumsumexp aten.masked_scatter aten.masked_select aten.max.dim
+aten.max_pool2d_with_indices aten.max_pool3d_with_indices aten.mean aten.mean.dim aten.median.dim
+aten.min.dim aten.mode aten.nanmedian aten.nanmedian.dim aten.native_dropout aten.nextafter
+aten.nonzero_static aten.norm.Scalar aten.pow.Scalar aten.pow.Tensor_Scalar aten.pow.Tensor_Tensor
+aten.prod.dim_int aten.put aten.remainder.Scalar_Tensor aten.repeat_interleave.Tensor aten.roll
+aten.round.decimals aten.scatter.reduce aten.scatter.src aten.scatter.value
+aten.scatter.value_reduce aten.scatter_add aten.scatter_reduce.two aten.searchsorted.Scalar
+aten.searchsorted.Tensor aten.select_scatter aten.slice_scatter aten.sort aten.sort.stable
+aten.std.correction aten.std_mean.correction aten.take aten.threshold aten.topk
+aten.unique_consecutive aten.upsample_bicubic2d aten.upsample_bilinear2d.vec
 aten.upsample_linear1d.vec aten.upsample_trilinear3d aten.upsample_trilinear3d.vec
 aten.var.correction aten.var_mean.correction
 """
@@ -43,8 +43,8 @@ aten._histogramdd_from_bin_cts aten._histogramdd_from_bin_tensors aten._upsample
 aten._upsample_nearest_exact1d.vec aten._upsample_nearest_exact2d aten._upsample_nearest_exact2d.vec
 aten._upsample_nearest_exact3d aten._upsample_nearest_exact3d.vec aten.cov
 aten.fractional_max_pool2d aten.fractional_max_pool3d aten.histogram.bin_ct
-aten.histogram.bins_tensor aten.i0 aten.upsample_nearest1d aten.upsample_nearest1d.vec
-aten.upsample_nearest3d aten.upsample_nearest3d.vec
+aten.histogram.bins_tensor aten.i0 aten.linalg_det aten.upsample_nearest1d
+aten.upsample_nearest1d.vec aten.upsample_nearest3d aten.upsample_nearest3d.vec
 """,
     "it does no better than stock torch-mlir": """
 aten.__lshift__.Scalar aten.__rshift__.Scalar aten._adaptive_avg_pool2d aten._adaptive_avg_pool3d
