@@ -152,10 +152,16 @@ def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -
     return y if bias is None else y + bias
 
 
+def length_after(is_transposed: bool, n: int, size: int, *options: int) -> int:
+    step, pad, gap, more = options
+    reach = gap * (size - 1) + 1 - 2 * pad
+    return (n - 1) * step + reach + more if is_transposed else (n - reach) // step + 1
+
+
 def landing(n: int, size: int, step: int, pad: int, gap: int, more: int) -> tuple[Tensor, Tensor]:
     """`[taps, places]`: the pixel whose product with that tap lands there, and whether any does."""
     torch._check(more < max(step, gap), lambda: "the output padding is too large")
-    length = (n - 1) * step + gap * (size - 1) + 1 + more - 2 * pad
+    length = length_after(True, n, size, step, pad, gap, more)
     torch._check((n > 0) & (size > 0) & (length > 0), lambda: "an axis is empty")
     at = torch.arange(length) + pad - torch.arange(size)[:, None] * gap
     pixels = (at // step).clamp(0, n - 1)
@@ -216,8 +222,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     in_full = *each[:3], is_transposed, each[3]
     if statically_known_true(x.shape[1] == 0):
         torch._check(x.dtype == weight.dtype, lambda: "the dtypes differ")
-        with wb.upstream():
-            y = x.new_zeros(aten.convolution(x, weight, None, *in_full, groups).shape)
+        axes = zip(x.shape[2:], weight.shape[2:], *each[:3], each[3] or [0] * rank, strict=False)
+        y = x.new_zeros(x.shape[0], 0, *(length_after(is_transposed, *axis) for axis in axes))
     elif is_transposed:
         y = transposed(x, weight, each, groups)
     elif groups > 1 and rank == 3 and not x.is_floating_point():

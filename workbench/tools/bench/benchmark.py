@@ -136,5 +136,6 @@ def _plot(timings: Sequence[Timing], title: str) -> bytes:
         axes.fill_between(sizes, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.set_title(title, parse_math=False)
     axes.grid(alpha=0.25)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)  # they would overlap
     figure.legend(loc="outside right center", frameon=False)
     return as_png(figure)
