@@ -293,6 +293,12 @@ def test_a_size_that_a_later_op_pins_is_static_in_the_ops_before_it():
         run(x.T)
 
 
+def test_a_pinned_size_from_data_meets_our_own_check_first():
+    run = compiled(lambda x, y: x + y.unique(), torch.ones(3), torch.arange(3.0))
+    with pytest.raises(wb.WorkbenchError, match="a run-time check failed"):
+        run(torch.ones(3), T([1.0, 1, 2]))
+
+
 def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)

@@ -94,9 +94,9 @@ def near_zero(x):
     return [f(x).float() for f in functions]
 
 
-def dilated(x):
-    weight = torch.arange(24.0).reshape(2, 2, 2, 3)
-    return torch.conv2d(x, weight, stride=(1, 2), padding=1, dilation=(2, 3), groups=2)
+def dilated(x, groups=2):
+    weight = torch.arange(48.0 / groups).reshape(2, -1, 2, 3)
+    return torch.conv2d(x, weight, stride=(1, 2), padding=1, dilation=(2, 3), groups=groups)
 
 
 def strided_gather(x):
@@ -150,7 +150,7 @@ CASES = {
     ),
     "keep_small_results linalg float64": (near_zero, T([1e-12, -3e-7, 0.06, 0.07]).double(), IREE),
     "keep_small_results stablehlo": (near_zero, T([1e-12, -3e-7, 0.06, 0.07]).double(), IREE),
-    "convolve_tap_by_tap stablehlo": (dilated, WITH_A_NAN, {}),
+    "convolve_tap_by_tap stablehlo": (lambda x: dilated(x, 1), WITH_A_NAN, {}),
     "convolve_groups_tap_by_tap stablehlo": (dilated, WITH_A_NAN, IREE),
     "quotient_to_be_rounded tosa floor": (lambda x: x // 7, torch.arange(999.0) * 7 + 4e7, {}),
     "empty_result linalg": (lambda x: x.view(0, 5).T.reshape(5, 2, 0), torch.ones(0), {}),

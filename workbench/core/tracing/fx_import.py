@@ -18,6 +18,7 @@ from workbench.errors import Diagnostic, NoLowering, Origin, Refusal, WorkbenchE
 from workbench.support.common import build
 from workbench.support.common.build import BOOL, cast, create
 from workbench.support.common.records import LEFT_TO_UPSTREAM
+from workbench.support.common.signature import ValueType
 from workbench.support.schemas import op_name
 from workbench.support.torch_private.eager import (
     ASSERT_NUMBER,
@@ -47,7 +48,7 @@ def import_trace(trace: Trace, name: str, prefix: str = "", weights: dict | None
     of_nodes = functools.partial(_Importer, trace, prefix, weights)
     with build.new_context() as context:
         importer = fx_importer.FxImporter(context=context, graph_node_importer_cls=of_nodes)
-        importer._cc = _Types(context, py_attr_tracker=importer._py_attr_tracker)
+        importer._cc = _Types(context)
         for node in trace.graph.nodes:
             node.meta.pop("tensor_meta", None)  # preferred to `val`, and it can be stale
         try:
@@ -168,15 +169,23 @@ class _Importer(fx_importer.GraphNodeImporter):
                 for symbol, dim in symbols_of(node):
                     self._bind_symbol(symbol, self.resolve_node_value(node), dim)
                 self._check_assumptions()
-                if isinstance(_example(node), torch.Tensor) and any(symbols_of(node)):
-                    wanted = self._cc.node_val_to_type(node)
-                    self._v[node, 0] = cast(self.resolve_node_value(node), wanted)
+                self._cut_to_pinned_sizes(node)
             self.in_scope.append(node)
         except WorkbenchError:
             raise
         except Exception as error:
             finding = Diagnostic(f"{node.target}: {first_line(error)}", Origin(lines))
             raise NoLowering("torch-mlir cannot import this op", [finding]) from error
+
+    def _cut_to_pinned_sizes(self, node: Node) -> None:
+        """A cast would be folded into the op that finds the size, and so come before its check."""
+        for _, dim in symbols_of(node):
+            if dim is not None and (size := static_size(_example(node).shape[dim])) is not None:
+                x, bounds = self.resolve_node_value(node), map(build.integer, [dim, 0, size, 1])
+                given: Any = ValueType.parse(x.type)
+                cut = given._replace(shape=(*given.shape[:dim], size, *given.shape[dim + 1 :]))
+                if cut != given:
+                    self._v[node, 0] = create("torch.aten.slice.Tensor", cut.mlir, x, *bounds)
 
     def _require_an_element(self, node: Node) -> None:
         """torch takes `x[0]`, `x[:1]` and a diagonal of 1 to exist, though a `?` may be 0."""

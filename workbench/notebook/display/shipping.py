@@ -48,7 +48,7 @@ class ShipButton:
         self.path, self.options = path, [f"--output={output}"] if output else []
         self.start = ipywidgets.Button(description="Ship", icon="check", button_style="primary")
         self.stop = ipywidgets.Button(description="Stop", icon="stop", disabled=True)
-        self.status = ipywidgets.HTML("Ship saves the notebook, and first runs it afresh.")
+        self.status = ipywidgets.HTML("Ship first saves the notebook, and runs it afresh.")
         self.widget = ipywidgets.VBox([ipywidgets.HBox([self.start, self.stop]), self.status])
         self.process: subprocess.Popen | None = None
         self._refused_at = 0  # the file's time, if the front end could not be made to save

@@ -13,30 +13,34 @@ def by_value(module: ir.Module) -> None:
     functions = [
         f for f in mlir.functions(module).values() if _MUTABLE in str(mlir.function_type(f))
     ]
-    counts = [_return_arguments(function) for function in functions]
+    arguments = [_return_arguments(function) for function in functions]
     if functions:
         mlir.run_passes(
             module, "func.func(torch-reduce-op-variants,torch-maximize-value-semantics)"
         )
-    for function, count in zip(functions, counts, strict=True):
-        block = function.regions[0].blocks[0]
-        results = list((end := terminator_of(block)).operands)
-        written = [x for x in results[count:] if x not in [*block.arguments, *results[:count]]]
-        edits.set_results(function, end, results[:count] + written)
+    for function, given in zip(functions, arguments, strict=True):
+        returned = list((end := terminator_of(function.regions[0].blocks[0])).operands)
+        results, last = (
+            returned[: len(returned) - len(given)],
+            returned[len(returned) - len(given) :],
+        )
+        written = [x for x, first in zip(last, given, strict=True) if x not in [first, *results]]
+        edits.set_results(function, end, results + written)
 
 
-def _return_arguments(function: ir.Operation) -> int:
-    """Each mutable one, as it is at the end, after the results. Returns how many those are."""
+def _return_arguments(function: ir.Operation) -> list[ir.Value]:
+    """The mutable ones, each of which is then returned too, as it is at the end."""
     block = function.regions[0].blocks[0]
+    given = [x for x in block.arguments if _MUTABLE in str(x.type)]
     with function.location:
         with ir.InsertionPoint.at_block_begin(block):
-            copies = [_copied(x) for x in block.arguments if _MUTABLE in str(x.type)]
+            copies = [*map(_copied, given)]
         with ir.InsertionPoint(end := terminator_of(block)):
             results = [*map(_read, [*end.operands, *copies])]
     edits.set_results(function, end, results)
     inputs, made = [x.type for x in block.arguments], [x.type for x in results]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, made))
-    return len(results) - len(copies)
+    return given
 
 
 def _value_type(x: ir.Value) -> str:

@@ -54,9 +54,9 @@ def convolve_tap_by_tap(op: ir.Operation) -> ir.Value | None:
     return functools.reduce(functools.partial(create, "stablehlo.add", op.result.type), terms)
 
 
-@workaround(Phase.IREE_KERNELS, "stablehlo.convolution", on="stablehlo", fault="IREE")
+@workaround(Phase.LOWERED, "stablehlo.convolution", on="stablehlo", fault="IREE")
 def convolve_groups_tap_by_tap(op: ir.Operation) -> ir.Value | None:
-    """It does the same where there are groups of several channels."""
+    """IREE dilates a kernel with zeros too, if there are groups of several channels."""
     groups = op.attributes["feature_group_count"].value
     return convolve_tap_by_tap(op) if 1 < groups < op.operands[0].type.shape[1] else None
 
