@@ -299,6 +299,11 @@ def test_a_pinned_size_from_data_meets_our_own_check_first():
         run(torch.ones(3), T([1.0, 1, 2]))
 
 
+@each_target
+def test_a_constant_bool_has_no_sign(target):
+    assert_gives(lambda x: x.isfinite().signbit(), [T([3])], [[False]], target=target)
+
+
 def test_a_softmax_along_a_missing_dimension_is_an_error_at_once():
     with pytest.raises(wb.WorkbenchError, match="out of range"):
         wb.emit(lambda x: torch.ops.aten._softmax(x, -8, False), torch.ones(2, 3), timeout=10)

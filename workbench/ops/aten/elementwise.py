@@ -338,12 +338,12 @@ def nextafter(x: Tensor, towards: Tensor) -> Tensor:
     )
 
 
-@wb.decomposition(aten.signbit.default, targets=["linalg", "stablehlo"], cases=one_number)
+@wb.decomposition(aten.signbit.default, cases=one_number)
 def signbit(x: Tensor) -> Tensor:
-    """No arithmetic shows the sign of a NaN, so this is for the targets that can read bits."""
+    """No arithmetic shows the sign of a NaN, so a float needs a target that can read bits."""
     if x.is_floating_point():
         x = x.view(getattr(torch, f"int{8 * x.element_size()}"))
-    return x.long() < 0
+    return x < 0 if x.dtype.is_signed else torch.zeros_like(x, dtype=torch.bool)
 
 
 @wb.decomposition(aten.copysign.Tensor, targets=["linalg", "stablehlo"], cases=two_numbers)
