@@ -153,6 +153,10 @@ def products(n):
     }
 
 
+def masked_add(x, mask, index, values):
+    return aten._unsafe_masked_index_put_accumulate(x, mask, [index], values)
+
+
 def moving(n):
     x, y, table = rows(n), rows(n), randn(VOCABULARY, 96)
     places, some, ids = randint(WIDTH, x.shape), rows_of(x), randint(VOCABULARY, [n // 96])
@@ -167,7 +171,12 @@ def moving(n):
         "gather": (lambda x, i: x.gather(1, i), x, places),
         "take": (torch.take, x, flat),
         "put": (lambda x, i, v: x.put(i, v, True), x, flat, randn(n)),
-        "index_put: rows added": (lambda x, i, v: x.index_put([i], v, True), x, some, y),
+        "index_put _unsafe_masked_index_put_accumulate: rows added": (
+            lambda x, i, v: x.index_put([i], v, True),
+            x,
+            some,
+            y,
+        ),
         "index_put: distinct rows": (lambda x, i, v: x.index_put([i], v), x, every, y),
         "index_add": (lambda x, i, v: x.index_add(0, i, v), x, some, y),
         "index_copy": (lambda x, i, v: x.index_copy(0, i, v), x, every, y),

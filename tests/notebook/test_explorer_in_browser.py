@@ -3,7 +3,7 @@ from browser import KERNEL, assert_clean, command, jupyter_lab, save
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
-from workbench.notebook import notebooks
+from workbench.notebook import KERNELSPEC
 
 CELLS = [
     "import torch\n\nimport workbench as wb\n\naten = torch.ops.aten",
@@ -25,7 +25,7 @@ def choose(explorer, label, option):
 
 def test_the_explorers(tmp_path):
     cells = list(map(new_code_cell, CELLS))
-    notebook = new_notebook(cells=cells, metadata={"kernelspec": notebooks.KERNEL})
+    notebook = new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC})
     nbformat.write(notebook, tmp_path / "explorers.ipynb")
     with jupyter_lab(tmp_path) as open_notebook:
         page = open_notebook("explorers.ipynb")

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import T, assert_same, compiled, each_runner, each_target
+from helpers import T, assert_matches_eager, assert_same, compiled, each_runner, each_target
 
 import workbench as wb
 from workbench.support import tensors
@@ -314,3 +314,88 @@ def test_a_block_of_rank_zero_does_not_widen_the_others(dynamic):
     inputs = T([-2.5, 2]).half(), T(1.5).bfloat16()
     got = compiled(torch.block_diag, *inputs, dynamic=dynamic)(*inputs)
     assert_same(got, T([[-2.5, 2, 0], [0, 0, 1.5]]).half())
+
+
+@both_shapes
+def test_the_multilabel_loss_of_one_example_has_rank_zero(dynamic):
+    def function(x, classes):
+        return F.multilabel_margin_loss(x, classes, reduction="none")
+
+    assert_gives(function, [T([0.5, 1, 3]), T([1, -1, 0])], [3.5 / 3], dynamic=dynamic)
+
+
+@both_shapes
+def test_a_split_at_places_from_data(dynamic):
+    inputs = torch.arange(6), T([2, -1, 1, 9])
+    expected = [0, 1], [2, 3, 4], [], [1, 2, 3, 4, 5], []
+    assert_gives(torch.tensor_split, inputs, expected, dynamic=dynamic)
+    with pytest.raises(wb.WorkbenchError, match="number of results"):
+        wb.emit(torch.tensor_split, torch.arange(6), T(2), dynamic=dynamic)
+
+
+def test_the_norm_of_what_turns_out_to_be_one_element():
+    run = compiled(torch.linalg.norm, torch.ones(3).double(), dynamic=True)
+    assert run(T([-1e-250], dtype=torch.float64)) == 1e-250
+    assert run(T([3.0, 4]).double()) == 5
+
+
+def test_a_masked_add_to_what_turns_out_to_be_empty():
+    def function(x, mask, index):
+        return torch.ops.aten._unsafe_masked_index_put_accumulate(x, mask, [index], mask * 5.0)
+
+    rest = T([True, False]), T([-1, 9])
+    run = compiled(function, torch.ones(3), *rest, dynamic=True)
+    assert_same(run(torch.ones(3), *rest), T([1.0, 1, 6]))
+    assert_same(run(torch.ones(0), *rest), torch.ones(0))
+
+
+@both_shapes
+def test_strides_into_an_argument_that_is_not_in_order_are_refused(dynamic):
+    def function(x):
+        return (x + 0).as_strided((2, 2), (1, 2))
+
+    x = torch.arange(6.0).reshape(2, 3).T
+    with pytest.raises(wb.WorkbenchError, match="input 0 by its strides"):
+        wb.emit(function, x, dynamic=dynamic)
+    run = compiled(function, x.contiguous(), dynamic=dynamic)
+    assert_same(run(x.contiguous()), T([[0.0, 1], [3, 4]]))
+    with pytest.raises(wb.WorkbenchError, match="input 0 by its strides"):
+        run(x)
+
+
+def test_only_a_given_offset_needs_an_argument_to_start_its_storage():
+    x = torch.arange(9.0)[3:]
+    assert_gives(lambda x: x.as_strided([2], [2]), [x], [[3, 5]])
+    with pytest.raises(wb.WorkbenchError, match="by its storage offset"):
+        wb.emit(lambda x: x.as_strided([2], [2], 3), x)
+
+
+@both_shapes
+def test_strides_into_a_transposed_temporary_are_correct_or_refused(dynamic):
+    x = torch.arange(6.0).reshape(2, 3)
+    for function in [
+        lambda x: x.T.as_strided((2, 2), (1, 2)),
+        lambda x: (x.T + 0).as_strided((2, 2), (1, 2)),
+    ]:
+        if dynamic:
+            with pytest.raises(wb.WorkbenchError, match="contiguous"):
+                wb.emit(function, x, dynamic=True)
+        else:
+            assert_gives(function, [x], [[[0, 2], [1, 3]]])
+
+
+def test_a_product_of_two_long_vectors_keeps_its_digits():
+    row = torch.full((1, 20_000), 0.1)
+    assert_gives(lambda x: x @ torch.ones(20_000, 1), [row], [[[2000.0]]])
+
+
+def test_the_gradient_of_dropout_multiplies_by_its_mask_first():
+    inputs = T([2**63 - 1]), T([2], dtype=torch.int8)
+    assert_gives(lambda *xs: torch.ops.aten.native_dropout_backward(*xs, 1.0), inputs, [[-2.0]])
+
+
+def test_a_dynamic_convolution_of_no_channels():
+    def function(x, weight):
+        return F.conv2d(x, weight, padding=(1, 0), dilation=(2, 3))
+
+    assert_matches_eager(function, torch.ones(1, 0, 1, 1), torch.ones(2, 0, 2, 1), dynamic=True)

@@ -436,12 +436,13 @@ COVERED_TWICE = {
 }
 TESTED_APART = {
     *("compare_without_64_bits", "narrow_constant", "align_carried_values", "skip_if_idle"),
-    *("gather_reflections", "drop_checks_in_kernels", "check_allocations", "check_range"),
+    *("gather_by_formulas", "drop_checks_in_kernels", "check_allocations", "check_range"),
     *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
     *("reveal_constants", "divide_inside_only", "concatenate_by_slices", "resize_in_tosa"),
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
     *("index_by_vectors", "product_in_int32", "show_factors"),
+    *("gather_whole_vectors", "multiply_by_vectors"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -797,7 +798,7 @@ def test_an_empty_uint8_result(target, runner):
 
 @pytest.mark.parametrize("shape", ["1,576", "?,?"])
 def test_a_wide_reflection_on_iree(shape):
-    """Whether it fails without `gather_reflections` depends on the processor's vector width."""
+    """Whether it fails without `gather_by_formulas` depends on the processor's vector width."""
     graph = f"""g (float[{shape}] x) => (float[?,?] y) <int64[4] pads = {{0, 2, 0, 64}}> {{
         y = Pad<mode = "reflect">(x, pads)
     }}"""

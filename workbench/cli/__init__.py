@@ -1,5 +1,6 @@
 """The `workbench` command. Each handler imports what it needs, so that `--help` is instant."""
 
+import gc
 import os
 import sys
 import warnings
@@ -10,9 +11,11 @@ from workbench.cli.common import note, write_bug_report
 from workbench.cli.parser import parser
 from workbench.errors import Stopped, WorkbenchError
 from workbench.support import files
+from workbench.support.process import GC_THRESHOLD
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(GC_THRESHOLD)
     options, flags = (commands := parser()).parse_known_args(argv)
     if not all(options.handler is compiling.compile and f.startswith("-") for f in flags):
         commands.error(f"unrecognized arguments: {' '.join(flags)}")

@@ -11,6 +11,9 @@ from workbench.errors import WorkbenchError
 
 def new(options: Namespace) -> None:
     """Write the notebook for a new op."""
+    from workbench.support.process import jobs
+
+    jobs.start()  # while torch is imported
     from workbench.notebook.new import new
     from workbench.notebook.uses import Model
 

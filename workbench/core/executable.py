@@ -5,13 +5,14 @@ import itertools
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench import errors
 from workbench.core.calling import Convention
+from workbench.core.tracing import strides
 from workbench.errors import Diagnostic, Origin, WorkbenchError
 from workbench.support import tensors
 from workbench.support.common.containers import Containers
@@ -123,8 +124,9 @@ class CompiledFunction:
         containers: Containers,
         convention: Convention | None,
         state: list[np.ndarray],
+        layout: Collection[str],
     ) -> None:
-        self._convention, self._state = convention, state
+        self._convention, self._state, self._layout = convention, state, layout
         self._reporting, self.containers = reporting, containers
         self.signature, self._steps = steps[-1].recipe.signature, steps
         self.workarounds = workarounds
@@ -134,6 +136,7 @@ class CompiledFunction:
 
     def timed(self, inputs: Sequence, repeats: int) -> tuple[Any, list[float]]:
         """The result, and the seconds that each of several calls took inside the worker."""
+        strides.require_plain(inputs, self._layout)
         arrays = self._arrays(inputs)
         with self._reporting(tuple(arrays)):
             self.signature.check(arrays)

@@ -49,6 +49,7 @@ class Lowering:
         self.kept: Collection = choices.table if compiler.is_ours else ()  # whole, in a trace
         self.weights: Weights = {}
         self.state: list = []  # the values that the buffers had, which it updates
+        self.layout: Collection[str] = ()  # the parts of its arguments' that it relies on
         # How far the latest module came, for a bug report and for the explorer.
         self.pasted = ""
         self.stages: dict[str, bytes] = {}
@@ -77,7 +78,7 @@ class Lowering:
             broadcasts = self.plan.compiler.is_ours and not self.plan.target.is_static
             with rules.noting_inlined(self.choices.inlined):
                 traced = traced_source(source, examples, dynamic, self.kept, broadcasts)
-            code, self.weights, self.state = traced
+            code, self.weights, self.state, self.layout = traced
             return self.job("load.read_traced", code, self.plan, stage="load")
         job, contents, name, self.weights = reading(source)
         self.pasted = contents if isinstance(contents, str) else ""

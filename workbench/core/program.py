@@ -21,7 +21,14 @@ from workbench.support.common.records import (
     TosaRequirements,
 )
 from workbench.support.common.signature import Signature
-from workbench.support.common.targets import IREE, JIT, LINALG, checked_runners, checked_targets
+from workbench.support.common.targets import (
+    IREE,
+    JIT,
+    LINALG,
+    TOSA,
+    checked_runners,
+    checked_targets,
+)
 from workbench.support.drawing.ir import stage_html
 from workbench.support.process import jobs
 from workbench.support.sources import weights
@@ -102,7 +109,7 @@ class Program:
         with Emission(lowering, source, (*examples,), dynamic).reporting():
             self._modules = lowering.modules(source, examples, dynamic)
         self._emission = Emission(lowering, source if callable(source) else None)  # the IR will do
-        self._calling = Convention.of(source, examples), lowering.state
+        self._calling = Convention.of(source, examples), lowering.state, lowering.layout
         self._lowered = [module.lowered for module in self._modules]
         self.target = lowering.plan.target.name
         shared = [name for name in lowering.stages if all(name in m.stages for m in self._modules)]
@@ -131,8 +138,10 @@ class Program:
     @property
     def tosa(self) -> TosaRequirements | None:
         """On TOSA, the least `version`, `profiles`, `extensions` and `level` that it needs."""
-        needs = [lowered.tosa for lowered in self._lowered if lowered.tosa]
-        return functools.reduce(operator.or_, needs) if needs else None
+        if self._lowering.plan.target != TOSA:
+            return None
+        job = functools.partial(self._lowering.job, "tosa.requirements", stage="tosa-validate")
+        return functools.reduce(operator.or_, (job(part.code) for part in self._lowered))
 
     @property
     def dropped_checks(self) -> list[str]:

@@ -1,10 +1,10 @@
 """`workbench new`: the notebook for an op, with all but the body in place."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
-import nbformat
 import torch
 
 from workbench.checking.cases import onnx_models, vary
@@ -12,7 +12,7 @@ from workbench.checking.oracle import under_test
 from workbench.checking.oracle.oracle import Oracle
 from workbench.checking.search import samples_of
 from workbench.core import registry
-from workbench.notebook import notebooks, signatures
+from workbench.notebook import KERNELSPEC, signatures
 from workbench.notebook.uses import Model, case_code, cases_code, triage_code, uses_in
 from workbench.support import files, schemas
 from workbench.support.tensors import map_tensors, tensors_in
@@ -42,7 +42,7 @@ from torch import Tensor
 import workbench as wb
 
 {cases}
-%% text
+%% markdown
 ## The decomposition
 
 A size may be dynamic (`?`). You can compute with it, but `if` needs `statically_known_true(...)`.
@@ -54,25 +54,25 @@ def {function}({parameters}) -> {result}:
     raise NotImplementedError("write the body of {function}, the decomposition of {name}")
 %% code
 wb.explore({function})
-%% text
+%% markdown
 ## The check
 
 It varies the example and the op's own test samples, and shows the smallest input that fails.
 %% code
 report = wb.check({function}, targets=targets, runner=runner, cases=cases, budget=budget, seed=seed)
 report.assert_ok()
-%% text
+%% markdown
 ## The MLIR
 %% code
 {emitting}
 wb.show(program, "torch", by="line")
 program
-%% text
+%% markdown
 ## Shipping
 %% code
 wb.ship_button({shipping})"""
 _TRIAGE = """
-%% text
+%% markdown
 ## The model again
 
 With this decomposition, {name} is no longer among its findings.
@@ -98,14 +98,21 @@ def new(name: str, output: Path | None, model: Model | None = None) -> Path:
     files.require_new(path)
     fields = _fields(op, function, path, model)
     parts = re.split(r"\n%% (\w+)\n", _NOTEBOOK + (_TRIAGE if model else ""))
-    makers = {"text": nbformat.v4.new_markdown_cell, "code": nbformat.v4.new_code_cell}
-    pairs = enumerate(zip(["text", *parts[1::2]], parts[::2], strict=True), 1)
-    cells = [makers[kind](text.format(**fields), id=f"cell-{n}") for n, (kind, text) in pairs]
-    cells[1].metadata.tags = ["parameters"]
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": notebooks.KERNEL})
+    pairs = enumerate(zip(["markdown", *parts[1::2]], parts[::2], strict=True), 1)
+    cells = [_cell(number, kind, text.format(**fields)) for number, (kind, text) in pairs]
+    cells[1]["metadata"] = {"tags": ["parameters"]}
+    about = {"metadata": {"kernelspec": KERNELSPEC}, "nbformat": 4, "nbformat_minor": 5}
+    text = json.dumps({"cells": cells, **about}, indent=1, sort_keys=True, ensure_ascii=False)
     files.require_new(path)  # finding the example took a while
-    notebooks.write(path, notebook)
+    files.write_atomically(path, f"{text}\n".encode())
     return path
+
+
+def _cell(number: int, kind: str, text: str) -> dict:
+    """As nbformat writes it, whose import would take a quarter of this command's time."""
+    cell = {"cell_type": kind, "id": f"cell-{number}", "source": text.splitlines(keepends=True)}
+    not_run = {"execution_count": None, "outputs": []} if kind == "code" else {}
+    return {**cell, **not_run, "metadata": {}}
 
 
 def _fields(op: Any, function: str, path: Path, model: Model | None) -> dict[str, str]:

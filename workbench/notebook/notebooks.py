@@ -11,7 +11,6 @@ from workbench.errors import WorkbenchError, first_line
 from workbench.support import files
 from workbench.support.drawing.html import STORE_INSTEAD, WIDGET_VIEW
 
-KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 # The mark, with any comments above it and beside it.
 EXPORT = re.compile(r"\A\s*(#.*\n\s*)*?#\s?\|\s*export[ \t]*(#.*)?(\n|\Z)")
 _NEARLY = re.compile(

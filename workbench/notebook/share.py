@@ -12,7 +12,7 @@ from pathlib import Path
 import nbformat
 
 from workbench.errors import WorkbenchError
-from workbench.notebook import notebooks
+from workbench.notebook import KERNELSPEC, notebooks
 from workbench.support import files
 
 TAG = "workbench-install"
@@ -74,7 +74,7 @@ def share(path: Path, output: Path | None, source: str | None, load: Sequence[Pa
         if notebook.nbformat_minor < 5:  # before cells had ids
             del cell["id"]
     notebook.cells = added + [c for c in notebook.cells if TAG not in notebooks.tags(c)]
-    notebook.metadata.kernelspec = notebooks.KERNEL
+    notebook.metadata.kernelspec = KERNELSPEC
     notebook.metadata[TAG] = _digest(notebook)
     notebooks.write(output, notebook)
     return output

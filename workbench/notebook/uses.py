@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -15,8 +15,9 @@ from workbench.support.as_code import MOST_ELEMENTS, as_python, as_text
 from workbench.support.common.onnx_graph import onnx_inputs
 from workbench.support.sources.load import is_model, onnx_model
 from workbench.support.tensors import tensors_in
-from workbench.tools.triage.graph import Graph
-from workbench.tools.triage.run import graphs_of
+
+if TYPE_CHECKING:
+    from workbench.tools.triage.graph import Graph
 
 MOST_CASES = 8
 _MOST_WRITTEN = 64  # elements
@@ -65,6 +66,8 @@ def _shapes_of(path: Path, inputs: list) -> dict[str, tuple]:
 
 def uses_in(name: str, model: Model) -> list[tuple]:
     """One for each signature, the smallest first."""
+    from workbench.tools.triage.run import graphs_of  # which is slow to import
+
     graphs = graphs_of(model.path, tuple(model.inputs), shapes=model.shapes)
     found: dict[Any, tuple] = {}
     ops = set[str]()
@@ -81,7 +84,7 @@ def uses_in(name: str, model: Model) -> list[tuple]:
     return by_size[:MOST_CASES]
 
 
-def _with_bodies(graphs: list[Graph]) -> Iterator[Graph]:
+def _with_bodies(graphs: list["Graph"]) -> Iterator["Graph"]:
     for graph in graphs:
         yield graph
         yield from _with_bodies([body for step in graph.ops for body in graph.inside(step)])

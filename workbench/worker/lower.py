@@ -122,9 +122,9 @@ def _to_target(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> Lowered
     dropped, applied = _prepare(module, plan)
     outline.lower_each(module, target)
     finish = steps.resolve(target.finish) if target.finish else _finish
-    needs = finish(module, plan, dtypes)
+    finish(module, plan, dtypes)
     outline.restore(module, target)
-    return Lowered(torch, bytecode(module), functions, applied, dropped, needs)
+    return Lowered(torch, bytecode(module), functions, applied, dropped)
 
 
 def _finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> None:

@@ -16,7 +16,7 @@ _FEATURES = ("fft", "variable", "controlflow", "doubleround", "inexactround", "d
 _WIDEST = TosaRequirements("1.1.draft", ("pro_int", "pro_fp"), _TYPES + _FEATURES, "none")
 
 
-def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequirements:
+def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> None:
     """`dtypes` are the source's own. Raises if nothing that TOSA offers will do."""
     if plan.compiler.workarounds:
         mlir.run_passes(module, "func.func(tosa-arith-const-to-tosa-const)")
@@ -28,7 +28,7 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
     command = *steps.OWN_OPT, f"--pass-pipeline=builtin.module({_validation(_WIDEST)})"
     with steps.announced(Step("tosa-validate", command), bytecode(module)):
         try:
-            mlir.run_passes(copy := module.operation.clone(ip=False), _validation(_WIDEST))
+            mlir.run_passes(module.operation.clone(ip=False), _validation(_WIDEST))
         except WorkbenchError as error:
             if "float64" in dtypes and any("'f64'" in f.message for f in error.findings):
                 summary = "TOSA has no float64: use float32, or another target"
@@ -38,8 +38,13 @@ def finish(module: ir.Module, plan: Plan, dtypes: frozenset[str]) -> TosaRequire
                 raise Refusal(summary, error.findings[:1]) from None
             summary = "the result is not valid under any TOSA version or extension"
             raise NoLowering(summary, error.findings) from None
-    _use_arguments(copy)
-    return _least(copy)
+
+
+def requirements(code: bytes) -> TosaRequirements:
+    """A job of its own, since it takes longer than the lowering."""
+    with mlir.opened(code) as module:
+        _use_arguments(module)
+        return _least(module)
 
 
 def _require_tosas_types(module: ir.Module) -> None:

@@ -73,9 +73,11 @@ def _has_a_value_for_each_channel(op: Any, given: dict[str, Any]) -> bool:
     return all(x is None or x.shape == given["input"].shape[1:2] for x in vectors)
 
 
-def _is_wider_than_one(op: Any, given: dict[str, Any]) -> bool:
-    """For a width of 1, eager torch repeats the first row of the result."""
-    return op(*given.values()).shape[-1] > 1
+def _has_windows_inside(op: Any, given: dict[str, Any]) -> bool:
+    """Eager torch reads memory past the image, and for a width of 1 repeats the first row."""
+    x, y = next(iter(given.values())), op(*given.values())
+    axes = zip(x.shape[2:], y.shape[2:], map(given.get, ("scales_h", "scales_w")), strict=True)
+    return y.shape[-1] > 1 and all(not scale or m - 0.5 <= n * scale for n, m, scale in axes)
 
 
 def _stays_inside(op: Any, given: dict[str, Any]) -> bool:
@@ -153,7 +155,7 @@ _PRECONDITIONS: dict[str, Callable] = {
     "searchsorted|bucketize": _is_sorted,
     r"conv(olution|\dd)": _has_finite_weights,
     "native_batch_norm": _has_a_value_for_each_channel,
-    r"_upsample_\w+_aa": _is_wider_than_one,
+    r"_upsample_\w+_aa": _has_windows_inside,
 }
 
 

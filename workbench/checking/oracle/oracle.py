@@ -165,8 +165,8 @@ class Oracle:
                 outcome = replace(outcome, applied=self.programs.applied)
             found = self._of_error(outcome, error, bool(expectation.rejection))
             is_rejection = _is_rejection(config, error) and found.verdict == "crashed"
+            outcome = replace(outcome, raised=found.detail)
             if is_rejection and expectation.second and expectation.second.rejects:
-                outcome = replace(outcome, raised=found.detail)
                 return _unspecified(outcome, disputes.BETWEEN_REFERENCES, found.detail)
             if is_rejection and found.stage == "load" and self._is_by_rule(inputs, found.detail):
                 return _unspecified(outcome, disputes.WITH_THE_SHAPE_RULE, found.detail)

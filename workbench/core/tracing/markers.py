@@ -44,6 +44,7 @@ class TraceRun:
         self.sizes, self.facts = sizes, facts
         self.stale = False
         self.depth = 0
+        self.layout: set[str] = set()  # what the function relies on, of its arguments'
         self.next_results: Sequence[Layout] = ()
         self._calls: Counter = Counter()
 

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from workbench.core import registry
-from workbench.core.tracing import strides
+from workbench.core.tracing import markers, strides
 from workbench.core.tracing.indexing import rank_zero_indexing
+from workbench.errors import Refusal
 from workbench.support import libraries, schemas
 from workbench.support.torch_private import prims, tracer
 from workbench.support.torch_private.eager import CONJUGATES, decomposition_of, is_composite
@@ -22,6 +23,7 @@ from workbench.support.torch_private.sizes import example_of
 aten = torch.ops.aten
 Candidates = Sequence[registry.Decomposition]
 _inlined: ContextVar[set[str] | None] = ContextVar("inlined", default=None)
+_WRONG_SHAPE_RULES = {aten.multilabel_margin_loss_forward.default}  # of rank 1 for one example
 
 
 def table(keep: Collection) -> dict:
@@ -73,7 +75,9 @@ def _unless_whole(op: Any, candidates: Candidates, *args: Any, **kwargs: Any) ->
     So it is where that rule rejects what the library takes, as it does a shift of bools.
     """
     is_lenient = candidates[0].is_library and not candidates[0].only
-    if (results := tracer.recorded_whole(op, args, kwargs, is_lenient)) is not NotImplemented:
+    is_ruled = op not in _WRONG_SHAPE_RULES
+    results = tracer.recorded_whole(op, args, kwargs, is_lenient) if is_ruled else NotImplemented
+    if results is not NotImplemented:
         return results
     for candidate in (d for d in candidates if not d.only or d.only(*args, **kwargs)):
         if (results := candidate.function(*args, **kwargs)) is not NotImplemented:
@@ -85,11 +89,14 @@ def _unless_whole(op: Any, candidates: Candidates, *args: Any, **kwargs: Any) ->
 
 def on_call(func: Callable, args: tuple, kwargs: dict) -> Any:
     """For what cannot be fixed op by op. An op that returns a bool could not return a symbol."""
+    markers.active().layout |= strides.relied_on(func, args, kwargs)
     if func in (torch.allclose, Tensor.allclose, aten.allclose, aten.allclose.default):
         return torch.isclose(*args, **kwargs).all().item()
     if func in (torch.equal, Tensor.equal, aten.equal, aten.equal.default):
         a, b = *args, *kwargs.values()
         return a.shape == b.shape and (a == b).all().item()
+    if "tensor_split" in getattr(func, "__name__", ""):
+        _require_a_count(*args)
     if len(args) == 2 and torch.is_tensor(args[0]) and type(args[1]) is complex:
         args = args[0], torch.tensor(args[1], dtype=torch.result_type(*args))  # no IR has one
     return rank_zero_indexing(func, args, kwargs)
@@ -115,6 +122,11 @@ def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> Any:
     torch._check(sum(sizes) == x.size(dim))
     starts = itertools.accumulate(sizes, initial=0)
     return [x.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+def _require_a_count(x: Tensor, count: Any = None, *_: Any) -> None:
+    if torch.is_tensor(count) and not count.dim() and not isinstance(count.tolist(), int):
+        raise Refusal("the number of results of tensor_split depends on data: give it an int")
 
 
 def _unique_consecutive(
@@ -148,6 +160,7 @@ _OWN = {
     aten.tril_indices.default: functools.partial(_of_integers, aten.tril_indices.default),
     aten.triu_indices.default: functools.partial(_of_integers, aten.triu_indices.default),
     aten.block_diag.default: _block_diag,
+    aten.native_dropout_backward.default: lambda x, mask, scale: x * mask * scale,  # in that order
     **dict.fromkeys(CONJUGATES, _conjugate),
     **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
     aten.split_with_sizes.default: _split,

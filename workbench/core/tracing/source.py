@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from workbench.core.calling import ByPosition, argument_names
-from workbench.core.tracing import broadcasting, exported, state
+from workbench.core.tracing import broadcasting, exported, state, strides
 from workbench.core.tracing.branches import without_idle_branches
 from workbench.core.tracing.control.api import redirected
 from workbench.core.tracing.fx_import import import_trace
@@ -30,10 +30,10 @@ def is_torch(source: object) -> bool:
 
 def traced_source(
     source: Any, examples: Sequence, dynamic: Any, keep: Collection, broadcasts: bool = False
-) -> tuple[bytes, Weights, list]:
+) -> tuple[bytes, Weights, list, Collection[str]]:
     """It is traced every time, since nothing can tell that Python code will do as it did before.
 
-    The list has the present value of each tensor of its state.
+    The list has the present value of each tensor of its state. The last is `Trace.layout`.
     """
     name = getattr(source.source if isinstance(source, ByPosition) else source, "__name__", "")
     try:
@@ -42,7 +42,8 @@ def traced_source(
             is_large = sum(x.nbytes for x in traced.constants.values()) >= LEAST_TOTAL
             name = name if name.isidentifier() else "main"
             code = import_trace(traced, name, weights=held if is_large else None)
-            return code, held, [tensors.to_numpy(x).copy() for x in traced.state]
+            strides.require_plain(examples, traced.layout)
+            return code, held, [tensors.to_numpy(x).copy() for x in traced.state], traced.layout
     except WorkbenchError as error:
         error.stage = "load"
         raise

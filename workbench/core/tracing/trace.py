@@ -44,6 +44,7 @@ class Trace(NamedTuple):
     assumptions: list[Assumption]
     kept: Collection
     constants: dict[torch.fx.Node, torch.Tensor]
+    layout: Collection[str]  # the parts of its arguments' that it relies on
     state: Sequence[torch.Tensor] = ()  # for which the last parameters stand
 
     @property
@@ -107,7 +108,7 @@ def _settled(function: Callable, parameters: Sequence[Parameter], keep: Collecti
 
 
 def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection) -> Trace:
-    sizes = markers.active().sizes
+    sizes, layout = markers.active().sizes, markers.active().layout
     symbols: dict[sympy.Symbol, tuple[int, int | None]] = {}
 
     def fakes() -> list:
@@ -130,7 +131,7 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
             raise WorkbenchError(f"{name} is read and then replaced: {remedy}", located(node))
     assumptions = sizes.checkable(module.graph, symbols)
     held = {node: value for node, value in held.items() if torch.is_tensor(value)}
-    return Trace(module.graph, parameters, symbols, assumptions, whole, held)
+    return Trace(module.graph, parameters, symbols, assumptions, whole, held, layout)
 
 
 def _fake(parameter: Parameter, position: int, sizes: Sizes, symbols: dict) -> Any:

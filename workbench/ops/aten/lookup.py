@@ -3,6 +3,7 @@
 
 """Embedding bags, one-hot codes, and gathers that upstream does not take."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,18 @@ def bag_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield table, chosen, T([0, 2]), False, 0, False, torch.arange(5.0), False, None
     for padding, mode in itertools.product([1, None], [2, 1, 0]):
         yield table, chosen, T([0, 2, 2, 5]), False, mode, False, None, False, padding
+    for mode, length in [(1, 2), (2, 2), (0, 1)]:
+        yield (
+            table,
+            chosen.repeat(200),
+            torch.arange(500) * length,
+            False,
+            mode,
+            False,
+            None,
+            False,
+            None,
+        )
 
 
 def first_result(actual: tuple, expected: tuple, table: Tensor, *options: Any) -> None:
@@ -81,8 +94,12 @@ def embedding_bag(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any)
         is_ordered & is_inside, "the offsets must rise from 0 to at most the length"
     )
     count, chosen = offsets.shape[0] - int(has_end), chosen.to(torch.result_type(chosen, offsets))
-    rows = torch.embedding(table, chosen).to(torch.promote_types(table.dtype, torch.float32))
-    rows = rows if weights is None else rows * weights.unsqueeze(1)
+    wide = torch.promote_types(table.dtype, torch.float32)
+
+    def looked_up(part: slice = slice(None)) -> Tensor:
+        rows = torch.embedding(table, chosen[part]).to(wide)
+        return rows if weights is None else rows * weights[part].unsqueeze(1)
+
     bag = torch.searchsorted(offsets, torch.arange(chosen.shape[0]), right=True) - 1
     if padding is not None:  # those rows go to a spare bag
         torch._check(
@@ -92,13 +109,27 @@ def embedding_bag(table: Tensor, chosen: Tensor, offsets: Tensor, *options: Any)
         bag = torch.where(
             chosen == (padding if padding >= 0 else padding + table.shape[0]), count, bag
         )
-    bags = rows.new_zeros(count + 1, table.shape[1])
+    bags = table.new_zeros(count + 1, table.shape[1], dtype=wide)
     sizes = torch.zeros(count + 1, dtype=chosen.dtype).index_add(0, bag, torch.ones_like(chosen))
-    if mode == 2:
-        bags = bags.index_reduce(0, bag, rows, "amax", include_self=False)
+
+    def by_scattering() -> Tensor:
+        if mode == 2:
+            return bags.index_reduce(0, bag, looked_up(), "amax", include_self=False)[:count]
+        return bags.index_add(0, bag, looked_up())[:count]
+
+    def of_equal_bags() -> Tensor:
+        members = (looked_up(slice(n, None, length // count)) for n in range(length // count))
+        return functools.reduce(torch.maximum if mode == 2 else torch.add, members)
+
+    length = chosen.shape[0]
+    is_large = isinstance(length * count, int) and max(count, 1000) <= length <= 16 * count
+    if is_large and padding is None and length % count == 0:
+        are_equal = (offsets == torch.arange(len(offsets)) * (length // count)).all()
+        y = wb.branch(are_equal, of_equal_bags, by_scattering)
     else:
-        bags = bags.index_add(0, bag, rows) / (sizes.clamp(min=1).unsqueeze(1) if mode else 1)
-    return bags[:count].to(table.dtype), *for_the_gradient(table, bag, sizes[:count], mode, padding)
+        y = by_scattering()
+    y = y / sizes[:count].clamp(min=1).unsqueeze(1) if mode == 1 else y
+    return y.to(table.dtype), *for_the_gradient(table, bag, sizes[:count], mode, padding)
 
 
 @wb.decomposition(
@@ -143,20 +174,38 @@ def masks_the_result(x: Tensor, mask: Tensor, indices: Sequence[Any], fill: Any)
     return torch.broadcast_shapes(mask.shape, shape) == shape
 
 
+def with_a_place(x: Tensor, indices: Sequence[Any], fill: Any) -> tuple[Tensor, list]:
+    """`x`, padded where an indexed dimension may be empty, and the indices clamped to it."""
+    inside, pads = [], [0, 0] * x.dim()
+    for dim, (i, n) in enumerate(zip(indices, x.shape, strict=False)):
+        inside.append(
+            i if i is None else torch.where(i < 0, i + n, i).clamp(max=n - 1).clamp(min=0)
+        )
+        pads[-1 - 2 * dim] = int(i is not None and may_be_zero(n))
+    return aten.constant_pad_nd(x, pads, fill) if any(pads) else x, inside
+
+
 @wb.decomposition(
     aten._unsafe_masked_index.default,
     cases=[(T([1.0, 2, 3]), T([True, False]), [T([-1, 9])], 7)],
     assume=masks_the_result,
 )
 def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Any], fill: Any) -> Tensor:
-    inside, pads = [], [0, 0] * x.dim()
-    for dim, (i, n) in enumerate(zip(indices, x.shape, strict=False)):
-        inside.append(
-            i if i is None else torch.where(i < 0, i + n, i).clamp(max=n - 1).clamp(min=0)
-        )
-        pads[-1 - 2 * dim] = int(i is not None and may_be_zero(n))  # to read from
-    picked = aten.index(aten.constant_pad_nd(x, pads, fill) if any(pads) else x, inside)
+    picked = aten.index(*with_a_place(x, indices, fill))
     return picked if statically_known_true(x.numel() == 0) else picked.masked_fill(mask == 0, fill)
+
+
+@wb.decomposition(
+    aten._unsafe_masked_index_put_accumulate.default,
+    cases=[(T([1.0, 2, 3]), T([True, False]), [T([-1, 9])], T([5.0, 7]))],
+)
+def masked_index_add(x: Tensor, mask: Tensor, indices: Sequence[Any], values: Tensor) -> Tensor:
+    if statically_known_true(x.numel() == 0):
+        return x.clone()
+    added = aten.index_put(*with_a_place(x, indices, 0), values.masked_fill(mask == 0, 0), True)
+    for dim, size in enumerate(x.shape):
+        added = added.narrow(dim, 0, size)
+    return added
 
 
 @wb.decomposition(

@@ -92,8 +92,8 @@ def group_norm(
     torch._check(channels % groups == 0, lambda: "the groups must divide the channels")
     torch._check(x.numel() == batch * channels * area, lambda: "the sizes do not fit the tensor")
     told = x.reshape(batch, channels, area)  # which need not be its own sizes
-    grouped = told.reshape(batch, groups, channels // groups, area)
-    y, mean, factor = standardized(grouped, [2, 3], eps, widest)
+    grouped = told.reshape(batch, groups, channels // groups * area)
+    y, mean, factor = standardized(grouped, [2], eps, widest)
     y = affine(y.reshape(told.shape), weight, bias, [channels, 1]).reshape(x.shape)
     return y.to(x.dtype), *(z.reshape(batch, groups).to(x.dtype) for z in (mean, factor))
 

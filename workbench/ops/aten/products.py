@@ -3,6 +3,8 @@
 
 """Matrix products, convolutions and the matrix exponential."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.scans import LARGE, scaled, widened
+from workbench.ops.aten.shape import sum_over_taps, taken
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -32,9 +35,10 @@ LONG, PART, FEW = 2**15, 2**9, 64
 def is_long(a: Tensor, b: Tensor) -> bool:
     if {a.dtype, b.dtype} != {torch.float32} or a.dim() < 2 or b.dim() < 1:
         return False
+    is_small = statically_known_true(a.shape[-2] * (b.shape[-1] if b.dim() > 1 else 1) <= FEW)
     if isinstance(inner := a.shape[-1], int):
-        return inner > LONG
-    return statically_known_true(a.shape[-2] * (b.shape[-1] if b.dim() > 1 else 1) <= FEW)
+        return inner > (PART if is_small else LONG)
+    return is_small
 
 
 def matrix_cases(draw: wb.Draw) -> list[tuple]:
@@ -108,9 +112,32 @@ def has_all_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) -> bool:
 
 TOKENS = torch.arange(40).reshape(5, 8).bfloat16() % 3
 EXPERTS = TOKENS, torch.arange(192).reshape(3, 8, 8).bfloat16() % 5, T([2, 2, 5]).int()
+MANY_TOKENS = TOKENS.repeat(4, 1), EXPERTS[1], T([15, 15, 20]).int()
 
 
-@wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS], assume=has_all_in_a_group)
+def by_blocks_of_rows(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
+    """Each group is filled up to whole blocks of the mean length, which at most doubles them."""
+    count, groups = a.shape[0], b.shape[0]
+    length = -(-count // groups)
+    torch._check(ends.shape[0] == groups, lambda: "each matrix needs one offset")
+    starts = aten.constant_pad_nd(ends, [0, 0, 1, 0])[:-1]
+    needed = (ends - starts + length - 1) // length
+    after = needed.cumsum(0, dtype=torch.int32)
+    shifts = (after - needed) * length - starts  # from a row to its place among the blocks
+
+    def of_group(values: Tensor, limits: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+        group = (places >= limits).sum(0, dtype=torch.int32).clamp(max=groups - 1)
+        return group, taken(values.flatten(), 0, group)
+
+    blocks, each = (torch.arange(n, dtype=torch.int32) for n in (2 * groups, count))
+    group, shift = of_group(shifts, after, blocks)
+    source = torch.arange(2 * groups * length, dtype=torch.int32).view(-1, length) - shift[:, None]
+    padded = taken(widened(a), 0, source.clamp(0, count - 1).flatten()).unflatten(0, source.shape)
+    y = (padded @ taken(widened(b), 0, group)).flatten(0, 1)
+    return taken(y, 0, (each + of_group(shifts, ends, each)[1]).clamp(0, len(y) - 1)).to(a.dtype)
+
+
+@wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS, MANY_TOKENS], assume=has_all_in_a_group)
 def grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, dtype: Any = None) -> Any:
     torch._check(a.dtype == b.dtype == (dtype or a.dtype), lambda: "the dtypes differ")
     torch._check({a.dim(), b.dim()} <= {2, 3}, lambda: "each operand must have rank 2 or 3")
@@ -128,6 +155,8 @@ def grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, dtype: 
     if a.dim() == b.dim():
         inner = is_own(a.shape[1])
         return torch.where(inner.unsqueeze(1), a, 0) @ torch.where(inner.unsqueeze(2), b, 0)
+    if a.dim() == 2 and isinstance(a.numel() * b.numel(), int) and len(b) > 2 and len(a) >= 16:
+        return by_blocks_of_rows(a, b, ends)
     torch._check(offs.shape[0] == (y := a @ b).shape[0], lambda: "each matrix needs one offset")
     own = is_own(a.shape[0]).unsqueeze(2) if a.dim() == 2 else is_own(b.shape[1]).unsqueeze(1)
     return torch.where(own, y, 0).sum(0)
@@ -168,6 +197,15 @@ def landing(n: int, size: int, step: int, pad: int, gap: int, more: int) -> tupl
     return pixels, pixels * step == at
 
 
+def landed(products: Tensor, index: Tensor, lands: Tensor) -> Tensor:
+    def of_taps(taps: slice) -> Tensor:
+        terms = taken(products, 1, index[taps].flatten())
+        terms = terms.reshape(products.shape[0], *index[taps].shape, products.shape[2])
+        return torch.where(lands[taps, :, None, None], terms, 0).sum(1, dtype=terms.dtype)
+
+    return sum_over_taps(of_taps, index.shape[0], products.numel())
+
+
 def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int) -> Tensor:
     torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
     torch._check(x.shape[1] == weight.shape[0], lambda: "the channels differ")
@@ -180,10 +218,7 @@ def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int
         others, after = math.prod(sizes[axis + 1 :]), math.prod(kernel[axis + 1 :]) * outputs
         index = (pixels[:, :, None] * others + torch.arange(others)) * size
         products = y.reshape(batch * groups * math.prod(lengths), n * others * size, after)
-        with wb.upstream():
-            terms = products.index_select(1, (index + torch.arange(size)[:, None, None]).flatten())
-        terms = terms.reshape(products.shape[0], *index.shape, after)
-        y = torch.where(lands[:, :, None, None], terms, 0).sum(1, dtype=terms.dtype)
+        y = landed(products, index + torch.arange(size)[:, None, None], lands)
         lengths.append(pixels.shape[1])
     y = y.reshape(batch, groups, math.prod(lengths), outputs).mT
     return y.reshape(batch, groups * outputs, *lengths).to(x.dtype)
@@ -193,7 +228,7 @@ def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) ->
     stride, padding, dilation, is_transposed, _, groups = options
     return weight.dim() > 2 and (
         is_transposed
-        or statically_known_true((x.shape[1] == 0) & (weight.shape[0] > 0))
+        or (statically_known_true(x.shape[1] == 0) > statically_known_true(weight.shape[0] == 0))
         or any(len(numbers) == 1 < x.dim() - 2 for numbers in (stride, padding, dilation))
         or (bias is not None and bias.dtype != x.dtype)
         or (groups > 1 and x.dim() == 5 and not x.is_floating_point())
@@ -244,35 +279,66 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 
 
-def by_windows(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+MOST_TAPS, MOST_COPIED = 49, 2**26
+
+
+def by_windows(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any, lanes: int = 1
+) -> Tensor:
     stride, padding, dilation, _, _, groups = options
     torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
     torch._check(min([*stride, *dilation]) > 0 <= min(padding), lambda: "a step is out of range")
     torch._check(x.shape[1] == groups * weight.shape[1], lambda: "the channels differ")
-    pads = [pad for pad in padding[::-1] for _ in range(2)]
-    pixels = aten.constant_pad_nd(x.movedim(1, -1), [0, 0, *pads])
-    (batch, *sizes, channels), kernel = pixels.shape, weight.shape[2:]
-    places = torch.arange(math.prod(sizes), dtype=torch.int32).reshape(sizes)
-    for dim, (size, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
-        places = places.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
-    with wb.upstream():
-        rows = pixels.reshape(batch, math.prod(sizes), channels).index_select(1, places.flatten())
-    outputs, inner = places.shape[: len(kernel)], weight.shape[1:].numel()
-    rows = rows.reshape(batch * outputs.numel(), kernel.numel(), groups, weight.shape[1])
-    filters = weight.movedim(1, -1).reshape(groups, weight.shape[0] // groups, inner)
-    y = (rows.movedim(2, 0).flatten(2) @ filters.mT).transpose(0, 1)
-    y = y.reshape(batch, *outputs, weight.shape[0])
+    pads, kernel = [pad for pad in padding[::-1] for _ in range(2)], weight.shape[2:]
+    rows, channels = aten.constant_pad_nd(x.movedim(1, -1), [0, 0, *pads]), x.shape[1]
+    for dim in range(len(kernel), 0, -1):  # to [batch, *outputs, *kernel, channels]
+        size, step, gap = kernel[dim - 1], stride[dim - 1], dilation[dim - 1]
+        if dim == len(kernel) and gap == groups == 1:  # a window is then one run of memory
+            rows = rows.flatten(dim).unfold(dim, size * channels, step * channels)
+        else:
+            rows = rows.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
+            rows = rows.movedim(-1, len(kernel) + 1)
+    places, outputs = rows.shape[: len(kernel) + 1], weight.shape[0] // groups
+    rows = rows.reshape(places.numel(), kernel.numel(), groups, weight.shape[1])
+    filters = weight.movedim(1, -1).reshape(groups, outputs, weight.shape[1:].numel()).mT
+    y = rows.movedim(2, 0).flatten(2) @ aten.constant_pad_nd(filters, [0, -outputs % lanes])
+    y = y[..., :outputs].transpose(0, 1).reshape(*places, weight.shape[0])
     return (y if bias is None else y + bias.reshape(weight.shape[0])).movedim(-1, 1)
 
 
-def is_large(x: Tensor, weight: Tensor, *rest: Any) -> bool:
-    is_static = isinstance(count := x.numel() * weight.numel(), int)
-    return is_static and count > 0 and x.numel() >= LARGE and not is_unusual(x, weight, *rest)
+def by_taps(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    """For a filter to each channel, and steps of 1."""
+    _, padding, dilation, *_ = options
+    padded = aten.constant_pad_nd(x, [pad for pad in padding[::-1] for _ in range(2)])
+    kernel, ones, terms = weight.shape[2:], [1] * len(padding), []
+    for tap in itertools.product(*map(range, kernel)):
+        axes = zip(tap, kernel, dilation, strict=True)
+        shifted = padded[..., *(slice(i * gap, (i + 1 - k) * gap or None) for i, k, gap in axes)]
+        terms.append(shifted * weight[:, 0, *tap].reshape(-1, *ones))
+    return functools.reduce(torch.add, terms if bias is None else [*terms, bias.reshape(-1, *ones)])
 
 
-@wb.decomposition(aten.convolution.default, targets=["linalg"])
-def convolution_of_integers(x: Tensor, *rest: Any) -> Any:
-    return by_windows(x, *rest) if x.dtype == torch.int32 and is_large(x, *rest) else NotImplemented
+def large_cases(draw: wb.Draw) -> Iterator[tuple]:
+    yield from itertools.islice(transposed_cases(draw), 4)
+    for rank, groups, step, gap in [(2, 1, 2, 1), (2, 6, 1, 2), (1, 2, 3, 2), (3, 1, 1, 1)]:
+        x = draw.integers([2, 6, *[{1: 1401, 2: 39, 3: 12}[rank]] * rank], -3, 3).float()
+        weight = draw.integers([6, 6 // groups, *[3, 2, 1][:rank]], -3, 3).float()
+        options = [step] * rank, [1] * rank, [gap] * rank, False, [0] * rank, groups
+        yield x, weight, torch.arange(6.0), *options
+
+
+@wb.decomposition(aten.convolution.default, targets=["linalg"], cases=large_cases)
+def large_convolution(x: Tensor, weight: Tensor, *rest: Any) -> Any:
+    if not isinstance(x.numel() * weight.numel(), int) or is_unusual(x, weight, *rest):
+        return NotImplemented
+    (_, stride, *_, groups), taps = rest, weight.shape[2:].numel()
+    copied = x.numel() * taps // max(math.prod(stride), 1)
+    if x.numel() < LARGE or not weight.numel() or x.dtype not in (torch.float32, torch.int32):
+        return NotImplemented
+    if groups == x.shape[1] == weight.shape[0]:
+        is_simple = {*stride} == {1} and weight.shape[1] == 1 and taps <= MOST_TAPS
+        return by_taps(x, weight, *rest) if is_simple else NotImplemented
+    return by_windows(x, weight, *rest, lanes=16) if copied <= MOST_COPIED else NotImplemented
 
 
 @wb.decomposition(aten.convolution.default, targets=["tosa"])

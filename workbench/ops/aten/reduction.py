@@ -120,6 +120,10 @@ def vector_norm(
     torch._check(is_wider, lambda: f"{dtype} cannot hold every {x.dtype}")
     count = math.prod(x.shape[d] for d in dims)
     sizes = x.abs().to(torch.promote_types(dtype, torch.float32))
+
+    def but_for_one(usual: Tensor, of_one: Tensor) -> Tensor:
+        return usual if isinstance(count, int) else usual.where(torch.full((), count) > 1, of_one)
+
     if ord < 0 or ord == math.inf:
         torch._check(count > 0, lambda: f"nothing has no norm of order {ord}")
     if ord == 0:
@@ -129,8 +133,8 @@ def vector_norm(
     elif abs(ord) == math.inf:
         norm = sizes.amax(dims, keepdim) if ord > 0 else sizes.amin(dims, keepdim)
     else:
-        sizes = sizes if isinstance(count, int) else sizes.double()  # it may turn out to be 1
-        norm = total(sizes * sizes if ord == 2 else sizes**ord, dims, keepdim) ** (1 / ord)
+        norm = total(but_for_one(sizes * sizes if ord == 2 else sizes**ord, sizes), dims, keepdim)
+        norm = but_for_one(norm ** (1 / ord), norm)
     return norm.to(dtype)
 
 
@@ -226,15 +230,16 @@ def prod_by_halves(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: 
     return rows.reshape(shape).to(dtype)
 
 
-def distances(differences: Tensor, p: float) -> Tensor:
+def distances(differences: Tensor, p: float, dim: int) -> Tensor:
+    """The coordinates lie along `dim`. If that is not the last, many pairs fill one vector."""
     torch._check(p >= 0, lambda: "p must not be negative")
     if statically_known_true(differences.numel() == 0):
-        return differences.new_zeros(differences.shape[:-1])
+        return differences.new_zeros(differences.movedim(dim, 0).shape[1:])
     if p == 0:  # unlike the norm, it keeps a NaN
-        return differences.abs().clamp(max=1).ceil().sum(-1)
+        return differences.abs().clamp(max=1).ceil().sum(dim)
     if p != math.inf:
-        return (differences.abs() ** p).sum(-1) ** (1 / p)
-    return torch.nn.functional.pad(differences.abs(), (0, 1)).amax(-1)
+        return (differences.abs() ** p).sum(dim) ** (1 / p)
+    return torch.nn.functional.pad(differences.abs().movedim(dim, -1), (0, 1)).amax(-1)
 
 
 def are_finite(*arguments: Any) -> bool:
@@ -257,10 +262,10 @@ def are_points(*arguments: Any) -> bool:
 def cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
     torch._check(mode in (None, 0, 1, 2), lambda: f"there is no mode {mode}")
     torch._check(a.size(-1) == b.size(-1), lambda: "the points must have as many coordinates")
-    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    differences = a.mT.unsqueeze(-1) - b.mT.unsqueeze(-2)
     if p == math.inf:  # here eager torch's maximum passes over a NaN
         differences = torch.where(differences.isnan(), 0, differences)
-    return distances(differences, p)
+    return distances(differences, p, -3)
 
 
 @wb.decomposition(
@@ -271,7 +276,7 @@ def cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
 def pdist(x: Tensor, p: float = 2) -> Tensor:
     points = torch.arange(n := x.shape[0])
     pairs = torch.nonzero_static((points[:, None] < points).reshape(n * n), size=n * (n - 1) // 2)
-    every = distances(x.unsqueeze(1) - x, p).reshape(n * n)
+    every = distances(x.T.unsqueeze(2) - x.T.unsqueeze(1), p, 0).reshape(n * n)
     with wb.upstream():
         return torch.index_select(every, 0, pairs[:, 0])
 
@@ -312,6 +317,10 @@ def cov(x: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any =
     return ((apart @ (apart * weights).T) / divisor.clamp(min=0)).squeeze()
 
 
+def padded_to_even(x: Tensor, dim: int) -> Tensor:
+    return aten.constant_pad_nd(x, [0, 0] * (x.dim() - 1 - dim) + [0, x.shape[dim] % 2])
+
+
 @wb.decomposition(
     aten.hash_tensor.default,
     targets=["linalg", "stablehlo"],
@@ -322,5 +331,8 @@ def hash_tensor(x: Tensor, dim: Any = (), *, keepdim: bool = False, mode: int = 
     dims, places = dims_of(x, dim), torch.arange(64)
     torch._check(math.prod(x.shape[d] for d in dims) > 0, lambda: "nothing has no hash")
     words = x.double().view(torch.int64) if x.is_floating_point() else x.long()
+    for d in dims:  # a large tensor is first folded in halves
+        while isinstance(words.numel(), int) and words.numel() > 999 and words.shape[d] > 1:
+            words = torch.bitwise_xor(*padded_to_even(words, d).chunk(2, d))
     counts = total(words.unsqueeze(-1).bitwise_right_shift(places) & 1, dims, keepdim)
     return (counts & 1).bitwise_left_shift(places).sum(-1).view(torch.uint64)

@@ -16,7 +16,7 @@ from torch import Tensor
 import workbench as wb
 from workbench.ops.aten.pooling import Taps, require_image, windows
 from workbench.ops.aten.scans import widened
-from workbench.ops.aten.shape import taken
+from workbench.ops.aten.shape import sum_over_taps, taken
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -113,10 +113,15 @@ def cubic(slope: float, d: Tensor) -> Tensor:
 
 def weighted_sums(x: Tensor, dim: int, taps: Taps, weights: Tensor, peak: Any = None) -> Tensor:
     """`peak` is the largest weight that fixed point must hold."""
-    values, counts = windows(x.to(weights.dtype), dim, taps)
+
+    def of_taps(part: slice) -> Tensor:
+        values, counts = windows(x.to(weights.dtype), dim, (taps[0][:, part], taps[1][:, part]))
+        shares = weights[:, part].reshape(counts.shape)
+        return torch.where(counts & (shares != 0), values * shares, 0).sum(-1)
+
     if x.is_floating_point():
-        weights = weights.reshape(counts.shape)
-        return torch.where(counts & (weights != 0), values * weights, 0).sum(-1)
+        return sum_over_taps(of_taps, taps[0].shape[1], x.numel())
+    values, counts = windows(x.to(weights.dtype), dim, taps)
     units = T([2.0**bits for bits in range(1, 23)], dtype=weights.dtype)
     fits = 0.5 + (weights.amax() if peak is None else peak) * units < 2**15
     unit = torch.where(fits, units, 1).amax()

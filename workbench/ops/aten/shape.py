@@ -3,6 +3,7 @@
 
 """Rolls, pads, diagonals and ranges."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,6 +24,13 @@ def taken(x: Tensor, dim: int, places: Tensor) -> Tensor:
     """`index_select`, for places that are known to be in range."""
     with wb.upstream():
         return x.index_select(dim, places)
+
+
+def sum_over_taps(term: Callable[[slice], Tensor], count: int, work: int) -> Tensor:
+    """`term` adds up some of them. One at a time, large gathers are read as whole vectors."""
+    is_few = isinstance(count * work, int) and 0 < count <= 16 and work >= 2**14
+    parts = [slice(tap, tap + 1) for tap in range(count)] if is_few else [slice(None)]
+    return functools.reduce(torch.add, map(term, parts))
 
 
 def rolled(x: Tensor, shift: int, dim: int) -> Tensor:
@@ -52,7 +60,11 @@ def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     return x.clone()
 
 
-@wb.decomposition(aten.unfold.default, cases=[(torch.arange(12).reshape(4, 3), 1, 2, 5)])
+LONG_ROWS = torch.arange(18_000).reshape(3, 6000)
+WINDOWS = [(torch.arange(12).reshape(4, 3), 1, 2, 5), (LONG_ROWS, -1, 40, 17), (LONG_ROWS, 0, 2, 3)]
+
+
+@wb.decomposition(aten.unfold.default, cases=WINDOWS)
 def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     if x.dim() == 0:
         return unfold(x.reshape(1), dim, size, step)[0]
@@ -63,6 +75,15 @@ def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     dim, count = dim % x.dim(), (length - size) // step + 1
     places = torch.arange(count)[:, None] * step + torch.arange(size)
     return taken(x, dim, places.flatten()).unflatten(dim, (count, size)).movedim(dim + 1, -1)
+
+
+@wb.decomposition(aten.unfold.default, targets=["linalg"])
+def unfold_by_runs(x: Tensor, dim: int, size: int, step: int) -> Any:
+    is_large = isinstance(x.numel(), int) and x.numel() >= 2**14
+    if not (is_large and 0 < size <= x.size(dim) and step > 0):
+        return NotImplemented
+    with wb.upstream():
+        return x.unfold(dim % x.dim(), size, step)
 
 
 @wb.decomposition(aten.flip.default, only=lambda x, dims: x.dim() == 0, cases=[(T(2), [-1])])

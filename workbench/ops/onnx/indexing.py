@@ -228,7 +228,7 @@ def onnx_compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> T
     x = x.reshape(x.numel()) if axis is None else x
     condition = condition.reshape(condition.numel())
     kept = condition & (torch.arange(condition.shape[0]) < x.size(axis or 0))
-    return taken(x, axis or 0, torch.nonzero(kept)[:, 0])
+    return x.index_select(axis or 0, torch.nonzero(kept)[:, 0])
 
 
 ON_AND_OFF = case(

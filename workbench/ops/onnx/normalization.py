@@ -89,9 +89,10 @@ def instance_cases(draw: wb.Draw) -> Iterator[tuple]:
 def onnx_instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    centred, variance = deviations(x, [*range(2, x.dim())])
-    y = centred / (variance + single(epsilon)).sqrt()
-    return (y * along(scale, 1, x.dim()) + along(bias, 1, x.dim())).to(x.dtype)
+    rows = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    centred, variance = deviations(rows, [2])
+    y = centred * (along(scale, 1, 3) / (variance + single(epsilon)).sqrt()) + along(bias, 1, 3)
+    return y.reshape(x.shape).to(x.dtype)
 
 
 def layer_cases(draw: wb.Draw) -> Iterator[tuple]:

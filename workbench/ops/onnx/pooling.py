@@ -23,7 +23,6 @@ from workbench.ops.onnx.common import (
     case,
     ends_of,
     filled,
-    is_static,
     known,
     numbers,
     plain,
@@ -240,10 +239,8 @@ def onnx_max_unpool(
 @wb.decomposition(
     "onnx.GlobalAveragePool", cases=[case("y = GlobalAveragePool(x)", x=T([[[1.0, 2, 6]]]))]
 )
-def onnx_global_average_pool(x: Tensor) -> Any:
-    if x.dim() > 2 and is_static(x):
-        return NotImplemented
-    return x.mean([*range(2, x.dim())], keepdim=True) if x.dim() > 2 else x.clone()
+def onnx_global_average_pool(x: Tensor) -> Tensor:
+    return x.flatten(2).mean(2)[:, :, *[None] * (x.dim() - 2)] if x.dim() > 2 else x.clone()
 
 
 @wb.decomposition("onnx.GlobalMaxPool", cases=[case("y = GlobalMaxPool(x)", x=T([[[1.0, 6, 2]]]))])

@@ -32,6 +32,7 @@ from workbench.ops.onnx.common import (
 )
 from workbench.ops.onnx.convolution import convolved
 from workbench.ops.onnx.pooling import windows
+from workbench.ops.onnx.reduction import never_empty
 
 
 def spread_over(x: Tensor, values: Tensor, axis: int = 1, block_size: int = 0) -> Tensor:
@@ -121,8 +122,8 @@ def has_a_range(model: Any, x: Tensor) -> bool:
     assume=has_a_range,
 )
 def onnx_dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    values = torch.cat([x.new_zeros(1), x.reshape(x.numel())])
-    low, high = values.amin(), values.amax()
+    values = never_empty(x.reshape(x.numel()), 0, 0)
+    low, high = values.amin().clamp(max=0), values.amax().clamp(min=0)
     scale = torch.where(low == high, 1, (high - low) / 255)
     zero = (-low / scale).clamp(0, 255).round()
     return saturated((x / scale).round() + zero, torch.uint8), scale, saturated(zero, torch.uint8)

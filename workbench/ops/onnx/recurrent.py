@@ -123,10 +123,7 @@ def layer_cases(op: str, gates: int, draw: wb.Draw) -> Iterator[tuple]:
 
 
 def has_its_size(model: Any, *inputs: Tensor) -> bool:
-    """Weights must fit `hidden_size`, and lengths the input. `onnx.reference` checks neither.
-
-    ONNX Runtime clips what goes into a gate, and so makes a number of a NaN.
-    """
+    """Weights must fit `hidden_size`, and lengths the input. `onnx.reference` checks neither."""
     node, *others = model.graph.node
     if others:
         return True
@@ -134,7 +131,7 @@ def has_its_size(model: Any, *inputs: Tensor) -> bool:
     lengths = (t for t in rest if not t.is_floating_point())
     if any(((t < 0) | (t > x.size(attributes_of(model).get("layout", 0)))).any() for t in lengths):
         return False
-    if not all(t.isfinite().all() for t in inputs) or not all(t.numel() for t in rest[:1]):
+    if not all(t.numel() for t in rest[:1]):
         return False
     size = attributes_of(model).get("hidden_size", r.size(-1))
     rows = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[node.op_type]

@@ -407,19 +407,26 @@ def onnx_non_max_suppression(
         return torch.zeros(0, 3, dtype=torch.int64)
     if iou is not None:
         require_all((iou >= 0) & (iou <= 1), "the threshold of the overlap must be from 0 to 1")
-    first, second = boxes[:, None, :, :2], boxes[:, None, :, 2:]
+    planes = boxes.permute(2, 0, 1).unsqueeze(2)  # [4, images, 1, boxes]
+    first, second = planes[:2], planes[2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
     lows, highs = torch.minimum(first, second), torch.maximum(first, second)
-    areas = (highs - lows)[..., 0] * (highs - lows)[..., 1]
+    sides = [lows[0], lows[1], highs[0], highs[1], (highs[0] - lows[0]) * (highs[1] - lows[1])]
+    ranked, starts = scores.clamp(min=-3e38), torch.arange(scores.shape[0]) * scores.shape[2]
 
     def pick(_: Tensor, is_left: Tensor) -> tuple:
-        left = torch.where(is_left, scores.clamp(min=-3e38), -math.inf)
-        best = never_empty(left, 2, -math.inf).argmax(2, keepdim=True)
-        is_best = torch.arange(scores.shape[2]) == best
-        low, high = (torch.where(is_best[..., None], x, 0).sum(2, True) for x in (lows, highs))
-        shared = (torch.minimum(high, highs) - torch.maximum(low, lows)).clamp(min=0)
-        overlap, area = shared[..., 0] * shared[..., 1], torch.where(is_best, areas, 0).sum(2, True)
+        best = never_empty(ranked.where(is_left, -math.inf), 2, -math.inf).argmax(2, keepdim=True)
+        is_best, at = (
+            torch.arange(scores.shape[2]) == best,
+            (best + starts[:, None, None]).flatten(),
+        )
+        own = [taken(never_empty(x.flatten(), 0, 0), 0, at).reshape(best.shape) for x in sides]
+        height, width = (
+            (own[n + 2].minimum(sides[n + 2]) - own[n].maximum(sides[n])).clamp(min=0)
+            for n in range(2)
+        )
+        overlap, area, areas = height * width, own[4], sides[4]
         is_near = overlap / (area + areas - overlap) > (0 if iou is None else iou)
         still = is_left & ~is_best & ~is_near
         return still.any(), [still], [torch.where(is_left.any(2), best[..., 0], -1)]

@@ -182,7 +182,6 @@ class Lowered(NamedTuple):
     functions: dict[str, tuple[list[str], list[str]]]  # as in a ModuleState, from the torch stage
     workarounds: Sequence[str] = ()  # the reported ones that changed something
     dropped_checks: Sequence[str] = ()
-    tosa: TosaRequirements | None = None
 
 
 class Portable(NamedTuple):

@@ -22,7 +22,7 @@ import torch
 
 from workbench.errors import Crash, TimedOut, answer
 from workbench.support import progress
-from workbench.support.process import jobs
+from workbench.support.process import GC_THRESHOLD, jobs
 from workbench.support.tensors import pickled
 from workbench.support.torch_private.eager import hide_gpus
 
@@ -130,6 +130,7 @@ def in_a_fork(function: Callable[[], Any], label: str, seconds: float) -> Any:
 def _serve(context: object, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
     gc.freeze()  # a collection would visit, and so copy, each of the parent's objects
+    gc.set_threshold(GC_THRESHOLD)
     torch.set_num_threads(1)  # the parent's threads are not here
     hide_gpus()
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115

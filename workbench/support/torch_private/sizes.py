@@ -9,7 +9,6 @@ from unittest import mock
 
 import sympy
 import torch
-from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -48,6 +47,8 @@ class Sizes(ShapeEnv):
             size: Any = self.create_unbacked_symint()
             self._constrain_range_for_size(size.node.expr)
         else:
+            from torch._dynamo.source import ConstantSource  # which takes a second
+
             source = ConstantSource(f"size{len(self.labels)}")
             symbol = self.create_symbol(
                 example, source, DimDynamic.DYNAMIC, do_not_specialize_zero_one=True

@@ -67,6 +67,8 @@ def build(
     work_around(*([] if optimize else [Phase.IREE_DEMOTED]), Phase.IREE_BUFFERS)
     for executable in executables:
         module.body.append(executable.body.operations[0])
+    if executables:  # which are plain loops
+        flags = "--iree-llvmcpu-loop-vectorization", *flags
     done = _compile(module, target, *flags)
     if re.search(b"unrealized_conversion_cast|stack allocation", done.stderr):
         work_around(Phase.IREE_RETRY)

@@ -13,9 +13,9 @@ __all__ = ["Phase", "apply", "declared"]
 for _name in (
     *("complex_pairs", "resizing"),
     *("reductions", "shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic"),
-    *("division", "widening", "folding", "indices", "broadcasting", "loops", "long_sums"),
-    *("in_linalg", "in_tosa", "zero_factors", "in_stablehlo", "for_jit"),
-    *("iree_constants", "iree_kernels", "iree_math"),
+    *("division", "widening", "folding", "indices", "broadcasting", "loops"),
+    *("long_rows", "long_sums", "in_linalg", "in_tosa", "zero_factors", "in_stablehlo", "for_jit"),
+    *("iree_constants", "iree_kernels", "iree_gathers", "iree_math"),
     *("iree_buffers", "iree_outer", "iree_sums", "iree_regions", "iree_torch"),
 ):
     importlib.import_module(f"{__name__}.{_name}")

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 
 from torch_mlir import ir
-from torch_mlir.dialects import arith, linalg
+from torch_mlir.dialects import arith
 
 from workbench.support.common.build import create, index, producer_of, terminator_of
-from workbench.worker.ir import mlir
+from workbench.worker.ir import kernels, mlir
 from workbench.worker.ir.values import dynamic_sizes, empty_like, is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
@@ -27,7 +27,7 @@ def keep_what_is_overwritten(op: ir.Operation) -> None:
     # An argument is overwritten too, if IREE finds that it is also a result.
     overlaps = any({*sources(whole)} & {*sources(x)} for x in read)
     if overlaps or is_argument(whole) or _is_read_after(op, views_of(whole)):
-        op.operands[len(read)] = copy_of(whole, index(-1))
+        op.operands[len(read)] = copy_of(whole, -1)
 
 
 def _is_read_after(write: ir.Operation, views: list[ir.Value]) -> bool:
@@ -51,7 +51,7 @@ def write_to_own_tensor(module: ir.Operation) -> None:
         has_no_input = all(m and (_is_fusable(m) or m.name in _CONSTANTS) for m in makers)
         if has_no_input and "linalg.generic" in names and names[0] not in _WRITES:
             with ir.InsertionPoint(op), op.location:
-                op.operands[position] = copy_of(op.operands[position], index(-number))
+                op.operands[position] = copy_of(op.operands[position], -number)
 
 
 @workaround(Phase.IREE_BUFFERS, MODULE, on="linalg", fault="IREE")
@@ -64,25 +64,22 @@ def give_parts_own_kernels(module: ir.Operation) -> None:
             is_unaligned = not all(x.type.has_static_shape for x in op.operands[:position])
             if is_unaligned and not is_argument(part):
                 with ir.InsertionPoint(op), op.location:
-                    op.operands[position] = copy_of(part, index(-(number << 16) - position))
+                    op.operands[position] = copy_of(part, -(number << 16) - position)
 
 
-def copy_of(x: ir.Value, never: ir.Value) -> ir.Value:
+def copy_of(x: ir.Value, never: int | ir.Value) -> ir.Value:
     """In a buffer of its own. IREE would drop a plain copy.
 
     `never` is a negative index. Copies with the same one may be merged.
     """
-    element, maps = x.type.element_type, [ir.AffineMap.get_identity(x.type.rank)] * 2
-    loops = [ir.Attribute.parse("#linalg.iterator_type<parallel>")] * x.type.rank
-    copy = linalg.GenericOp([x.type], [x], [empty_like(x, element)], maps, ir.ArrayAttr.get(loops))
-    with ir.InsertionPoint(body := copy.regions[0].blocks.append(element, element)):
-        # The test always holds, which IREE finds out only after it has formed its kernels.
-        places = [linalg.IndexOp(dim).result for dim in range(x.type.rank)]
-        place = functools.reduce(arith.addi, places or [index(0)])
-        holds = arith.cmpi(arith.CmpIPredicate.ne, place, never)
-        value = _disguised(body.arguments[0]) if {*x.type.shape} <= {1} else body.arguments[0]
-        linalg.yield_([arith.select(holds, value, _unusual(element))])
-    return copy.result
+
+    def element(given: ir.Value, _: ir.Value) -> ir.Value:
+        places = [*map(kernels.place, range(x.type.rank))] or [index(0)]
+        holds = kernels.always(functools.reduce(arith.addi, places), never)
+        value = _disguised(given) if {*x.type.shape} <= {1} else given
+        return arith.select(holds, value, unusual(given.type))
+
+    return kernels.kernel([x], empty_like(x, x.type.element_type), element)
 
 
 def _disguised(x: ir.Value) -> ir.Value:
@@ -93,17 +90,17 @@ def _disguised(x: ir.Value) -> ir.Value:
         )
         return create("complex.create", x.type, _disguised(real), imaginary)
     if isinstance(x.type, ir.FloatType):
-        differs = arith.cmpf(arith.CmpFPredicate.UNE, x, _unusual(x.type))
-        return arith.select(differs, x, _unusual(x.type))
+        differs = arith.cmpf(arith.CmpFPredicate.UNE, x, unusual(x.type))
+        return arith.select(differs, x, unusual(x.type))
     if x.type.width == 1:
         number = arith.uitofp(ir.F32Type.get(), x)
         return arith.cmpf(arith.CmpFPredicate.OGT, number, arith.constant(number.type, 0.5))
     return arith.ori(*(arith.andi(x, arith.constant(x.type, mask)) for mask in (1, -2)))
 
 
-def _unusual(kind: ir.Type) -> ir.Value:
+def unusual(kind: ir.Type) -> ir.Value:
     if isinstance(kind, ir.ComplexType):
-        return create("complex.create", kind, *[_unusual(kind.element_type)] * 2)
+        return create("complex.create", kind, *[unusual(kind.element_type)] * 2)
     return arith.constant(kind, -0.375 if isinstance(kind, ir.FloatType) else -1)
 
 

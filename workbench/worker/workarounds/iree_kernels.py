@@ -1,18 +1,24 @@
 """Workarounds for kernels that IREE fuses or tiles wrongly."""
 
 import functools
-import re
 
 from torch_mlir import ir
 from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, index, producer_of, terminator_of
-from workbench.worker.ir import fusion, mlir
+from workbench.worker.ir import fusion, kernels, mlir
 from workbench.worker.ir.values import dimension, dynamic_dims, dynamic_sizes, empty_like
 from workbench.worker.workarounds import iree_buffers
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _ACCUMULATING = ("arith.addi", "arith.addf", "arith.muli", "arith.mulf")
+_OPERATIONS = {
+    ir.AffineAddExpr: arith.addi,
+    ir.AffineMulExpr: arith.muli,
+    ir.AffineFloorDivExpr: arith.divui,  # of positions, which are not negative
+    ir.AffineCeilDivExpr: arith.ceildivui,
+    ir.AffineModExpr: arith.remui,
+}
 
 
 @workaround(Phase.IREE_KERNELS, "cf.assert", fault="IREE")
@@ -23,35 +29,28 @@ def drop_checks_in_kernels(op: ir.Operation) -> None:
 
 
 @workaround(Phase.IREE_KERNELS, "linalg.generic", fault="IREE")
-def gather_reflections(op: ir.Operation) -> None:
-    """A reflecting pad reads by a map such as `-d1 + 63`, of which invalid tiles are made."""
-    if not (reflected := _reflected_dims(op)):
-        return
-    source, body = op.operands[0], op.regions[0].blocks[0]
-    with ir.InsertionPoint.at_block_begin(body):
-        places = [linalg.IndexOp(dim).result for dim in range(source.type.rank)]
-        for dim, last in reflected.items():
-            places[dim] = create("arith.subi", "index", index(last), places[dim])
-        body.arguments[0].replace_all_uses_with(tensor.extract(source, places))
-    op.operands[1] = create("tensor.empty", source.type, *dynamic_sizes(source))
-    identity = op.attributes["indexing_maps"][1]
-    op.attributes["indexing_maps"] = ir.ArrayAttr.get([identity, identity])
+def gather_by_formulas(op: ir.Operation) -> ir.Value | None:
+    """A reflecting pad or an `unfold` reads by a map such as `63 - d1`, which is tiled wrongly."""
+    if len(op.operands) != 2 or iree_buffers.reduces(op) or not iree_buffers.copies(op):
+        return None
+    (source, out), (read, written) = op.operands, kernels.maps_of(op)
+    is_plain = all(isinstance(at, ir.AffineDimExpr | ir.AffineConstantExpr) for at in read.results)
+    if is_plain or written != ir.AffineMap.get_identity(read.n_dims):
+        return None
+
+    def element(_: ir.Value) -> ir.Value:
+        places = [*map(kernels.place, range(read.n_dims))]
+        return tensor.extract(source, [_value_of(at, places) for at in read.results])
+
+    return kernels.kernel([], empty_like(out, out.type.element_type), element)
 
 
-def _reflected_dims(op: ir.Operation) -> dict[int, int]:
-    """The last index of each dimension that is read backwards, if that is all that `op` does."""
-    if len(op.operands) != 2 or op.operands[0].type != op.operands[1].type:
-        return {}
-    read, written = (each.value for each in op.attributes["indexing_maps"])
-    if not iree_buffers.copies(op) or written != ir.AffineMap.get_identity(read.n_dims, op.context):
-        return {}
-    reflected = {}
-    for dim, place in enumerate(map(str, read.results)):
-        if backwards := re.fullmatch(rf"-d{dim} \+ (\d+)", place):
-            reflected[dim] = int(backwards[1])
-        elif place != f"d{dim}":
-            return {}
-    return reflected
+def _value_of(formula: ir.AffineExpr, places: list[ir.Value]) -> ir.Value:
+    if isinstance(formula, ir.AffineDimExpr):
+        return places[formula.position]
+    if isinstance(formula, ir.AffineConstantExpr):
+        return index(formula.value)
+    return _OPERATIONS[type(formula)](*(_value_of(x, places) for x in (formula.lhs, formula.rhs)))
 
 
 @workaround(Phase.IREE_KERNELS, MODULE, fault="IREE")
@@ -133,13 +132,12 @@ def gather_strided_slices(op: ir.Operation) -> ir.Value | None:
         for name in ("static_offsets", "static_sizes", "static_strides")
     )
     empty = create("tensor.empty", kind, *(sizes[d] for d in dynamic_dims(kind)))
-    loops = [ir.Attribute.parse("#linalg.iterator_type<parallel>")] * kind.rank
-    maps = [ir.AffineMap.get_identity(kind.rank)]
-    gather = linalg.GenericOp([kind], [], [empty], maps, ir.ArrayAttr.get(loops))
-    with ir.InsertionPoint(gather.regions[0].blocks.append(kind.element_type)):
-        moves = [arith.muli(linalg.IndexOp(d).result, step) for d, step in enumerate(steps)]
-        linalg.yield_([tensor.extract(whole, [*map(arith.addi, starts, moves)])])
-    return gather.result
+
+    def element(_: ir.Value) -> ir.Value:
+        moves = [arith.muli(kernels.place(d), step) for d, step in enumerate(steps)]
+        return tensor.extract(whole, [*map(arith.addi, starts, moves)])
+
+    return kernels.kernel([], empty, element)
 
 
 @workaround(Phase.IREE_KERNELS, "tensor.extract", on="linalg", fault="IREE")

@@ -100,7 +100,7 @@ def _send(sender: ir.Operation, slots: list[ir.Attribute]) -> None:
         for position, slot in enumerate(slots, _FIXED_OPERANDS.get(sender.name, 0)):
             value = sender.operands[position]
             if is_tensor(value) and is_argument(value):  # which IREE cannot store
-                value = copy_of(value, index(-1))
+                value = copy_of(value, -1)
             ir.Operation.create("ml_program.global_store", [], [value], {"global": slot})
             sender.operands[position] = index(0)  # which holds its place
 

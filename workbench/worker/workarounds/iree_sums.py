@@ -4,6 +4,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, linalg, tensor
 
 from workbench.support.common.build import create, index
+from workbench.worker.ir import kernels
 from workbench.worker.ir.values import dimension
 from workbench.worker.workarounds.declaring import Phase, workaround
 from workbench.worker.workarounds.long_sums import SHORT
@@ -36,19 +37,16 @@ def _sums_of_blocks(x: ir.Value, dim: int, whole: bool = False) -> ir.Value:
     sizes[dim] = arith.ceildivui(n, length)
     zero = arith.constant(element, 0.0)
     zeros = linalg.fill(zero, outs=[tensor.empty(sizes, element)])
-    *outer, inner = (ir.AffineDimExpr.get(d) for d in range(rank + 1))
-    maps = [ir.AffineMap.get(rank + 1, 0, places) for places in ([inner], outer)]
-    kinds = [f"#linalg.iterator_type<{kind}>" for kind in ["parallel"] * rank + ["reduction"]]
-    loops = ir.ArrayAttr.get([*map(ir.Attribute.parse, kinds)])
-    sums = linalg.GenericOp([zeros.type], [tensor.empty([length], element)], [zeros], maps, loops)
-    with ir.InsertionPoint(body := sums.regions[0].blocks.append(element, element)):
-        *places, within = (linalg.IndexOp(d).result for d in range(rank + 1))
+
+    def add(_: ir.Value, total: ir.Value) -> ir.Value:
+        *places, within = map(kernels.place, range(rank + 1))
         place = arith.addi(arith.muli(places[dim], length), within)
         is_inside = arith.cmpi(arith.CmpIPredicate.ult, place, n)
         places[dim] = arith.select(is_inside, place, index(0))
-        term = arith.select(is_inside, tensor.extract(x, places), zero)
-        linalg.yield_([arith.addf(term, body.arguments[1])])
-    return sums.result
+        return arith.addf(arith.select(is_inside, tensor.extract(x, places), zero), total)
+
+    maps = [kernels.projection(rank + 1, dims) for dims in ([rank], range(rank))]
+    return kernels.kernel([tensor.empty([length], element)], zeros, add, maps, reduced=1)
 
 
 def _block_length(n: ir.Value) -> ir.Value:

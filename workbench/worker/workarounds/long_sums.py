@@ -5,6 +5,7 @@ Every mean, variance, norm and softmax is written with these sums.
 
 import functools
 import math
+import operator
 from collections.abc import Iterable
 
 from torch_mlir import ir
@@ -13,11 +14,11 @@ from workbench.support.common.build import boolean, create, integer, none, produ
 from workbench.worker.ir.expressions import aten
 from workbench.worker.ir.values import constant_of, dtype_of, sliced, tensor_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
+from workbench.worker.workarounds.long_rows import LANES, by_slices, has_long_rows
 
 _SUMS = "aten.sum aten.sum.dim_IntList"
 SHORT = 128  # terms that may be added one by one
-LARGE = 2**14  # elements, from which on speed counts
-_LANES, _MOST_PARTS = 16, 32
+_MOST_PARTS = 32
 
 
 @workaround(Phase.TORCH, _SUMS)
@@ -42,9 +43,7 @@ def sum_in_blocks(op: ir.Operation) -> ir.Value | None:
 
 def _most_terms(x: ir.Value, dim: int) -> int:
     """The rows of a large tensor are cut sooner, since only then are they added as vectors."""
-    shape = type_of(x).shape
-    is_large = dim == len(shape) - 1 and math.prod(size or 1 for size in shape) >= LARGE
-    return 4 * _LANES - 1 if is_large else SHORT
+    return 4 * LANES - 1 if has_long_rows(x, dim) else SHORT
 
 
 def _reduced_dims(op: ir.Operation) -> list[int]:
@@ -69,9 +68,12 @@ def _along(x: ir.Value, dim: int, keep: bool) -> ir.Value:
     """The parts are added to each other, elementwise, which vectorises without reassociation."""
     if (length := type_of(x).shape[dim] or 0) <= _most_terms(x, dim):
         return _sum(x, [dim], keep)
-    counts = range(min(length // _LANES, _MOST_PARTS), 3, -1)
-    if count := next((count for count in counts if length % count == 0), 0):
+    counts = range(min(length // LANES, _MOST_PARTS), 3, -1)
+    unit = LANES if has_long_rows(x, dim) else 1
+    if count := next((count for count in counts if length % (count * unit) == 0), 0):
         return _along(_sum(_unflattened(x, dim, (count, length // count)), [dim], False), dim, keep)
+    if has_long_rows(x, dim):
+        return by_slices(x, operator.add, lambda part: _sum(part, [dim], keep))
     whole = length - length % counts[0]
     rest = _sum(sliced(x, dim, whole, length), [dim], keep)
     return aten("add.Tensor", _along(sliced(x, dim, 0, whole), dim, keep), rest)

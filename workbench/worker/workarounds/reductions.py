@@ -10,6 +10,7 @@ from workbench.support.common.build import boolean, integer
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 from workbench.worker.ir.expressions import Tensor, where
+from workbench.worker.ir.kernels import LARGE
 from workbench.worker.ir.values import (
     FLOATS,
     array,
@@ -20,7 +21,6 @@ from workbench.worker.ir.values import (
     type_of,
 )
 from workbench.worker.workarounds.declaring import Phase, workaround
-from workbench.worker.workarounds.long_sums import LARGE
 
 _SEARCHES = "aten.max.dim aten.min.dim"
 _MOST_PLACES = 2**18  # which become a constant

@@ -51,7 +51,7 @@ def show_factors(op: ir.Operation) -> ir.Value | None:
     return op.operands[0] if _HIDES in op.attributes else None
 
 
-@workaround(Phase.LOWERED, "tosa.mul", on="tosa", fault="MLIR")
+@workaround(Phase.LOWERED, "tosa.mul", on="tosa", fault="MLIR", reported=True)
 def product_with_zero(op: ir.Operation) -> ir.Value | None:
     """`x * 0` is folded to 0, though for a NaN or an infinity it is NaN, as `(x - x) * x` is."""
     *factors, shift = op.operands

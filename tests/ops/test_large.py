@@ -1,0 +1,80 @@
+"""The methods that only a large tensor gets, at sizes that no vector divides."""
+
+import pytest
+import stock
+import torch
+import torch.nn.functional as F
+from helpers import assert_same
+
+import workbench as wb
+
+DRAW = wb.Draw(0)
+
+
+def whole(*shape, dtype=torch.float32):
+    """Small enough for each sum to be exact in any order."""
+    return DRAW.integers(shape, -3, 3).to(dtype)
+
+
+def places(count, *shape):
+    return DRAW.integers(shape, 0, count - 1)
+
+
+def convolving(x, weight, **options):
+    function = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}[x.dim()]
+    return lambda *operands: function(*operands, **options), x, weight, whole(len(weight))
+
+
+TABLE, ROWS, ENDS = whole(301, 83), places(301, 211), torch.tensor([0, 150, 151, 151, 301]).int()
+GATHERS = {
+    "rows": (lambda x, i: x[i], TABLE, ROWS - 150),
+    "rows of bools": (lambda x, i: x.index_select(0, i), TABLE > 0, ROWS),
+    "rows of a column slice": (lambda x, i: x[:, 1::2][i], TABLE, places(301, 499)),
+    "rows, and a sum": (lambda x, i, y: F.embedding(i, x) + y, TABLE, ROWS, whole(211, 83)),
+    "rows, summed": (lambda x, i: x[i].sum(1), TABLE, places(301, 99, 3)),
+    "rows by a mask": (lambda x: x[x[:, 0] > -3], TABLE),
+    "middle": (lambda x, i: x.index_select(1, i), whole(5, 301, 37), ROWS),
+    "columns": (lambda x, i: x.index_select(1, i), TABLE, places(83, 77)),
+    "flipped": (lambda x: (x.flip(0), x.flip(1), x.flip(0, 1).T + 1), TABLE),
+    "reflected": (lambda x: F.pad(x[None], [3, 5, 2, 1], "reflect"), TABLE),
+}
+WORK = GATHERS | {
+    "windows": (lambda x: (x.unfold(1, 21, 8), x.unfold(0, 3, 7)), TABLE),
+    "sums": (lambda x, y: ((x * y).sum(-1), x.abs().sum()), whole(23, 4099), whole(4099)),
+    "moments": (lambda x: torch.var_mean(x, -1), whole(29, 1031)),
+    "products": (lambda x: (x.abs() > 0).float().mul(2).sub(1).prod(-1), whole(29, 1031)),
+    "convolution": convolving(whole(2, 7, 41, 37), whole(19, 7, 3, 2), stride=2, padding=1),
+    "in groups": convolving(whole(2, 6, 41, 37), whole(4, 3, 2, 3), dilation=2, groups=2),
+    "depthwise": convolving(whole(2, 7, 41, 37), whole(7, 1, 3, 2), padding=(2, 1), groups=7),
+    "of a signal": convolving(whole(1, 5, 3301), whole(3, 5, 4), stride=3, padding=2),
+    "of a volume": convolving(whole(1, 3, 19, 18, 17), whole(2, 3, 2, 3, 2), stride=(1, 2, 3)),
+    "transposed": (
+        lambda x, w: F.conv_transpose2d(x, w, stride=2, padding=1),
+        whole(2, 5, 23, 19),
+        whole(5, 17, 3, 4),
+    ),
+    "resized": (lambda x: F.interpolate(x, (82, 74), mode="bilinear"), whole(2, 7, 41, 37)),
+    "bags": (lambda x, i: F.embedding_bag(i, x, mode="max"), TABLE, places(301, 499, 3)),
+    "experts": (
+        torch._grouped_mm,
+        whole(301, 8, dtype=torch.bfloat16),
+        whole(5, 8, 24, dtype=torch.bfloat16),
+        ENDS,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_with_static_shapes(name):
+    function, *inputs = WORK[name]
+    program = wb.emit(function, *inputs)
+    for run in (program.compile(), program.compile("iree"), stock.Compiled(program)):
+        torch.testing.assert_close(run(*inputs), function(*inputs))
+
+
+@pytest.mark.parametrize("name", GATHERS)
+def test_with_dynamic_shapes(name):
+    function, *inputs = GATHERS[name]
+    program = wb.emit(function, *inputs, dynamic=True)
+    for run in (program.compile("iree"), stock.Compiled(program)):
+        assert_same(run(*inputs), function(*inputs))
