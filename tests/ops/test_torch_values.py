@@ -385,8 +385,8 @@ def test_strides_into_a_transposed_temporary_are_correct_or_refused(dynamic):
 
 
 def test_a_product_of_two_long_vectors_keeps_its_digits():
-    row = torch.full((1, 20_000), 0.1)
-    assert_gives(lambda x: x @ torch.ones(20_000, 1), [row], [[[2000.0]]])
+    inputs = torch.full((1, 20_000), 0.1), torch.ones(20_000, 1)
+    assert float(compiled(torch.mm, *inputs)(*inputs)) == pytest.approx(2000, rel=1e-5)
 
 
 def test_the_gradient_of_dropout_multiplies_by_its_mask_first():

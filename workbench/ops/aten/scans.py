@@ -199,6 +199,8 @@ def symbol_for(size: int) -> int:
 
 @wb.decomposition(aten.cumsum.default, cases=scan_cases, assume=can_be_cast, workload=a_long_row)
 def cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    if x.dtype == torch.bool and not dtype and statically_known_true(x.numel() < 2**31):
+        return accumulated(x, dim, torch.int32, sum_by_walking).long()  # twice the lanes
     return accumulated(x, dim, dtype, sum_by_walking)
 
 

@@ -112,24 +112,39 @@ def by_placing(keys: Tensor, bits: int) -> Tensor:
     return pairs[:, 1].reshape(order.shape).narrow(1, 0, n).int()
 
 
+def exchanged(y: Tensor, period: int, ascending: int) -> Tensor:
+    """One step for `[before, 2, after]` and two for `[before, 4, after]`, as one kernel.
+
+    Of each `period` along the last dimension, the first `ascending` ascend.
+    """
+    place = torch.arange(y.shape[1], dtype=torch.int32).unsqueeze(1)
+    descends = torch.arange(y.shape[2], dtype=torch.int32).fmod(period) >= ascending
+    parts = [part.expand(y.shape) for part in y.split(1, 1)]
+    for bit in range(y.shape[1] // 2):
+        is_lower = (place & 2**bit != 0).expand(y.shape) == descends
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [torch.where(is_lower, a.minimum(b), a.maximum(b)) for a, b in pairs]
+    return parts[0]
+
+
 def by_network(keys: Tensor) -> Tensor:
     """As `by_counting`, for keys that leave room for an index."""
     (rows, n), levels = keys.shape, (keys.shape[1] - 1).bit_length()
-    packed = keys.long() * 2**levels + torch.arange(n)
-    y, places = aten.constant_pad_nd(packed, [0, 2**levels - n], 2**62), torch.arange(2**levels)
-    is_lower = torch.arange(2).unsqueeze(1) == 0
+    y, unit = (keys.long() * 2**levels + torch.arange(n)).T, 2 ** max(levels - 4, 1)
+    count = -(-n // unit) * unit  # of the sorted runs of a row
     for level in range(levels):
-        # The blocks that are to descend are inverted for this level.
-        inverted = (places & 2**levels >> level + 2 != 0).long() * -1
-        y = y ^ inverted
-        for bit in reversed(range(level + 1)):
-            a, b = y.reshape(rows * 2**bit, 2, 2 ** (levels - 1 - bit)).chunk(2, 1)
-            y = torch.where((a < b) == is_lower, a, b)
-        y = y.reshape(rows, 2**levels) ^ inverted
-    stored: Any = sum((places[:n] >> bit & 1) << levels - 1 - bit for bit in range(levels))
+        count = (count + 1) // 2
+        y = y.reshape(2**level, -1)
+        y = aten.constant_pad_nd(y, [0, 2 * count * rows - y.shape[1]], 2**62)
+        for top in range(level + 1, 0, -2):
+            width = 2 ** min(top, 2)
+            y = y.reshape(2**top // width, width, -1)
+            y = exchanged(y, count * rows, (count + 1) // 2 * rows)
+    places = torch.arange(n)
+    stored: Any = sum((places >> bit & 1) << levels - 1 - bit for bit in range(levels))
     with wb.upstream():
-        indices = y.index_select(1, stored) & 2**levels - 1
-    return indices.int() + torch.arange(rows, dtype=torch.int32).unsqueeze(1) * n
+        indices = (y.reshape(2**levels, rows).index_select(0, stored) & 2**levels - 1).int().T
+    return indices + torch.arange(rows, dtype=torch.int32).unsqueeze(1) * n
 
 
 def by_network_if_large(keys: Tensor, bits: int) -> Tensor:
