@@ -13,6 +13,7 @@ from workbench.support.tensors import tensors_in
 
 MOST_SHRUNK = 6
 _MOST_WITHOUT_WORKAROUNDS = 6
+_MOST_VARIED = 2**16  # elements
 
 
 def find_causes(
@@ -28,9 +29,14 @@ def find_causes(
         if outcome.workarounds and outcome.has_values
     }
     chosen = list(helped.values())[::-1][:_MOST_WITHOUT_WORKAROUNDS]
-    tasks = [(o.config.with_workarounds(False), o.inputs, o.number, True) for o in chosen]
+    tasks = [(o.config.with_workarounds(False), o.inputs, o.number, _is_small(o)) for o in chosen]
     results = pool.map(Oracle.attempt_and_rerun, tasks, "without the workarounds", seconds)
     return [], _causes(pool, [r for r in results if getattr(r, "verdict", "") == "wrong"], seconds)
+
+
+def _is_small(outcome: Outcome) -> bool:
+    """Then further runs on other values cost little."""
+    return all(x.numel() <= _MOST_VARIED for x in tensors_in(outcome.inputs))
 
 
 def by_symptom(failures: Sequence[Outcome]) -> list[list[Outcome]]:

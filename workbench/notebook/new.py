@@ -111,7 +111,7 @@ def new(name: str, output: Path | None, model: Model | None = None) -> Path:
 def _cell(number: int, kind: str, text: str) -> dict:
     """As nbformat writes it, whose import would take a quarter of this command's time."""
     cell = {"cell_type": kind, "id": f"cell-{number}", "source": text.splitlines(keepends=True)}
-    not_run = {"execution_count": None, "outputs": []} if kind == "code" else {}
+    not_run: dict = {"execution_count": None, "outputs": []} if kind == "code" else {}
     return {**cell, **not_run, "metadata": {}}
 
 

@@ -61,26 +61,34 @@ def _compared(
     got: Tensor, wanted: Tensor, tolerance: Tolerance, position: int
 ) -> tuple[Tensor, Tensor | None]:
     """Which elements agree, and the last allowance that was tried, if any."""
-    right, allowed = _same(got, wanted), None
+    right = _same(got, wanted)
     is_float = wanted.is_floating_point() or wanted.is_complex()
     is_given = (tolerance.rtol, tolerance.atol) != (None, None)
     if not is_float or (tolerance.exactness != "close" and not is_given):
         if tolerance.exactness == "bits" and wanted.is_floating_point():
             right &= (got.signbit() == wanted.signbit()) | wanted.isnan()
         return right, None
-    for allowed, centre in [] if right.all() else _allowances(wanted, tolerance, position):
+    if not is_given and wanted.dtype == torch.float32:  # mostly enough, and it needs no float64
+        right |= torch.isclose(got, wanted, rounding.relative(wanted.dtype) / 2, 0)
+    if right.all():
+        return right, None
+    at = ~right  # of a large result, few elements need the costly allowances
+    got, passed = got[at], right[at]
+    for allowed, centre in _allowances(wanted, at, tolerance, position):
         is_near = rounding.distance(got, centre) <= allowed
-        right |= (is_near & got.isfinite() & centre.isfinite()) | (got == centre)
+        passed |= (is_near & got.isfinite() & centre.isfinite()) | (got == centre)
         # The exact result may be just past the largest float, and the reference's just short of it.
-        right |= (got == centre.to(got.dtype)) & (centre.abs() < 1.01 * torch.finfo(got.dtype).max)
-        if right.all():
+        is_at_the_end = centre.abs() < 1.01 * torch.finfo(got.dtype).max
+        passed |= (got == centre.to(got.dtype)) & is_at_the_end
+        if passed.all():
             break
-    return right, allowed
+    everywhere = torch.zeros(right.shape, dtype=allowed.dtype)
+    return right.masked_scatter(at, passed), everywhere.masked_scatter(at, allowed)
 
 
-def _allowances(wanted: Tensor, tolerance: Tolerance, position: int) -> Iterator[tuple]:
-    """Ever more costly ones, each with the values from which it counts."""
-    _, measured, rtol, atol = tolerance
+def _allowances(whole: Tensor, at: Tensor, tolerance: Tolerance, position: int) -> Iterator[tuple]:
+    """Ever more costly ones for the elements `at`, each with the values from which it counts."""
+    (_, measured, rtol, atol), wanted = tolerance, whole[at]
     info, elements = torch.finfo(wanted.dtype), measured.elements if measured else 0
     rtol = rounding.relative(wanted.dtype, elements) if rtol is None else rtol
     # A result below the normal range may be flushed to zero, but for float16, which is widened.
@@ -93,8 +101,8 @@ def _allowances(wanted: Tensor, tolerance: Tolerance, position: int) -> Iterator
     yield around(wanted), wanted
     if measured and atol is None:
         if (exact := measured.exact[position]) is not None:
-            yield around(exact), exact
-        yield from ((around(wanted) + more, wanted) for more in measured.allowances(position))
+            yield around(exact[at]), exact[at]
+        yield from ((around(wanted) + more, wanted) for more in measured.allowances(position, at))
 
 
 def _of_types(got: Tensor, wanted: Tensor, name: str) -> str:

@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,10 +61,14 @@ class Rounding:
     def exact(self) -> Results:
         return self._run(self._in_float64)
 
-    def allowances(self, position: int) -> Iterator[Tensor]:
-        """For one result. Each is measured at one more nearby input."""
-        result, exact = self._results[position], self.exact[position]
-        scale = max(float(distance(result, torch.zeros_like(result)).max()), 1)
+    def allowances(self, position: int, at: Tensor) -> Iterator[Tensor]:
+        """For the marked elements of one result. Each is measured at one more nearby input."""
+
+        def marked(found: Sequence[Tensor | None]) -> Any:
+            return None if (whole := found[position]) is None else whole[at]
+
+        result, exact, whole = marked(self._results), marked(self.exact), self._results[position]
+        scale = max(float(distance(whole, torch.zeros_like(whole)).max()), 1)
         own_error, slope, noise = (
             distance(result, exact),
             distance(None, None),
@@ -71,7 +76,7 @@ class Rounding:
         )
         has_moved = torch.tensor(exact is None)
         for number in range(_ROUNDS):
-            up, down, exactly_up, exactly_down = (found[position] for found in self._near(number))
+            up, down, exactly_up, exactly_down = map(marked, self._near(number))
             # The lesser side, since a jump, as in `floor`, is no licence to land on either.
             moved = _lesser(up, down, result)
             slope = torch.maximum(slope, moved / self._step)

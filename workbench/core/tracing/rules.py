@@ -23,6 +23,7 @@ from workbench.support.torch_private.sizes import example_of
 aten = torch.ops.aten
 Candidates = Sequence[registry.Decomposition]
 _inlined: ContextVar[set[str] | None] = ContextVar("inlined", default=None)
+_upstreams_table = functools.cache(get_decomposition_table)
 _WRONG_SHAPE_RULES = {aten.multilabel_margin_loss_forward.default}  # of rank 1 for one example
 
 
@@ -44,7 +45,7 @@ def table(keep: Collection) -> dict:
 
 
 def before_import() -> dict:
-    return get_decomposition_table() | _OWN | libraries.equivalents()
+    return _upstreams_table() | _OWN | libraries.equivalents()
 
 
 def always_whole(keep: Collection) -> set:

@@ -313,8 +313,8 @@ def by_taps(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Te
     kernel, ones, terms = weight.shape[2:], [1] * len(padding), []
     for tap in itertools.product(*map(range, kernel)):
         axes = zip(tap, kernel, dilation, strict=True)
-        shifted = padded[..., *(slice(i * gap, (i + 1 - k) * gap or None) for i, k, gap in axes)]
-        terms.append(shifted * weight[:, 0, *tap].reshape(-1, *ones))
+        window: Any = ..., *(slice(i * gap, (i + 1 - k) * gap or None) for i, k, gap in axes)
+        terms.append(padded[window] * weight[:, 0, *tap].reshape(-1, *ones))
     return functools.reduce(torch.add, terms if bias is None else [*terms, bias.reshape(-1, *ones)])
 
 

@@ -177,21 +177,22 @@ def incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
         (a >= 0) & (x >= 0) & (a != x), (x < a if is_upper else x > a).to(x.dtype), math.nan
     )
     a, x = torch.where(is_inner, a, 1.0), torch.where(is_inner, x, 1.0)
-    is_below, eps = x < a + 1, torch.finfo(x.dtype).eps
+    is_below, eps = x < a + 1, torch.finfo(x.dtype).eps if dtype == x.dtype else 1e-11
     low, high = torch.where(is_below, x, 0.0), torch.where(is_below, a + 1, x)
 
-    def add_a_term(
+    def add_terms(
         iteration: Tensor, term: Tensor, total: Tensor, c: Tensor, d: Tensor, fraction: Tensor
     ) -> tuple:
-        n = (iteration + 1).to(x.dtype)
-        term, top, bottom = term * low / (a + n), n * (a - n), high - a + 1 + 2 * n
-        c, d = bottom + top / c, 1 / (bottom + top * d)
+        for n in ((4 * iteration + k).to(x.dtype) for k in range(1, 5)):  # in one pass over memory
+            term, top, bottom = term * low / (a + n), n * (a - n), high - a + 1 + 2 * n
+            c, d = bottom + top / c, 1 / (bottom + top * d)
+            total, fraction = total + term, fraction * c * d
         changes = torch.where(is_below, term > eps * total, (c * d - 1).abs() > 2 * eps)
-        return changes.sum() > 0, [term, total + term, c, d, fraction * c * d], []
+        return changes.sum() > 0, [term, total, c, d, fraction], []
 
     first = 1 / (high - a + 1)
     start = [torch.ones_like(x), torch.ones_like(x), torch.full_like(x, math.inf), first, first]
-    _, total, _, _, fraction = wb.loop(add_a_term, start, count=100_000)[0]
+    _, total, _, _, fraction = wb.loop(add_terms, start, count=25_000)[0]
     power = a * torch.log(x) - x - torch.lgamma(torch.where(is_below, a + 1, a))
     part = torch.exp(power) * torch.where(is_below, total, fraction)
     rest = torch.where(a < 0.01, upper_of_small_shape(a, low), 1 - part) if is_upper else 1 - part

@@ -1,5 +1,6 @@
 """`make_fx` on fake tensors, set up so that it assumes nothing of a `?` without saying so."""
 
+import functools
 import logging
 import os
 import threading
@@ -10,6 +11,7 @@ from unittest import mock
 
 import torch
 from torch._export.utils import _compiling_state_context, _special_op_to_preserve_cia
+from torch._subclasses.fake_impls import op_implementations_dict as shape_rules
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -77,7 +79,6 @@ def record(
         tracer.create_node = create_watched_node
         return function(*args)
 
-    composites = list(filter(is_composite, keep))
     with (
         _one_at_a_time,
         mock.patch.object(_FAKE_LOG, "disabled", True),
@@ -88,8 +89,7 @@ def record(
         torch.no_grad(),
         # Without this torch takes every `?` to be 2 or more, and does not say so.
         symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
-        _override_composite_implicit_decomp(dict.fromkeys(composites, _special_op_to_preserve_cia)),
-        _without_python_autograd(keep),
+        _keeping_whole(keep),
         sizes.ignore_fresh_unbacked_symbols(),  # `symbols_of` finds them without torch's help
         Fakes(sizes) as fake_mode,
     ):
@@ -134,18 +134,32 @@ def undecomposed() -> AbstractContextManager:
     return decompose({}) if get_proxy_mode() else nullcontext()
 
 
+@functools.cache
+def _overrides(op: Any) -> tuple[dict, Callable]:
+    """The kernels that keep a composite op whole, and its shape rule. They are slow to make."""
+    before = dict(op.py_kernels)
+    whole = _override_composite_implicit_decomp({op: _special_op_to_preserve_cia})
+    with mock.patch.dict(shape_rules), whole:
+        return {k: f for k, f in op.py_kernels.items() if f is not before.get(k)}, shape_rules[op]
+
+
 @contextmanager
-def _without_python_autograd(keep: Collection) -> Iterator[None]:
-    """Such a kernel splits a few ops, softshrink among them, before a trace sees them."""
+def _keeping_whole(keep: Collection) -> Iterator[None]:
+    """A Python kernel for autograd splits a few more ops, softshrink among them."""
     key = torch.DispatchKey.Autograd
-    kernels = {op: op.py_kernels.pop(key) for op in keep if key in getattr(op, "py_kernels", ())}
+    composites = {op: _overrides(op) for op in filter(is_composite, keep)}
+    split = (op for op in keep if op in composites or key in getattr(op, "py_kernels", ()))
+    usual = {op: op.py_kernels for op in split}
     try:
-        for op in kernels:
+        for op, kernels in usual.items():
+            op.py_kernels = kernels | (composites[op][0] if op in composites else {})
+            op.py_kernels.pop(key, None)
             op._dispatch_cache.clear()
-        yield
+        with mock.patch.dict(shape_rules, {op: rule for op, (_, rule) in composites.items()}):
+            yield
     finally:
-        for op, kernel in kernels.items():
-            op.py_kernels[key] = kernel
+        for op, kernels in usual.items():
+            op.py_kernels = kernels
             op._dispatch_cache.clear()
 
 

@@ -7,18 +7,12 @@ from torch_mlir import ir
 from workbench.support.common import primitives
 from workbench.support.common.build import create, integer
 from workbench.support.common.signature import ValueType
-from workbench.worker.ir import mlir, values
+from workbench.worker.ir import mlir, series, values
 from workbench.worker.ir.expressions import Tensor, where
 from workbench.worker.ir.values import constant_of, dtype_of, tensor_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 ADDITIONS = [f"aten.{op}.{form}" for op in ("add", "sub", "rsub") for form in ("Tensor", "Scalar")]
-# The factors of x, x², … of each, which are enough for float32 below _NEAR_ZERO.
-_SERIES = {
-    "aten.log1p": [-((-1) ** n) / n for n in range(1, 13)],
-    "aten.expm1": [1 / math.factorial(n) for n in range(1, 8)],
-}
-_NEAR_ZERO = 0.25
 
 
 @workaround(Phase.TORCH, primitives.SHIFTS, reported=True)
@@ -86,18 +80,13 @@ def reciprocal_of_zero(op: ir.Operation) -> ir.Value | None:
     return create("torch.aten.div.Tensor", op.result.type, one, op.operands[0])
 
 
-@workaround(Phase.CONVERTING, _SERIES, on="tosa", reported=True)
+@workaround(Phase.CONVERTING, series.WHOLE, on="tosa", reported=True)
 def series_near_zero(op: ir.Operation) -> ir.Value | None:
     """`log1p` and `expm1` become `log(1 + x)` and `exp(x) - 1`, which lose all of a small `x`."""
     if dtype_of(op.operands[0]) not in ("float16", "bfloat16", "float32"):
         return None
     x = Tensor(tensor_of(op.operands[0], "float32"))
-    last, *others = reversed(_SERIES[mlir.op_name(op)])
-    series = x * last
-    for factor in others:
-        series = (series + factor) * x
-    result = where(abs(x) < _NEAR_ZERO, series, create(op.name, x.type, x))
-    return tensor_of(result, dtype_of(op.result))
+    return tensor_of(series.near_zero(mlir.op_name(op), x, 1 / 4), dtype_of(op.result))
 
 
 @workaround(Phase.CONVERTING, ADDITIONS, on="tosa", reported=True)

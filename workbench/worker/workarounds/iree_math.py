@@ -1,6 +1,5 @@
 """Workarounds for IREE's math functions, which lose large angles or small results."""
 
-import functools
 import math
 import re
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from torch_mlir.dialects import arith, func
 from torch_mlir.passmanager import PassManager
 
 from workbench.support.common.build import create, producer_of
-from workbench.worker.ir import mlir
+from workbench.worker.ir import mlir, series
 from workbench.worker.ir.expressions import aten, has_minus, narrowed, where, wide_operands
 from workbench.worker.ir.values import FLOATS, dtype_of
 from workbench.worker.workarounds.declaring import Phase, workaround
@@ -21,17 +20,7 @@ from workbench.worker.workarounds.declaring import Phase, workaround
 _NARROW = ("f32", "f16", "bf16")  # float64 goes to the C library
 # 24 zeros, and then the first 200 bits of 1 / π.
 _INVERSE_PI = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9 >> 3
-# The factors of x, x³, … of each, and then those of x, x², …
-_ODD_SERIES = {
-    "aten.sinh": [1 / math.factorial(2 * k + 1) for k in range(5)],
-    "aten.atanh": [1 / (2 * k + 1) for k in range(12)],
-    "aten.asinh": [(-1) ** k * math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(10)],
-}
-_SERIES = _ODD_SERIES | {
-    "aten.expm1": [1 / math.factorial(k + 1) for k in range(10)],
-    "aten.log1p": [(-1) ** k / (k + 1) for k in range(14)],
-}
-_NEAR_ZERO = {"float32": 1 / 2, "float64": 1 / 16}  # below which those terms are enough
+_NEAR_ZERO = {"float32": 1 / 2, "float64": 1 / 16}  # below which the series have enough terms
 _ERF_TERMS = 105
 
 
@@ -130,17 +119,13 @@ def reduce_angles(op: ir.Operation) -> ir.Value | None:
     return result if x.type == wide else arith.truncf(x.type, result)
 
 
-@workaround(Phase.REWRITING, _SERIES, on="linalg stablehlo", fault="IREE")
+@workaround(Phase.REWRITING, series.ODD | series.WHOLE, on="linalg stablehlo", fault="IREE")
 def keep_small_results(op: ir.Operation) -> ir.Value | None:
     """`sinh`, `asinh`, `atanh`, and in float64 `expm1` and `log1p`, cancel near 0."""
-    is_odd = (name := mlir.op_name(op)) in _ODD_SERIES
-    if dtype_of(op.result) not in (FLOATS if is_odd else ["float64"]):
+    if dtype_of(op.result) not in (FLOATS if mlir.op_name(op) in series.ODD else ["float64"]):
         return None
-    (x,), (*factors, last) = wide_operands(op), _SERIES[name]
-    step = x * x if is_odd else x
-    total = functools.reduce(lambda so_far, k: (so_far + k) * step, factors[:0:-1], step * last)
-    plain = aten(name.removeprefix("aten."), x)
-    return narrowed(op, where(abs(x) < _NEAR_ZERO[dtype_of(x)], (total + 1) * x, plain))
+    (x,) = wide_operands(op)
+    return narrowed(op, series.near_zero(mlir.op_name(op), x, _NEAR_ZERO[dtype_of(x)]))
 
 
 @workaround(Phase.IREE_KERNELS, "math.erf", fault="IREE")
@@ -149,10 +134,10 @@ def erf_of_float64(op: ir.Operation) -> ir.Value | None:
     if str((given := _Float(op.operands[0])).type) != "f64":
         return None
     x = _Float(arith.minimumf(arith.maximumf(given, given.like(-6)), given.like(6)))
-    twice, series = x * x * 2, x.like(1)
+    twice, total = x * x * 2, x.like(1)
     for k in range(_ERF_TERMS, 0, -1):
-        series = series * twice * (1 / (2 * k + 1)) + 1
-    result = series * x * create("math.exp", x.type, twice * -0.5) * (2 / math.sqrt(math.pi))
+        total = total * twice * (1 / (2 * k + 1)) + 1
+    result = total * x * create("math.exp", x.type, twice * -0.5) * (2 / math.sqrt(math.pi))
     return arith.select(
         x.like(5.95) < abs(x), create("math.copysign", x.type, x.like(1), x), result
     )
