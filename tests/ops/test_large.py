@@ -55,6 +55,13 @@ WORK = GATHERS | {
     ),
     "resized": (lambda x: F.interpolate(x, (82, 74), mode="bilinear"), whole(2, 7, 41, 37)),
     "bags": (lambda x, i: F.embedding_bag(i, x, mode="max"), TABLE, places(301, 499, 3)),
+    "mean bags": (lambda x, i: F.embedding_bag(i, x), TABLE, places(301, 499, 4)),
+    "uneven bags": (
+        lambda x, i, at, by: F.embedding_bag(i, x, at, mode="sum", per_sample_weights=by),
+        *(TABLE, places(301, 1200), torch.arange(400) * 3 // 2, whole(1200)),
+    ),
+    "sorted": (lambda x, y: (*x.sort(stable=True), *y.sort(stable=True)), TABLE, whole(17_011)),
+    "counted": (lambda x: x.cumsum(-1), TABLE > 0),
     "experts": (
         torch._grouped_mm,
         whole(301, 8, dtype=torch.bfloat16),

@@ -43,4 +43,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 141
         note(f"error: {error}")
         return options.on_error
+    gc.freeze()  # else Python takes a second to collect torch's objects as it exits
     return status

@@ -26,18 +26,6 @@ def bag_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield table, chosen, T([0, 2]), False, 0, False, torch.arange(5.0), False, None
     for padding, mode in itertools.product([1, None], [2, 1, 0]):
         yield table, chosen, T([0, 2, 2, 5]), False, mode, False, None, False, padding
-    for mode, length in [(1, 2), (2, 2), (0, 1)]:
-        yield (
-            table,
-            chosen.repeat(200),
-            torch.arange(500) * length,
-            False,
-            mode,
-            False,
-            None,
-            False,
-            None,
-        )
 
 
 def first_result(actual: tuple, expected: tuple, table: Tensor, *options: Any) -> None:
