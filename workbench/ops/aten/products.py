@@ -112,7 +112,7 @@ def has_all_in_a_group(a: Tensor, b: Tensor, offs: Any = None, *_: Any) -> bool:
 
 TOKENS = torch.arange(40).reshape(5, 8).bfloat16() % 3
 EXPERTS = TOKENS, torch.arange(192).reshape(3, 8, 8).bfloat16() % 5, T([2, 2, 5]).int()
-MANY_TOKENS = TOKENS.repeat(4, 1), EXPERTS[1], T([15, 15, 20]).int()
+MANY_TOKENS = TOKENS.repeat(13, 1), EXPERTS[1], T([45, 45, 65]).int()
 
 
 def by_blocks_of_rows(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
@@ -134,7 +134,8 @@ def by_blocks_of_rows(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
     source = torch.arange(2 * groups * length, dtype=torch.int32).view(-1, length) - shift[:, None]
     padded = taken(widened(a), 0, source.clamp(0, count - 1).flatten()).unflatten(0, source.shape)
     y = (padded @ taken(widened(b), 0, group)).flatten(0, 1)
-    return taken(y, 0, (each + of_group(shifts, ends, each)[1]).clamp(0, len(y) - 1)).to(a.dtype)
+    y = taken(y, 0, (each + of_group(shifts, ends, each)[1]).clamp(0, len(y) - 1))
+    return y.where(each.unsqueeze(1) < ends[-1], 0).to(a.dtype)
 
 
 @wb.decomposition(aten._grouped_mm.default, cases=[EXPERTS, MANY_TOKENS], assume=has_all_in_a_group)
@@ -155,7 +156,7 @@ def grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, dtype: 
     if a.dim() == b.dim():
         inner = is_own(a.shape[1])
         return torch.where(inner.unsqueeze(1), a, 0) @ torch.where(inner.unsqueeze(2), b, 0)
-    if a.dim() == 2 and isinstance(a.numel() * b.numel(), int) and len(b) > 2 and len(a) >= 16:
+    if a.dim() == 2 and isinstance(a.numel() * b.numel(), int) and len(b) > 2 and len(a) >= 64:
         return by_blocks_of_rows(a, b, ends)
     torch._check(offs.shape[0] == (y := a @ b).shape[0], lambda: "each matrix needs one offset")
     own = is_own(a.shape[0]).unsqueeze(2) if a.dim() == 2 else is_own(b.shape[1]).unsqueeze(1)
@@ -226,9 +227,10 @@ def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int
 
 def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> bool:
     stride, padding, dilation, is_transposed, _, groups = options
+    has_filters = not statically_known_true(math.prod(weight.shape[:1]) == 0)
     return weight.dim() > 2 and (
         is_transposed
-        or (statically_known_true(x.shape[1] == 0) > statically_known_true(weight.shape[0] == 0))
+        or (statically_known_true(x.shape[1] == 0) and has_filters)
         or any(len(numbers) == 1 < x.dim() - 2 for numbers in (stride, padding, dilation))
         or (bias is not None and bias.dtype != x.dtype)
         or (groups > 1 and x.dim() == 5 and not x.is_floating_point())
@@ -310,16 +312,16 @@ def by_taps(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Te
     """For a filter to each channel, and steps of 1."""
     _, padding, dilation, *_ = options
     padded = aten.constant_pad_nd(x, [pad for pad in padding[::-1] for _ in range(2)])
-    kernel, ones, terms = weight.shape[2:], [1] * len(padding), []
+    kernel, ones, terms = weight.shape[2:], [1] * len(padding), list[Tensor]()
     for tap in itertools.product(*map(range, kernel)):
         axes = zip(tap, kernel, dilation, strict=True)
         window: Any = ..., *(slice(i * gap, (i + 1 - k) * gap or None) for i, k, gap in axes)
-        terms.append(padded[window] * weight[:, 0, *tap].reshape(-1, *ones))
+        terms.append(padded[window] * weight.flatten(1)[:, len(terms)].reshape(-1, *ones))
     return functools.reduce(torch.add, terms if bias is None else [*terms, bias.reshape(-1, *ones)])
 
 
 def large_cases(draw: wb.Draw) -> Iterator[tuple]:
-    yield from itertools.islice(transposed_cases(draw), 4)
+    yield from transposed_cases(draw)
     for rank, groups, step, gap in [(2, 1, 2, 1), (2, 6, 1, 2), (1, 2, 3, 2), (3, 1, 1, 1)]:
         x = draw.integers([2, 6, *[{1: 1401, 2: 39, 3: 12}[rank]] * rank], -3, 3).float()
         weight = draw.integers([6, 6 // groups, *[3, 2, 1][:rank]], -3, 3).float()
