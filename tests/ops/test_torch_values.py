@@ -399,3 +399,9 @@ def test_a_dynamic_convolution_of_no_channels():
         return F.conv2d(x, weight, padding=(1, 0), dilation=(2, 3))
 
     assert_matches_eager(function, torch.ones(1, 0, 1, 1), torch.ones(2, 0, 2, 1), dynamic=True)
+
+
+def test_a_depthwise_convolution_of_a_volume():
+    x, weight = torch.arange(16.0).reshape(1, 2, 2, 2, 2), T([1.0, -1]).reshape(2, 1, 1, 1, 1)
+    expected = [[[[[0]]], [[[-8]]]]]
+    assert_gives(lambda x, w: F.conv3d(x, w, stride=2, groups=2), [x, weight], [expected])

@@ -330,17 +330,21 @@ def large_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 @wb.decomposition(aten.convolution.default, targets=["linalg"], cases=large_cases)
-def large_convolution(x: Tensor, weight: Tensor, *rest: Any) -> Any:
+def static_convolution(x: Tensor, weight: Tensor, *rest: Any) -> Any:
     if not isinstance(x.numel() * weight.numel(), int) or is_unusual(x, weight, *rest):
         return NotImplemented
     (_, stride, *_, groups), taps = rest, weight.shape[2:].numel()
     copied = x.numel() * taps // max(math.prod(stride), 1)
-    if x.numel() < LARGE or not weight.numel() or x.dtype not in (torch.float32, torch.int32):
+    is_large = x.numel() >= LARGE and x.dtype in (torch.float32, torch.int32)
+    is_depthwise = groups == x.shape[1] == weight.shape[0] and weight.shape[1] == 1
+    if not x.numel() * weight.numel():
         return NotImplemented
-    if groups == x.shape[1] == weight.shape[0]:
-        is_simple = {*stride} == {1} and weight.shape[1] == 1 and taps <= MOST_TAPS
-        return by_taps(x, weight, *rest) if is_simple else NotImplemented
-    return by_windows(x, weight, *rest, lanes=16) if copied <= MOST_COPIED else NotImplemented
+    if is_large and is_depthwise and {*stride} == {1} and taps <= MOST_TAPS:
+        return by_taps(x, weight, *rest)
+    if is_large and not is_depthwise and copied <= MOST_COPIED:
+        return by_windows(x, weight, *rest, lanes=16)
+    has_no_lowering = x.dim() == 5 and groups == x.shape[1] > 1
+    return by_windows(x, weight, *rest) if has_no_lowering else NotImplemented
 
 
 @wb.decomposition(aten.convolution.default, targets=["tosa"])
