@@ -13,7 +13,7 @@ from torch import rand, randint, randn
 from workbench.ops.onnx.common import case
 
 aten = torch.ops.aten
-WIDTH, VOCABULARY = 771, 50_257
+WIDTH, VOCABULARY = 893, 50_257
 
 
 def rows(n, width=WIDTH):
@@ -47,7 +47,7 @@ def rows_of(x):
 
 def families(n):
     """The scans, sorts, selections and `unique`."""
-    shapes = {"one row": randn(n), "many rows": rows(n), "short rows": rows(n, 37)}
+    shapes = {"one row": randn(n), "many rows": rows(n), "short rows": rows(n, 43)}
     functions = {
         "cumsum": lambda x: x.cumsum(-1),
         "cummax cummin": lambda x: x.cummax(-1),
@@ -171,12 +171,8 @@ def moving(n):
         "gather": (lambda x, i: x.gather(1, i), x, places),
         "take": (torch.take, x, flat),
         "put": (lambda x, i, v: x.put(i, v, True), x, flat, randn(n)),
-        "index_put _unsafe_masked_index_put_accumulate: rows added": (
-            lambda x, i, v: x.index_put([i], v, True),
-            x,
-            some,
-            y,
-        ),
+        "index_put: rows added": (lambda x, i, v: x.index_put([i], v, True), x, some, y),
+        "_unsafe_masked_index_put_accumulate": (masked_add, x, y > 0, some, y),
         "index_put: distinct rows": (lambda x, i, v: x.index_put([i], v), x, every, y),
         "index_add": (lambda x, i, v: x.index_add(0, i, v), x, some, y),
         "index_copy": (lambda x, i, v: x.index_copy(0, i, v), x, every, y),

@@ -61,6 +61,7 @@ WORK = GATHERS | {
         *(TABLE, places(301, 1200), torch.arange(400) * 3 // 2, whole(1200)),
     ),
     "sorted": (lambda x, y: (*x.sort(stable=True), *y.sort(stable=True)), TABLE, whole(17_011)),
+    "distinct": (lambda x: (x * 10**6).unique(return_inverse=True), places(99, 17_011)),
     "counted": (lambda x: x.cumsum(-1), TABLE > 0),
     "experts": (
         torch._grouped_mm,

@@ -398,6 +398,11 @@ CASES = {
     "steps_through_a_constant linalg": (lambda x: x + T([1, 2, 3, 4, 5])[1::3], I32[:1], {}),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "copy_strided_table linalg gathered": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
+    "store_widened_updates linalg": (
+        lambda x: torch.zeros(5003).long().scatter(0, torch.arange(5003).flip(0), x.long() - 1),
+        torch.arange(5003).int(),
+        IREE,
+    ),
     "fence_operands linalg": (filled_columns, torch.ones(5, 3), DYNAMIC | IREE),
     "sum_in_blocks tosa": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
     "state_aliasing linalg": (scattered, T([1.0, 2, 3]), {}),
@@ -416,7 +421,7 @@ ERRORS = {
             bitcast_in_linalg; drop_shape_hints; local_result; narrow_integers tosa;
             narrow_integers tosa bools; narrow_integers tosa trues; int64_to_float; cast_by_detour;
             gather_int64; copy_strided_table linalg gathered; fence_operands;
-            empty_result_in_stablehlo;
+            empty_result_in_stablehlo; store_widened_updates;
             crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa; complex_result; pad_in_int32; complex_as_pairs stablehlo;

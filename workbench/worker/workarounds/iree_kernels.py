@@ -1,6 +1,7 @@
 """Workarounds for kernels that IREE fuses or tiles wrongly."""
 
 import functools
+import math
 
 from torch_mlir import ir
 from torch_mlir.dialects import arith, linalg, tensor
@@ -12,6 +13,7 @@ from workbench.worker.workarounds import iree_buffers
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _ACCUMULATING = ("arith.addi", "arith.addf", "arith.muli", "arith.mulf")
+_MOST_ON_THE_STACK = 2**10  # elements
 _OPERATIONS = {
     ir.AffineAddExpr: arith.addi,
     ir.AffineMulExpr: arith.muli,
@@ -149,6 +151,17 @@ def copy_strided_table(op: ir.Operation) -> None:
     if any(maker.name == "tensor.extract_slice" and _has_gaps(maker) for maker in makers):
         with ir.InsertionPoint(op.parent):
             op.operands[0] = _in_two_parts(table)
+
+
+@workaround(Phase.IREE_KERNELS, "tm_tensor.scatter", on="linalg", fault="IREE")
+def store_widened_updates(op: ir.Operation) -> None:
+    """A cast to a wider type is fused into a scatter, with all of its result on the stack."""
+    for position, x in enumerate(op.operands[:2]):
+        width = getattr(x.type.element_type, "width", 0)
+        sources = (getattr(y.type.element_type, "width", 64) for y in iree_buffers.fusable_into(x))
+        is_long = x.type.has_static_shape and math.prod(x.type.shape) > _MOST_ON_THE_STACK
+        if is_long and min(sources, default=width) < width:
+            op.operands[position] = _in_two_parts(x)
 
 
 def _has_gaps(view: ir.Operation) -> bool:
