@@ -405,3 +405,47 @@ def test_a_depthwise_convolution_of_a_volume():
     x, weight = torch.arange(16.0).reshape(1, 2, 2, 2, 2), T([1.0, -1]).reshape(2, 1, 1, 1, 1)
     expected = [[[[[0]]], [[[-8]]]]]
     assert_gives(lambda x, w: F.conv3d(x, w, stride=2, groups=2), [x, weight], [expected])
+
+
+def test_ldexp_where_the_power_of_two_would_overflow():
+    assert_gives(torch.ldexp, [T([0, 2**-14]).half(), T([40, 20])], [[0, 64]])
+    assert_gives(torch.ldexp, [T([2.0**-120, 2.0**120]), T([240, -240])], [[2.0**120, 2.0**-120]])
+
+
+@both_shapes
+def test_a_layer_norm_of_nothing_has_the_mean_zero(dynamic):
+    def function(x):
+        return torch.native_layer_norm(x, x.shape[1:], None, None, 1e-5)[1:]
+
+    assert_gives(function, [torch.ones(2, 0)], [[[0], [0]], [[NAN], [NAN]]], dynamic=dynamic)
+
+
+@each_runner
+def test_a_size_that_is_divided_by_zero_is_an_error(runner):
+    def function(x, y):
+        return x.new_ones(x.shape[0] // y.shape[0])
+
+    run = compiled(function, torch.ones(7), torch.ones(3), dynamic=True, runner=runner)
+    assert_same(run(torch.ones(9), torch.ones(2)), torch.ones(4))
+    with pytest.raises(wb.errors.InvalidArgument, match="divided by zero"):
+        run(torch.ones(7), torch.ones(0))
+
+
+@each_runner
+def test_differences_along_a_size_that_depends_on_data(runner):
+    def function(x):
+        return x[x > 0].diff(), x[x > 0].diff(2, prepend=x[:1]), (x[x > 4] > 5).diff()
+
+    run = compiled(function, T([1, -2, 5, 7]), runner=runner)
+    assert [y.tolist() for y in run(T([1, -2, 5, 7]))] == [[4, 2], [4, -2], [True]]
+    assert [y.tolist() for y in run(T([0, -2, 5, 0]))] == [[], [], []]
+    assert [y.tolist() for y in run(T([0, -2, 0, 0]))] == [[], [], []]
+
+
+@each_runner
+def test_the_distinct_values_of_one_element(runner):
+    def function(x):
+        only = x.argmin().unique()
+        return torch.cat([only, only]), only.median(-1)[0]
+
+    assert_gives(function, [T([3.0, 1, 2])], [[1, 1], 1], runner=runner)

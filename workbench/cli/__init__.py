@@ -14,8 +14,15 @@ from workbench.support import files
 from workbench.support.process import GC_THRESHOLD
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def run() -> int:
+    """`main`, as the whole of a process."""
     gc.set_threshold(GC_THRESHOLD)
+    status = main()
+    gc.freeze()  # else Python takes a second to collect torch's objects as it exits
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     options, flags = (commands := parser()).parse_known_args(argv)
     if not all(options.handler is compiling.compile and f.startswith("-") for f in flags):
         commands.error(f"unrecognized arguments: {' '.join(flags)}")
@@ -43,5 +50,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 141
         note(f"error: {error}")
         return options.on_error
-    gc.freeze()  # else Python takes a second to collect torch's objects as it exits
     return status

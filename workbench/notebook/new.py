@@ -10,6 +10,7 @@ import torch
 from workbench.checking.cases import onnx_models, vary
 from workbench.checking.oracle import under_test
 from workbench.checking.oracle.oracle import Oracle
+from workbench.checking.search import samples_of
 from workbench.core import registry
 from workbench.notebook import KERNELSPEC, signatures
 from workbench.notebook.uses import Model, case_code, cases_code, triage_code, uses_in
@@ -151,7 +152,7 @@ def _example(op: Any) -> str:
         sizes = [x.numel() for x in tensors_in(case)] or [0]
         return min(sizes) < 2, abs(max(sizes) - 8)
 
-    if not (valid := list(filter(oracle.has_values, subject.samples() + guesses))):
+    if not (valid := list(filter(oracle.has_values, samples_of(subject) + guesses))):
         hint = '("<a model, as ONNX text>", ...)' if isinstance(op, str) else "(...,)"
         return f"{hint}  # no sample was found: put the op's arguments here"
     case = min(valid, key=awkwardness)

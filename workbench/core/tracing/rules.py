@@ -12,9 +12,7 @@ from torch import Tensor
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from workbench.core import registry
-from workbench.core.tracing import markers, strides
-from workbench.core.tracing.indexing import rank_zero_indexing
-from workbench.errors import Refusal
+from workbench.core.tracing import strides
 from workbench.support import libraries, schemas
 from workbench.support.torch_private import prims, tracer
 from workbench.support.torch_private.eager import CONJUGATES, decomposition_of, is_composite
@@ -88,21 +86,6 @@ def _unless_whole(op: Any, candidates: Candidates, *args: Any, **kwargs: Any) ->
     return results
 
 
-def on_call(func: Callable, args: tuple, kwargs: dict) -> Any:
-    """For what cannot be fixed op by op. An op that returns a bool could not return a symbol."""
-    markers.active().layout |= strides.relied_on(func, args, kwargs)
-    if func in (torch.allclose, Tensor.allclose, aten.allclose, aten.allclose.default):
-        return torch.isclose(*args, **kwargs).all().item()
-    if func in (torch.equal, Tensor.equal, aten.equal, aten.equal.default):
-        a, b = *args, *kwargs.values()
-        return a.shape == b.shape and (a == b).all().item()
-    if "tensor_split" in getattr(func, "__name__", ""):
-        _require_a_count(*args)
-    if len(args) == 2 and torch.is_tensor(args[0]) and type(args[1]) is complex:
-        args = args[0], torch.tensor(args[1], dtype=torch.result_type(*args))  # no IR has one
-    return rank_zero_indexing(func, args, kwargs)
-
-
 def _squeeze(x: Tensor, dim: int | list[int] | None = None) -> Tensor:
     """torch takes a `?` not to be 1 here and records nothing, although the rank depends on it."""
     chosen = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
@@ -123,11 +106,6 @@ def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> Any:
     torch._check(sum(sizes) == x.size(dim))
     starts = itertools.accumulate(sizes, initial=0)
     return [x.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
-
-
-def _require_a_count(x: Tensor, count: Any = None, *_: Any) -> None:
-    if torch.is_tensor(count) and not count.dim() and not isinstance(count.tolist(), int):
-        raise Refusal("the number of results of tensor_split depends on data: give it an int")
 
 
 def _unique_consecutive(

@@ -7,7 +7,16 @@ import sympy
 from torch_mlir import ir
 
 from workbench.errors import Refusal
-from workbench.support.common.build import BOOL, FLOAT, INT, boolean, create, integer, real
+from workbench.support.common.build import (
+    BOOL,
+    FLOAT,
+    INT,
+    boolean,
+    create,
+    integer,
+    producer_of,
+    real,
+)
 
 _FLOAT_TENSOR, _INT_TENSOR = "!torch.vtensor<[],f64>", "!torch.vtensor<[],si64>"
 
@@ -56,9 +65,17 @@ def as_tensor(number: ir.Value) -> ir.Value:
     return create("torch.prim.NumToTensor.Scalar", result, number)
 
 
-_add, _sub, _mul, _floordiv = (
-    _fold(f"aten.{n}.int", INT) for n in ("add", "sub", "mul", "floordiv")
-)
+_add, _sub, _mul = (_fold(f"aten.{name}.int", INT) for name in ("add", "sub", "mul"))
+
+
+def _floordiv(a: ir.Value, b: ir.Value) -> ir.Value:
+    """A division by zero traps. IREE checks its assertions later, so the divisor is changed too."""
+    maker = producer_of(b)
+    if not (maker and maker.name == "torch.constant.int"):
+        require(OPERATIONS["ne"](b, integer(0)), "a size or a number is divided by zero")
+        b = _add(b, as_number(OPERATIONS["eq"](b, integer(0))))
+    return create("torch.aten.floordiv.int", INT, a, b)
+
 
 # By the name of the function in a traced graph.
 OPERATIONS: dict[str, Callable[..., ir.Value]] = {

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from workbench import errors
-from workbench.core.tracing import constants, markers, rules
+from workbench.core.tracing import calls, constants, markers, rules
 from workbench.core.tracing.state import WritesToState
 from workbench.core.tracing.upstream import is_active
 from workbench.core.tracing.writes import (
@@ -115,7 +115,7 @@ def _trace(function: Callable, parameters: Sequence[Parameter], keep: Collection
         return [_fake(p, position, sizes, symbols) for position, p in enumerate(parameters)]
 
     def intercepted(*args: Any) -> list:
-        with OnCall(rules.on_call), OnCall(constants.reading_constants):
+        with OnCall(calls.on_call), OnCall(constants.reading_constants):
             return function(*args)
 
     whole = rules.always_whole(keep)
@@ -197,6 +197,6 @@ def _explained(sizes: Sizes) -> Iterator[None]:
 def _callee(error: Exception) -> str:
     """The torch function inside which it was raised, as the start of a message."""
     stack = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    called = (frame.f_locals["func"] for frame in stack if frame.f_code is rules.on_call.__code__)
+    called = (frame.f_locals["func"] for frame in stack if frame.f_code is calls.on_call.__code__)
     name = next(map(torch.overrides.resolve_name, called), None)
     return f"{name}: " if name and not name.endswith("__") else ""

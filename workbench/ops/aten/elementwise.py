@@ -312,6 +312,33 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     return fraction.to(x.dtype), exponent
 
 
+def scaled(x: Tensor, exponent: Tensor) -> Tensor:
+    """x × 2 ** exponent, by factors that are exact."""
+    rest = exponent.abs()
+    for step in powers_of_two(x.dtype):
+        factor = torch.where(exponent < 0, x.new_full((), 2.0**-step), x.new_full((), 2.0**step))
+        x, rest = (
+            torch.where(rest >= step, x * factor, x),
+            torch.where(rest >= step, rest - step, rest),
+        )
+    return x
+
+
+def has_whole_exponents(x: Tensor, exponent: Tensor) -> bool:
+    return x.is_floating_point() and not (exponent.is_floating_point() or exponent.is_complex())
+
+
+SCALINGS = [(T([0, 1e-4]).half(), T([[40], [20]])), (T([1e-37, -1e37]), T([240, -240]))]
+
+
+@wb.decomposition(aten.ldexp.Tensor, only=has_whole_exponents, cases=SCALINGS)
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    torch._check(exponent.dtype != torch.bool, lambda: "the exponent must be a number")
+    wide, whole = x.to(torch.promote_types(x.dtype, torch.float32)), exponent.int()
+    half = torch.div(whole, 2, rounding_mode="trunc")  # one call spans most of the range, not all
+    return scaled(scaled(wide, half), whole - half).to(x.dtype)
+
+
 @wb.decomposition(aten.nextafter.default, cases=two_numbers)
 def nextafter(x: Tensor, towards: Tensor) -> Tensor:
     require_floats(x, towards)

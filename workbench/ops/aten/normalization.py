@@ -3,6 +3,7 @@
 
 """Layer and group normalization."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequenc
 def has_one_dtype(x: Tensor, *others: Any) -> bool:
     """With mixed dtypes eager torch gives the moments in another one than its shape rule does."""
     given = [y for y in others if isinstance(y, Tensor)]
-    return all(y.dtype == x.dtype for y in given) and not statically_known_true(x.numel() == 0)
+    return all(y.dtype == x.dtype for y in given)
 
 
 ROWS = T([[1.0, 2, 6], [0, 0, 6e18]])
@@ -58,6 +59,8 @@ def layer_norm(
         for size, wanted in zip(given, shape, strict=True):
             torch._check(size == wanted, lambda: "a size differs from the normalized shape")
     y, mean, factor = standardized(x, [*range(-len(shape), 0)], eps, widest)
+    if not statically_known_true(math.prod(shape) > 0):  # eager torch's mean of nothing is 0
+        mean = mean.where(torch.scalar_tensor(math.prod(shape)) > 0, 0)
     return tuple(z.to(x.dtype) for z in (affine(y, weight, bias, shape), mean, factor))
 
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.scans import LARGE, scaled, widened
+from workbench.ops.aten.elementwise import scaled
+from workbench.ops.aten.scans import LARGE, widened
 from workbench.ops.aten.shape import sum_over_taps, taken
 
 aten = torch.ops.aten
@@ -258,7 +259,6 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     torch._check(weight.shape[0] >= groups, lambda: "there are more groups than filters")
     in_full = *each[:3], is_transposed, each[3]
     if statically_known_true(x.shape[1] == 0):
-        torch._check(x.dtype == weight.dtype, lambda: "the dtypes differ")
         axes = zip(x.shape[2:], weight.shape[2:], *each[:3], each[3] or [0] * rank, strict=False)
         y = x.new_zeros(x.shape[0], 0, *(length_after(is_transposed, *axis) for axis in axes))
     elif is_transposed:

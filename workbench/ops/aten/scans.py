@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.elementwise import powers_of_two
+from workbench.ops.aten.elementwise import scaled
 from workbench.ops.kthvalue import order_keys, split_by_cast
 
 aten = torch.ops.aten
@@ -218,18 +218,6 @@ def product_by_blocks(x: Tensor, dim: int) -> Tensor:
         return torch.where(is_small, a * b * 2, a * b), a_exponent + b_exponent - is_small.int()
 
     return scaled(*scan(multiply, torch.frexp(x), dim))
-
-
-def scaled(x: Tensor, exponent: Tensor) -> Tensor:
-    """x × 2 ** exponent, by factors that are exact."""
-    rest = exponent.abs()
-    for step in powers_of_two(x.dtype):
-        factor = torch.where(exponent < 0, x.new_full((), 2.0**-step), x.new_full((), 2.0**step))
-        x, rest = (
-            torch.where(rest >= step, x * factor, x),
-            torch.where(rest >= step, rest - step, rest),
-        )
-    return x
 
 
 def product_by_walking(x: Tensor, dim: int) -> Tensor:

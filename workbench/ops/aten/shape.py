@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.elementwise import as_tensor
-from workbench.ops.aten.scans import can_be_cast
+from workbench.ops.aten.scans import LARGE, can_be_cast
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -28,7 +28,7 @@ def taken(x: Tensor, dim: int, places: Tensor) -> Tensor:
 
 def sum_over_taps(term: Callable[[slice], Tensor], count: int, work: int) -> Tensor:
     """`term` adds up some of them. One at a time, large gathers are read as whole vectors."""
-    is_few = isinstance(count * work, int) and 0 < count <= 16 and work >= 2**14
+    is_few = isinstance(count * work, int) and 0 < count <= 16 and work >= LARGE
     parts = [slice(tap, tap + 1) for tap in range(count)] if is_few else [slice(None)]
     return functools.reduce(torch.add, map(term, parts))
 
@@ -79,7 +79,7 @@ def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 @wb.decomposition(aten.unfold.default, targets=["linalg"])
 def unfold_by_runs(x: Tensor, dim: int, size: int, step: int) -> Any:
-    is_large = isinstance(x.numel(), int) and x.numel() >= 2**14
+    is_large = isinstance(x.numel(), int) and x.numel() >= LARGE
     if not (is_large and 0 < size <= x.size(dim) and step > 0):
         return NotImplemented
     with wb.upstream():

@@ -123,12 +123,6 @@ def only_where(is_kept: Tensor, sizes: Tensor, count: int) -> list[int]:
     return [*map(size_from, sizes[places])] if count else []
 
 
-def taken(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For positions that are known to be in range."""
-    with wb.upstream():
-        return x.index_select(dim, index)
-
-
 def along(values: Tensor, dim: int, rank: int) -> Tensor:
     """Shaped so that it broadcasts from that dimension on."""
     return values.reshape([*values.shape, *[1] * (rank - dim - values.dim())])

@@ -14,7 +14,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.products import transposed
-from workbench.ops.onnx.common import T, along, at_least_32, case, filled, numbers, sizes_in, taken
+from workbench.ops.aten.shape import taken
+from workbench.ops.onnx.common import T, along, at_least_32, case, filled, numbers, sizes_in
 from workbench.ops.onnx.pooling import axes_of, is_inside, slid, taps_of, windows
 from workbench.ops.onnx.resampling import linear_taps, sampled
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.aten.sort import topk_by_selection
 from workbench.ops.onnx.common import (
     T,
@@ -33,7 +34,6 @@ from workbench.ops.onnx.common import (
     restored,
     size_from,
     sizes_in,
-    taken,
 )
 from workbench.ops.onnx.reduction import never_empty
 from workbench.support.tensors import SIGNED

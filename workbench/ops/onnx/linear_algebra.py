@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     DTYPES,
     T,
@@ -29,7 +30,6 @@ from workbench.ops.onnx.common import (
     operands_of,
     plain,
     stretched,
-    taken,
 )
 from workbench.ops.onnx.reduction import extreme, never_empty
 from workbench.support.tensors import SIGNED

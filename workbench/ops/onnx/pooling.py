@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     T,
     along,
@@ -27,7 +28,6 @@ from workbench.ops.onnx.common import (
     numbers,
     plain,
     size_from,
-    taken,
 )
 from workbench.ops.onnx.reduction import extreme
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     DTYPES,
     T,
@@ -27,7 +28,6 @@ from workbench.ops.onnx.common import (
     operands_of,
     require_all,
     stretched,
-    taken,
     unsigned,
 )
 from workbench.ops.onnx.convolution import convolved

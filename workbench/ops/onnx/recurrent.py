@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     T,
     at_least_32,
@@ -20,7 +21,6 @@ from workbench.ops.onnx.common import (
     numbers,
     operands_of,
     require_all,
-    taken,
 )
 
 # Each with the defaults of its alpha and its beta, if it has them.

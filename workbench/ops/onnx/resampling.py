@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     T,
     along,
@@ -31,7 +32,6 @@ from workbench.ops.onnx.common import (
     single,
     size_from,
     sizes_of,
-    taken,
 )
 from workbench.ops.onnx.pooling import windows
 from workbench.ops.onnx.reduction import never_empty

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     T,
     at_least_32,
@@ -37,7 +38,6 @@ from workbench.ops.onnx.common import (
     sizes_in,
     sizes_of,
     stretched,
-    taken,
 )
 
 

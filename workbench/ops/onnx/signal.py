@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.elementwise import require_float64
+from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import (
     T,
     at_least_32,
@@ -28,7 +29,6 @@ from workbench.ops.onnx.common import (
     require_all,
     single,
     size_from,
-    taken,
 )
 
 SHORT, LONGEST_MATRIX, LONGEST_CONSTANT = 64, 512, 8192
@@ -247,9 +247,9 @@ MELS = case(
 
 
 def has_a_band(model: Any, *inputs: Tensor) -> bool:
-    """ONNX defines it for a lower edge that lies below the upper one."""
-    *_, low, high = operands_of(model, inputs)
-    return len(model.graph.node) > 1 or bool(low <= high)
+    """ONNX defines it for a positive rate, and a lower edge below the upper one."""
+    *_, rate, low, high = operands_of(model, inputs)
+    return len(model.graph.node) > 1 or bool(rate > 0 and low <= high)
 
 
 @wb.decomposition("onnx.MelWeightMatrix", targets=["linalg"], cases=[MELS], assume=has_a_band)
@@ -257,6 +257,7 @@ def onnx_mel_weight_matrix(
     count: Tensor, length: Tensor, rate: Tensor, *edges: Tensor, output_datatype: int = 1
 ) -> Tensor:
     columns, rows = size_in(count), size_in(length) // 2 + 1
+    require_all(rate > 0, "the sample rate must be positive")
     for edge in edges:
         at = ((length + 1) * edge.double() / rate).floor()
         require_all((at >= 0) & (at < rows), "an edge lies outside the spectrum")

@@ -13,12 +13,11 @@ from workbench.support.common.records import Step, Timed
 from workbench.support.common.signature import Signature
 from workbench.support.common.targets import Target
 from workbench.worker import steps
-from workbench.worker.ir import fusion, mlir
+from workbench.worker.ir import fusion, kernels, mlir
 from workbench.worker.regions import restoring, running
 from workbench.worker.runners import assertions, c_interface, loop_order, parts
 from workbench.worker.workarounds import Phase, broadcasting
 
-_SMALL = 2**14  # elements
 _VERIFY = "generate-runtime-verification{verbose-level=0}"
 _TO_GENERIC = "canonicalize,func.func(convert-elementwise-to-linalg,linalg-generalize-named-ops)"
 _PREPARE = [
@@ -135,7 +134,7 @@ def _run(module: ir.Module, *passes: str) -> None:
 
 def _is_large(types: set[ir.Type]) -> bool:
     shapes = [t.shape for t in types if isinstance(t, ir.RankedTensorType)]
-    return any(math.prod(max(size, 1) for size in shape) > _SMALL for shape in shapes)
+    return any(math.prod(max(size, 1) for size in shape) > kernels.LARGE for shape in shapes)
 
 
 def _engine(code: bytes, level: int) -> ExecutionEngine:
@@ -170,6 +169,6 @@ class Function:
         self.engine = _engine(self.code, self.level)
 
     def __call__(self, arrays: list[np.ndarray], repeats: int) -> Timed:
-        if self.level == 0 and any(array.size > _SMALL for array in arrays):
+        if self.level == 0 and any(array.size > kernels.LARGE for array in arrays):
             self.engine, self.level = _engine(self.code, 2), 2
         return c_interface.call(self.engine, self.signature, arrays, repeats)

@@ -4,14 +4,14 @@ import re
 
 from torch_mlir import ir
 
-from workbench.worker.ir import mlir
+from workbench.worker.ir import kernels, mlir
 
 
 def put_contiguous_innermost(module: ir.Module) -> None:
     """Each result is still summed in the same order, so no bit of it changes."""
     for op in mlir.walk(module, "linalg.generic"):
         kinds = list(op.attributes["iterator_types"])
-        maps = [attribute.value for attribute in op.attributes["indexing_maps"]]
+        maps = kernels.maps_of(op)
         parallel = [n for n, kind in enumerate(kinds) if "parallel" in str(kind)]
         if not parallel or parallel[-1] == len(kinds) - 1:
             continue

@@ -10,7 +10,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, func, linalg
 
 from workbench.support.common.build import create, index, producer_of, terminator_of
-from workbench.worker.ir import mlir
+from workbench.worker.ir import kernels, mlir
 from workbench.worker.ir.values import empty_like, is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
@@ -82,7 +82,7 @@ class _Elements:
         return self._by_kernel(op, x) if op.name == "linalg.generic" and is_of_integers else None
 
     def _by_kernel(self, op: ir.Operation, x: ir.Value) -> ir.Value | None:
-        maps = [each.value for each in op.attributes["indexing_maps"]]
+        maps = kernels.maps_of(op)
         is_single = all(not is_tensor(y) or {*y.type.shape} <= {1} for y in op.operands)
         if not (is_single or all(map(_is_identity, maps[-len(op.results) :]))):
             return None
