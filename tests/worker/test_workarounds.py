@@ -398,6 +398,11 @@ CASES = {
     "steps_through_a_constant linalg": (lambda x: x + T([1, 2, 3, 4, 5])[1::3], I32[:1], {}),
     "angle_of_zeros linalg": (lambda x: x.atan2(x.abs()), torch.zeros(2), IREE),
     "copy_strided_table linalg gathered": (strided_gather, torch.ones(50, 4), DYNAMIC | IREE),
+    "hide_constant_sizes linalg": (
+        lambda x: torch.searchsorted(*[x[x == x]] * 2),
+        T([7]).short(),
+        IREE,
+    ),
     "store_widened_updates linalg": (
         lambda x: torch.zeros(5003).long().scatter(0, torch.arange(5003).flip(0), x.long() - 1),
         torch.arange(5003).int(),

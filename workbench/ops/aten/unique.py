@@ -319,8 +319,7 @@ def distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, Te
         table = table.index_select(0, order)
     changes = starts_of_runs(table.transpose(0, 1)).int().sum(0, dtype=torch.int32)
     is_start = (changes > 0) | (torch.arange(count) == 0)
-    is_single = statically_known_true(count == 1)  # IREE fails on a `?` that proves constant
-    starts = torch.arange(1) if is_single else torch.nonzero(is_start)[:, 0]
+    starts = torch.nonzero(is_start)[:, 0]
     first, run = pick(order, starts), is_start.cumsum(0) - 1
     ends = torch.cat([starts, starts.new_full((1,), count)])[1:]
     with wb.upstream():

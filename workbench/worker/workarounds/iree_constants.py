@@ -31,14 +31,14 @@ def reveal_constants(module: ir.Operation) -> None:
     mlir.run_passes(scratch, "cse,canonicalize,cse,canonicalize")
     for x, element in zip(results, terminator_of(block).operands, strict=True):
         kernel, maker = x.owner.operation, element.owner.operation
-        reads = [y for y in kernel.operands[: -len(kernel.results)] if not _is_uniform(y)]
+        reads = [y for y in kernel.operands[: -len(kernel.results)] if not is_uniform(y)]
         if maker.name == "arith.constant" and reads:
             with ir.InsertionPoint.after(kernel), kernel.location:
                 empty = empty_like(kernel.operands[-1], element.type)
                 x.replace_all_uses_with(linalg.fill(maker.clone().result, outs=[empty]))
 
 
-def _is_uniform(x: ir.Value) -> bool:
+def is_uniform(x: ir.Value) -> bool:
     maker = producer_of(x)
     held = maker.attributes.get("value") if maker else None
     return bool(maker) and (maker.name == "linalg.fill" or getattr(held, "is_splat", False))  # type: ignore[union-attr]
@@ -57,7 +57,7 @@ class _Elements:
 
     def of(self, x: ir.Value, places: ir.AffineMap | None = None) -> ir.Value:
         """As a kernel reads it by that map."""
-        is_anywhere = not is_tensor(x) or {*x.type.shape} <= {1} or _is_uniform(x)
+        is_anywhere = not is_tensor(x) or {*x.type.shape} <= {1} or is_uniform(x)
         if is_anywhere or (places and _is_identity(places)):
             places = None
         if (x, places) not in self._made:
@@ -76,7 +76,7 @@ class _Elements:
             return op.clone().result
         if op.name == "linalg.fill" or (op.name in _RESHAPES and {*x.type.shape} <= {1}):
             return self.of(op.operands[0])
-        if _is_uniform(x):
+        if is_uniform(x):
             return arith.constant(x.type.element_type, op.attributes["value"].get_splat_value())
         is_of_integers = is_tensor(x) and isinstance(x.type.element_type, ir.IntegerType)
         return self._by_kernel(op, x) if op.name == "linalg.generic" and is_of_integers else None

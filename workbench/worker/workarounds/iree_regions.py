@@ -1,17 +1,34 @@
-"""The workaround for the values that IREE passes into and out of loops and branches."""
+"""Workarounds by globals, mainly for what IREE passes into and out of loops and branches."""
 
 import itertools
 from collections.abc import Iterator
 
 from torch_mlir import ir
+from torch_mlir.dialects import arith
 
 from workbench.support.common.build import create, index, terminator_of
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 from workbench.worker.workarounds.iree_buffers import copy_of, is_argument
+from workbench.worker.workarounds.iree_constants import is_uniform
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
+
+
+@workaround(Phase.IREE_KERNELS, MODULE, on="linalg", fault="IREE")
+def hide_constant_sizes(module: ir.Operation) -> None:
+    """A `?` that proves constant, as the count of `x == x` does, is taken for 0 or is rejected."""
+    reads = (op for op in mlir.walk(module, "tensor.extract") if _is_on_host(op))
+    counts = [op for op in reads if str(op.result.type) == "i64" and is_uniform(op.operands[0])]
+    for number, op in enumerate(counts):
+        slot = _declare(f"carried_zero_{number}", op.result.type, module)
+        with ir.InsertionPoint.after(op), op.location:
+            zero = create("ml_program.global_load", op.result.type, **{"global": slot})
+            doubled = arith.addi(zero, zero)  # which stays 0, though IREE cannot tell
+            ir.Operation.create("ml_program.global_store", [], [doubled], {"global": slot})
+            hidden = arith.addi(op.result, zero)
+        op.result.replace_all_uses_except(hidden, hidden.owner.operation)
 
 
 @workaround(Phase.IREE_BUFFERS, MODULE, fault="IREE")
