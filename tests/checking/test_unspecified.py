@@ -67,6 +67,19 @@ def test_an_infinity_for_a_nan_is_unspecified_only_where_the_formula_decides():
     assert verdicts(aten.sum.default, lambda x, **_: x.abs().amax()) == {"wrong"}
 
 
+def test_a_normalization_is_unspecified_only_where_the_references_square_overflows():
+    @wb.decomposition(aten.native_layer_norm.default)
+    def zeros(x, *_):
+        return torch.zeros_like(x), x.mean(0, keepdim=True), x.new_zeros(1)
+
+    def verdicts(*values):
+        x = torch.tensor(values, dtype=torch.float64)
+        return {o.verdict for o in wb.check(zeros, x, [len(x)], None, None, 1e-5, **QUICK).outcomes}
+
+    assert verdicts(4e246, 4e246) == {"unspecified"}
+    assert verdicts(1.0, math.nan) == verdicts(1.0, 3.0) == {"wrong"}
+
+
 def test_dtypes_that_eager_torch_takes_only_while_a_tensor_is_empty():
     def verdicts(x):
         report = wb.check(strict, x, 0, False, targets=["linalg"], dynamic=False)

@@ -19,7 +19,7 @@ BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
 WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
 WHILE_EMPTY = "the reference takes these dtypes only while a tensor is empty"
-BY_THE_FORMULA = "an input is not finite, and equal formulas for this op then differ"
+BY_THE_FORMULA = "equal formulas for this op differ where a number, or its square, is not finite"
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
 _MANY_FORMULAS = re.compile(
@@ -33,6 +33,7 @@ _MANY_FORMULAS = re.compile(
 _INTERPOLATIONS = re.compile(
     r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
 )
+_SQUARING = re.compile("_norm|Normalization")  # whose results are small though a square overflows
 _DROPS_NAN = "onnx.RoiAlign"  # both references' maximum does, and ONNX does not say
 
 
@@ -71,18 +72,25 @@ def follows_the_shape_rule(op: Callable, inputs: tuple, got: list[Tensor] | str)
 
 def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[Tensor]) -> list:
     """`expected`, with the actual value at each element that depends on the formula for that op."""
-    is_odd = not all(x.isfinite().all() for x in tensors.tensors_in(inputs))
     are_alike = [*map(tensors.type_of, actual)] == [*map(tensors.type_of, expected)]
-    if not (is_odd and are_alike and _MANY_FORMULAS.match(op)):
+    if not (are_alike and _MANY_FORMULAS.match(op)):
         return expected
+    given = tensors.tensors_in(inputs)
+    is_odd = not all(x.isfinite().all() for x in given)
+    may_be_finite = is_odd and bool(_INTERPOLATIONS.match(op))
+    may_be_finite |= bool(_SQUARING.search(op)) and any(map(_is_huge, given))
 
     def merged(got: Tensor, wanted: Tensor) -> Tensor:
-        is_open = ~(got.isfinite() | wanted.isfinite()) | (got.isnan() & (op == _DROPS_NAN))
-        return torch.where(
-            is_open | (~wanted.isfinite() & bool(_INTERPOLATIONS.match(op))), got, wanted
-        )
+        is_open = ~wanted.isfinite() & (~got.isfinite() | may_be_finite)
+        return torch.where(is_open | (got.isnan() & (is_odd and op == _DROPS_NAN)), got, wanted)
 
     return [*map(merged, actual, expected)]
+
+
+def _is_huge(x: Tensor) -> bool:
+    """Whether a square overflows, in the type in which the references add up."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return bool((wide.isfinite() & wide.square().isinf()).any())
 
 
 def settled(
