@@ -91,6 +91,7 @@ def elementwise(n):
         "bitwise_and bitwise_or bitwise_xor": (lambda x: x ^ 5, whole),
         "gcd": (torch.gcd, integers(n, 10**6), integers(n, 10**6)),
         "remainder": (lambda x: 1000 % x, whole),
+        "ldexp": (torch.ldexp, x, whole),
         "pow": (torch.pow, positive(n), y),
         "round": (lambda x: x.round(decimals=2), x),
         "threshold": (lambda x: F.threshold(x, 9, 0), whole),

@@ -86,3 +86,44 @@ def test_with_dynamic_shapes(name):
     program = wb.emit(function, *inputs, dynamic=True)
     for run in (program.compile("iree"), stock.Compiled(program)):
         assert_same(run(*inputs), function(*inputs))
+
+
+SCANS = {
+    "running sums": (lambda x: (x.cumsum(-1), (x > 0).cumsum(-1)), TABLE),
+    "running products": (lambda x: (x.abs().sign() * 2 - 1).cumprod(-1), TABLE),
+    "running extremes": (lambda x: (*x.cummax(-1), *(x / x).cummin(1)), TABLE),
+    "the best few": (lambda x: (x.topk(5).values, x.long().topk(31, largest=False).values), TABLE),
+    "small keys": (lambda x: (x.long() + 3).sort(stable=True), TABLE),
+    "windows": WORK["windows"],
+}
+FILTERS = {
+    "plain": WORK["convolution"],
+    "in groups": convolving(whole(2, 6, 21, 17), whole(14, 3, 2, 3), dilation=2, groups=2),
+    "depthwise": convolving(whole(2, 35, 11, 17), whole(35, 1, 3, 2), padding=(2, 1), groups=35),
+    "of a signal": convolving(whole(2, 5, 331), whole(13, 5, 4), stride=3, padding=2),
+    "of a volume": convolving(whole(2, 3, 9, 8, 7), whole(7, 3, 2, 3, 2), stride=(1, 2, 3)),
+}
+
+
+@pytest.mark.parametrize("dynamic", [True, [[0]]], ids=["all", "batch"])
+@pytest.mark.parametrize("name", SCANS)
+def test_rows_with_dynamic_shapes(name, dynamic):
+    function, x = SCANS[name]
+    program = wb.emit(function, x, dynamic=dynamic)
+    for run in (program.compile(), stock.Compiled(program)):
+        for given in (x, x[:3].clone(), x[:9, : 32 if dynamic is True else None].clone()):
+            assert_same(run(given), function(given))
+
+
+@pytest.mark.parametrize("dynamic", [True, [[0]]], ids=["all", "batch"])
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_convolution_of_a_dynamic_input(name, dynamic):
+    convolve, x, weight, bias = FILTERS[name]
+
+    def function(x):
+        return convolve(x, weight, bias)
+
+    program = wb.emit(function, x, dynamic=dynamic)
+    for run in (program.compile(), stock.Compiled(program)):
+        for given in (x, x[:0], x[1:, ..., 3 * (dynamic is True) :].clone()):
+            assert_same(run(given), function(given))

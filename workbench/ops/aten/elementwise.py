@@ -312,6 +312,19 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     return fraction.to(x.dtype), exponent
 
 
+@wb.decomposition(aten.frexp.Tensor, targets=["linalg", "stablehlo"])
+def frexp_by_cast(x: Tensor) -> Any:
+    if not x.is_floating_point() or x.dtype == torch.float64:
+        return NotImplemented
+    bits, digits, bias = x.float().view(torch.int32), 23, 126
+    size = bits & (2**31 - 1)
+    is_ordinary, is_subnormal = (size > 0) & (size < 255 << digits), size < 1 << digits
+    normal = torch.where(is_subnormal, size.float().view(torch.int32), size)
+    exponent = (normal >> digits) - bias - is_subnormal.int() * (bias + digits)
+    fraction = (bits - size) | (bias << digits) | (normal & (2**digits - 1))
+    return fraction.where(is_ordinary, bits).view(torch.float32).to(x.dtype), exponent * is_ordinary
+
+
 def scaled(x: Tensor, exponent: Tensor) -> Tensor:
     """x × 2 ** exponent, by factors that are exact."""
     rest = exponent.abs()

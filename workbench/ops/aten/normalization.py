@@ -26,7 +26,9 @@ def standardized(x: Tensor, dims: list[int], eps: float, widest: torch.dtype) ->
     wide = widened(small)
     least = eps if unit is None else torch.where(variance == 0, eps, eps * unit * unit)
     mean, factor = mean.to(wide.dtype), (variance + least).rsqrt().to(wide.dtype)
-    y = (wide - mean) * factor
+    y, count = (wide - mean) * factor, math.prod(x.shape[dim] for dim in dims)
+    if not statically_known_true(count > 0):  # eager torch's mean of nothing is 0
+        mean = mean.where(torch.scalar_tensor(count) > 0, 0)
     return (
         (y, mean, factor)
         if unit is None
@@ -59,8 +61,6 @@ def layer_norm(
         for size, wanted in zip(given, shape, strict=True):
             torch._check(size == wanted, lambda: "a size differs from the normalized shape")
     y, mean, factor = standardized(x, [*range(-len(shape), 0)], eps, widest)
-    if not statically_known_true(math.prod(shape) > 0):  # eager torch's mean of nothing is 0
-        mean = mean.where(torch.scalar_tensor(math.prod(shape)) > 0, 0)
     return tuple(z.to(x.dtype) for z in (affine(y, weight, bias, shape), mean, factor))
 
 

@@ -208,22 +208,29 @@ def landed(products: Tensor, index: Tensor, lands: Tensor) -> Tensor:
     return sum_over_taps(of_taps, index.shape[0], products.numel())
 
 
+def overlapped(
+    y: Tensor, sizes: Sequence, kernel: Sequence, channels: int, each: Sequence
+) -> Tensor:
+    """Adds up `[batch, *sizes, *kernel, channels]`, to `[batch, channels, *lengths]`."""
+    batch, lengths = y.shape[0], list[int]()
+    for axis, (n, size, *options) in enumerate(zip(sizes, kernel, *each, strict=True)):
+        pixels, lands = landing(n, size, *options)
+        others, after = math.prod(sizes[axis + 1 :]), math.prod(kernel[axis + 1 :]) * channels
+        index = (pixels[:, :, None] * others + torch.arange(others)) * size
+        products = y.reshape(batch * math.prod(lengths), n * others * size, after)
+        y = landed(products, index + torch.arange(size)[:, None, None], lands)
+        lengths.append(pixels.shape[1])
+    return y.reshape(batch, math.prod(lengths), channels).mT.reshape(batch, channels, *lengths)
+
+
 def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int) -> Tensor:
     torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
     torch._check(x.shape[1] == weight.shape[0], lambda: "the channels differ")
     (batch, channels, *sizes), (_, outputs, *kernel) = x.shape, weight.shape
     rows = widened(x).reshape(batch, groups, channels // groups, math.prod(sizes)).mT
     filters = widened(weight).movedim(1, -1).flatten(1).unflatten(0, (groups, channels // groups))
-    y, lengths = rows @ filters, list[int]()
-    for axis, (n, size, *options) in enumerate(zip(sizes, kernel, *each, strict=True)):
-        pixels, lands = landing(n, size, *options)
-        others, after = math.prod(sizes[axis + 1 :]), math.prod(kernel[axis + 1 :]) * outputs
-        index = (pixels[:, :, None] * others + torch.arange(others)) * size
-        products = y.reshape(batch * groups * math.prod(lengths), n * others * size, after)
-        y = landed(products, index + torch.arange(size)[:, None, None], lands)
-        lengths.append(pixels.shape[1])
-    y = y.reshape(batch, groups, math.prod(lengths), outputs).mT
-    return y.reshape(batch, groups * outputs, *lengths).to(x.dtype)
+    y = overlapped((rows @ filters).flatten(0, 1), sizes, kernel, outputs, each)
+    return y.reshape(batch, groups * outputs, *y.shape[2:]).to(x.dtype)
 
 
 def is_unusual(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> bool:
@@ -259,6 +266,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     torch._check(weight.shape[0] >= groups, lambda: "there are more groups than filters")
     in_full = *each[:3], is_transposed, each[3]
     if statically_known_true(x.shape[1] == 0):
+        torch._check(torch.result_type(x, weight) == x.dtype, lambda: "the dtypes differ")
         axes = zip(x.shape[2:], weight.shape[2:], *each[:3], each[3] or [0] * rank, strict=False)
         y = x.new_zeros(x.shape[0], 0, *(length_after(is_transposed, *axis) for axis in axes))
     elif is_transposed:
@@ -281,7 +289,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     return y + bias.to(y.dtype).reshape(y.shape[1], *[1] * rank)
 
 
-MOST_TAPS, MOST_COPIED = 49, 2**26
+MOST_TAPS = 49
+MOST_COPIED, MOST_COPIES = 2**26, 16  # elements of the windows, or how many times a dynamic input
+SOME_WEIGHTS = 200  # from which on a dynamic input is taken to be large
 
 
 def by_windows(
@@ -301,7 +311,7 @@ def by_windows(
             rows = rows.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
             rows = rows.movedim(-1, len(kernel) + 1)
     places, outputs = rows.shape[: len(kernel) + 1], weight.shape[0] // groups
-    rows = rows.reshape(places.numel(), kernel.numel(), groups, weight.shape[1])
+    rows = rows.reshape(math.prod(places), kernel.numel(), groups, weight.shape[1])
     filters = weight.movedim(1, -1).reshape(groups, outputs, weight.shape[1:].numel()).mT
     y = rows.movedim(2, 0).flatten(2) @ aten.constant_pad_nd(filters, [0, -outputs % lanes])
     y = y[..., :outputs].transpose(0, 1).reshape(*places, weight.shape[0])
@@ -330,20 +340,23 @@ def large_cases(draw: wb.Draw) -> Iterator[tuple]:
 
 
 @wb.decomposition(aten.convolution.default, targets=["linalg"], cases=large_cases)
-def static_convolution(x: Tensor, weight: Tensor, *rest: Any) -> Any:
-    if not isinstance(x.numel() * weight.numel(), int) or is_unusual(x, weight, *rest):
+def large_convolution(x: Tensor, weight: Tensor, *rest: Any) -> Any:
+    if not isinstance(weight.numel(), int) or is_unusual(x, weight, *rest):
+        return NotImplemented
+    if statically_known_true(x.numel() * weight.numel() == 0):
         return NotImplemented
     (_, stride, *_, groups), taps = rest, weight.shape[2:].numel()
-    copied = x.numel() * taps // max(math.prod(stride), 1)
-    is_large = x.numel() >= LARGE and x.dtype in (torch.float32, torch.int32)
-    is_depthwise = groups == x.shape[1] == weight.shape[0] and weight.shape[1] == 1
-    if not x.numel() * weight.numel():
-        return NotImplemented
-    if is_large and is_depthwise and {*stride} == {1} and taps <= MOST_TAPS:
-        return by_taps(x, weight, *rest)
-    if is_large and not is_depthwise and copied <= MOST_COPIED:
+    copies, is_static = taps / max(math.prod(stride), 1), isinstance(x.numel(), int)
+    is_large = x.numel() >= LARGE if is_static else weight.numel() >= SOME_WEIGHTS
+    is_large &= x.dtype in (torch.float32, torch.int32)
+    is_depthwise = weight.shape[:2] == (groups, 1)
+    fits = x.numel() * copies <= MOST_COPIED if is_static else copies <= MOST_COPIES
+    if is_large and not is_depthwise and fits:
         return by_windows(x, weight, *rest, lanes=16)
-    has_no_lowering = x.dim() == 5 and groups == x.shape[1] > 1
+    has_taps = is_depthwise and isinstance(math.prod(x.shape[1:]), int) and x.shape[1] == groups
+    if is_large and has_taps and {*stride} == {1} and taps <= MOST_TAPS:
+        return by_taps(x, weight, *rest)
+    has_no_lowering = is_static and x.dim() == 5 and groups == x.shape[1] > 1
     return by_windows(x, weight, *rest) if has_no_lowering else NotImplemented
 
 

@@ -93,25 +93,61 @@ def within_lanes(blocks: Tensor, combine: Callable, neutral: float) -> Tensor:
     return so_far
 
 
-def by_lanes(rows: Tensor, combine: Callable, total: Callable, neutral: float) -> Tensor:
+def by_lanes(
+    rows: Tensor, combine: Callable, total: Callable, neutral: float, dtype: Any = None
+) -> Tensor:
     """Along the last dimension, which is static. `total` reduces it as `combine` does."""
-    count, rest = divmod(rows.shape[-1], LANES)
+    (count, rest), dtype = divmod(rows.shape[-1], LANES), dtype or rows.dtype
     if rows.shape[-1] <= LANES:
-        return within_lanes(rows, combine, neutral)
+        return within_lanes(rows, combine, neutral).to(dtype)
     blocks = rows[..., : count * LANES].unflatten(-1, (count, LANES))
     totals = aten.constant_pad_nd(total(blocks, -1), [1, 0], neutral)
     before = by_lanes(totals, combine, total, neutral)
     whole = combine(before[..., :-1, None], within_lanes(blocks, combine, neutral)).flatten(-2)
     if not rest:
-        return whole
+        return whole.to(dtype)
     last = combine(before[..., -1:], within_lanes(rows[..., -rest:], combine, neutral))
-    return torch.cat([whole, last], -1)
+    return torch.cat([whole.to(dtype), last.to(dtype)], -1)  # so that no wide copy is stored
+
+
+def symbol_for(size: int) -> int:
+    """A positive size under a name of its own, since torch is slow to reason about a formula."""
+    named: Any = (
+        size if isinstance(size, int) else torch.scalar_tensor(size, dtype=torch.int64).item()
+    )
+    torch._check(named >= 1)
+    return named
+
+
+def by_padded_lanes(
+    rows: Tensor, combine: Callable, total: Callable, neutral: float, of_totals: Callable
+) -> Tensor:
+    """One level, for a dynamic length. `of_totals` scans the blocks' totals."""
+    n, count = rows.shape[-1], symbol_for(rows.shape[-1] // LANES + 1)
+    torch._check(n <= count * LANES)
+    padded = aten.constant_pad_nd(rows, [0, count * LANES - n], neutral)
+    blocks = padded.reshape(*rows.shape[:-1], count, LANES)
+    before = of_totals(
+        aten.constant_pad_nd(total(blocks, -1), [1, 0], neutral).narrow(-1, 0, count)
+    )
+    whole = combine(before[..., None], within_lanes(blocks, combine, neutral))
+    return whole.flatten(-2).narrow(-1, 0, n)
+
+
+def is_dynamic_row(x: Tensor, dim: int) -> bool:
+    return x.dim() > 0 and dim in (-1, x.dim() - 1) and not isinstance(x.shape[-1], int)
+
+
+def may_be_large(x: Tensor) -> bool:
+    """Whether it is, or has a dynamic batch of static items that are not tiny."""
+    is_batch = x.dim() > 1 and isinstance(x.shape[-1], int) and not isinstance(x.shape[0], int)
+    count = math.prod(x.shape[is_batch:])
+    return isinstance(count, int) and count >= (4 * LANES if is_batch else LARGE)
 
 
 def suits_lanes(x: Tensor, dim: int) -> bool:
     """Along any other dimension the walk itself works on vectors."""
-    is_last = dim % max(x.dim(), 1) == x.dim() - 1
-    return is_last and statically_known_true(x.numel() >= LARGE) and isinstance(x.shape[-1], int)
+    return dim % max(x.dim(), 1) == x.dim() - 1 and may_be_large(x)
 
 
 def accumulated(x: Tensor, dim: int, dtype: torch.dtype | None, method: Callable) -> Tensor:
@@ -171,8 +207,6 @@ def walked(op: Callable, x: Tensor, dim: int) -> Tensor:
 
 def sum_by_walking(x: Tensor, dim: int, levels: int = 2) -> Tensor:
     walk, n = functools.partial(walked, torch.cumsum), x.shape[dim]
-    if suits_lanes(x, dim):
-        return by_lanes(x, torch.add, functools.partial(torch.sum, dtype=x.dtype), 0)
     if x.dtype != torch.float32 or statically_known_true(n <= SHORT):
         return walk(x, dim)
     if not levels:
@@ -188,20 +222,18 @@ def sum_by_walking(x: Tensor, dim: int, levels: int = 2) -> Tensor:
     return whole.reshape(*before, count * length, *after).narrow(dim, 0, n)
 
 
-def symbol_for(size: int) -> int:
-    """A positive size under a name of its own, since torch is slow to reason about a formula."""
-    named: Any = (
-        size if isinstance(size, int) else torch.scalar_tensor(size, dtype=torch.int64).item()
-    )
-    torch._check(named >= 1)
-    return named
+def running_sum(x: Tensor, dim: int) -> Tensor:
+    how = torch.add, functools.partial(torch.sum, dtype=x.dtype), 0
+    if x.dtype == torch.float32 and is_dynamic_row(x, dim):
+        return by_padded_lanes(x, *how, lambda totals: sum_by_walking(totals, dim))
+    return by_lanes(x, *how) if suits_lanes(x, dim) else sum_by_walking(x, dim)
 
 
 @wb.decomposition(aten.cumsum.default, cases=scan_cases, assume=can_be_cast, workload=a_long_row)
 def cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     if x.dtype == torch.bool and not dtype and statically_known_true(x.numel() < 2**31):
-        return accumulated(x, dim, torch.int32, sum_by_walking).long()  # twice the lanes
-    return accumulated(x, dim, dtype, sum_by_walking)
+        return accumulated(x, dim, torch.int32, running_sum).long()  # twice the lanes
+    return accumulated(x, dim, dtype, running_sum)
 
 
 @wb.decomposition(aten.cumsum.default, targets=STATIC_TARGETS)
@@ -226,8 +258,9 @@ def product_by_walking(x: Tensor, dim: int) -> Tensor:
 
     if x.dtype != torch.float32 or not suits_lanes(x, dim):
         return walk()
-    is_safe = x.abs().amax().log2() * x.shape[dim] < 900  # then no part can overflow in float64
-    return wb.branch(is_safe, lambda: by_lanes(x.double(), torch.mul, torch.prod, 1).float(), walk)
+    largest = aten.constant_pad_nd(x.abs().amax(-1).flatten(), [0, 1]).amax()
+    is_safe = largest.log2() * x.shape[dim] < 900  # then no part can overflow in float64
+    return wb.branch(is_safe, lambda: by_lanes(x.double(), torch.mul, torch.prod, 1, x.dtype), walk)
 
 
 def stays_in_range(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> bool:
@@ -278,17 +311,26 @@ def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return running_extreme(x, dim, torch.le)
 
 
+def running_maximum(rows: Tensor, levels: int = 2) -> Tensor:
+    how = torch.maximum, torch.amax, torch.iinfo(rows.dtype).min
+    if isinstance(rows.shape[-1], int):
+        return by_lanes(rows, *how)
+    if levels:
+        return by_padded_lanes(rows, *how, lambda totals: running_maximum(totals, levels - 1))
+    return scan(lambda a, b: [a.maximum(b)], [rows], -1)[0].reshape(rows.shape)
+
+
 def extreme_by_lanes(is_max: bool) -> Callable:
     """Two maxima of integers: of the keys, and of the places where a key is that maximum."""
 
     def running(x: Tensor, dim: int) -> Any:
-        if not suits_lanes(x, dim) or x.dtype == torch.bool:
+        if not (is_dynamic_row(x, dim) or suits_lanes(x, dim)) or x.dtype == torch.bool:
             return NotImplemented
         keys = order_keys(x, split_by_cast)
         keys = keys if is_max else torch.where(x != x, torch.iinfo(keys.dtype).max, ~keys)
-        best = by_lanes(keys, torch.maximum, torch.amax, torch.iinfo(keys.dtype).min)
+        best = running_maximum(keys)
         places = torch.where(keys == best, torch.arange(x.shape[-1], dtype=torch.int32), 0)
-        indices = by_lanes(places, torch.maximum, torch.amax, 0).long()
+        indices = running_maximum(places).long()
         with wb.upstream():
             return x.gather(-1, indices), indices
 

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.elementwise import as_tensor
-from workbench.ops.aten.scans import LARGE, can_be_cast
+from workbench.ops.aten.scans import LARGE, can_be_cast, may_be_large
 
 aten = torch.ops.aten
 T = torch.tensor
@@ -79,8 +79,12 @@ def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 @wb.decomposition(aten.unfold.default, targets=["linalg"])
 def unfold_by_runs(x: Tensor, dim: int, size: int, step: int) -> Any:
-    is_large = isinstance(x.numel(), int) and x.numel() >= LARGE
-    if not (is_large and 0 < size <= x.size(dim) and step > 0):
+    if not (
+        may_be_large(x)
+        and isinstance(x.size(dim) * size, int)
+        and 0 < size <= x.size(dim)
+        and step > 0
+    ):
         return NotImplemented
     with wb.upstream():
         return x.unfold(dim % x.dim(), size, step)

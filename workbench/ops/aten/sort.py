@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.scans import LARGE, widened
+from workbench.ops.aten.scans import BLOCK, LARGE, symbol_for, widened
+from workbench.ops.aten.shape import taken
 from workbench.ops.kthvalue import is_kth, kth_key, order_keys, split_by_arithmetic, split_by_cast
 
 aten = torch.ops.aten
@@ -108,7 +109,12 @@ def by_placing(keys: Tensor, bits: int) -> Tensor:
         with wb.upstream():
             return True, [aten._index_put_impl(blank, [to], pairs, False, True)], []
 
-    (pairs,), _ = wb.loop(one_pass, [pairs.reshape(order.numel(), 2)], count=bits // DIGIT_BITS)
+    # Leading digits that are 0 in every key need no pass.
+    largest = aten.constant_pad_nd(
+        keys.where(keys >= 0, 2 ** (bits - 1) - 1).flatten(), [0, 1]
+    ).amax()
+    passes = (largest >= torch.tensor([2**bit for bit in range(0, bits, DIGIT_BITS)])).sum()
+    (pairs,), _ = wb.loop(one_pass, [pairs.reshape(order.numel(), 2)], count=passes)
     return pairs[:, 1].reshape(order.shape).narrow(1, 0, n).int()
 
 
@@ -274,26 +280,48 @@ def least_by_blocks(keys: Tensor, k: int) -> Tensor:
     )
 
 
-def least_by_threshold(keys: Tensor, k: int, bits: int) -> Tensor:
+def places_of_least(keys: Tensor, k: int, bits: int) -> Tensor:
+    """As `least_by_blocks`, but in their order in the row."""
     last, rows = kth_key(keys, k, bits), keys.shape[0]
     missing = k - (keys < last).int().sum(1, keepdim=True, dtype=torch.int32)
     is_tied_in = (keys == last) & ((keys == last).cumsum(1, dtype=torch.int32) <= missing)
-    at = torch.nonzero_static(((keys < last) | is_tied_in).flatten(), size=rows * k).int()
-    order = pick(keys.flatten(), at).reshape(rows, k).argsort(dim=1, stable=True).int()
-    return pick(at.flatten(), order + torch.arange(rows, dtype=torch.int32).unsqueeze(1) * k)
+    at = torch.nonzero_static(((keys < last) | is_tied_in).flatten(), size=rows * k)
+    return at.int().reshape(rows, k)
+
+
+def least_by_threshold(keys: Tensor, k: int, bits: int) -> Tensor:
+    at, row = places_of_least(keys, k, bits), torch.arange(keys.shape[0], dtype=torch.int32)
+    order = pick(keys.flatten(), at).argsort(dim=1, stable=True).int()
+    return pick(at.flatten(), order + row.unsqueeze(1) * k)
+
+
+def least_of_any_length(keys: Tensor, k: int, bits: int) -> Tensor:
+    """The best k blocks make a row of a static length."""
+    (rows, n), count = keys.shape, symbol_for(keys.shape[1] // BLOCK + k)
+    torch._check(rows * count * BLOCK < 2**31, lambda: "there are about 2**31 elements or more")
+    padded = aten.constant_pad_nd(keys, [0, count * BLOCK - n], 2 ** (bits - 1) - 1)
+    padded, row = padded.reshape(rows * count, BLOCK), torch.arange(rows, dtype=torch.int32)
+    blocks = places_of_least(padded.amin(1).reshape(rows, count), k, bits)
+    best = least_by_blocks(taken(padded, 0, blocks.flatten()).reshape(rows, k * BLOCK), k)
+    within = pick(blocks.flatten(), best // BLOCK) - row.unsqueeze(1) * count
+    return within * BLOCK + best % BLOCK + row.unsqueeze(1) * n
 
 
 @wb.decomposition(aten.topk.default, targets=["linalg"])
 def topk_by_selection(x: Tensor, k: int, dim: int = -1, largest: bool = True, *_: Any) -> Any:
     moved = torch.atleast_1d(x).transpose(dim, -1)
     rows, n = math.prod(moved.shape[:-1]), moved.shape[-1]
-    is_few = isinstance(n, int) and isinstance(k, int) and n > SHORT and 0 < k <= n // 4
-    if not is_few or x.dtype == torch.bool or statically_known_true(rows == 0):
+    is_few = isinstance(k, int) and k > 0 and not statically_known_true((n <= SHORT) | (k > n // 4))
+    if not is_few or x.dtype == torch.bool or statically_known_true(rows == 0) or not x.dim():
         return NotImplemented
+    torch._check(k <= n, lambda: f"k = {k} is out of range for a size of {n}")
     torch._check(x.numel() < 2**31, lambda: "there are 2**31 elements or more")
-    keys = order_keys(moved.reshape(rows, n), split_by_cast)
+    keys, bits = order_keys(moved.reshape(rows, n), split_by_cast), 8 * x.itemsize
     keys = ~keys if largest else keys
-    at = least_by_blocks(keys, k) if k <= FEW else least_by_threshold(keys, k, 8 * x.itemsize)
+    if k > FEW:
+        at = least_by_threshold(keys, k, bits)
+    else:
+        at = least_by_blocks(keys, k) if isinstance(n, int) else least_of_any_length(keys, k, bits)
     indices = at - torch.arange(rows, dtype=torch.int32).unsqueeze(1) * n
     found = pick(moved.reshape(x.numel()), at), indices.long()
     return tuple(y.reshape(*moved.shape[:-1], k).transpose(dim, -1) for y in found)

@@ -3,7 +3,6 @@
 
 """ONNX's transposed and deformable convolutions, and Col2Im."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,10 +12,10 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
-from workbench.ops.aten.products import transposed
+from workbench.ops.aten.products import overlapped, transposed
 from workbench.ops.aten.shape import taken
 from workbench.ops.onnx.common import T, along, at_least_32, case, filled, numbers, sizes_in
-from workbench.ops.onnx.pooling import axes_of, is_inside, slid, taps_of, windows
+from workbench.ops.onnx.pooling import axes_of, slid, taps_of, windows
 from workbench.ops.onnx.resampling import linear_taps, sampled
 
 
@@ -124,19 +123,13 @@ def onnx_col2im(x: Tensor, image: Tensor, block: Tensor, **options: Any) -> Tens
     lengths, sizes = sizes_in(image), sizes_in(block)
     torch._check(math.prod(sizes) > 0, lambda: "the block is empty")
     axes = [*axes_of(lengths, options | {"kernel_shape": sizes})]
-    places: Any = 0
-    for taps, n in zip(tap_grid(axes, taps_of), lengths, strict=True):
-        places = places * n + taps
-    is_real, pixels = (
-        functools.reduce(torch.logical_and, tap_grid(axes, is_inside)),
-        math.prod(lengths),
-    )
-    batch, channels = x.shape[0], x.shape[1] // math.prod(sizes)
-    torch._check(x.shape[2] == places.shape[1], lambda: "the number of blocks does not fit")
-    values = at_least_32(x).reshape(batch, channels, places.numel())
-    places = torch.where(is_real, places, pixels).reshape(places.numel())  # a spare one for padding
-    flat = values.new_zeros(batch, channels, pixels + 1).index_add(2, places, values)
-    return flat.narrow(2, 0, pixels).reshape(batch, channels, *lengths).to(x.dtype)
+    counts, channels = [a.windows for a in axes], x.shape[1] // math.prod(sizes)
+    torch._check(x.shape[2] == math.prod(counts), lambda: "the number of blocks does not fit")
+    columns = at_least_32(x).reshape(x.shape[0], channels, math.prod(sizes), x.shape[2])
+    each = [*zip(*((a.step, 0, a.gap, 0) for a in axes), strict=True)]
+    y = overlapped(columns.transpose(1, 3), counts, sizes, channels, each)
+    ends = zip(axes[::-1], y.shape[::-1], strict=False)
+    return filled(y, [pad for a, n in ends for pad in (-a.before, a.before + a.n - n)]).to(x.dtype)
 
 
 def causal_cases(draw: wb.Draw) -> Iterator[tuple]:

@@ -7,12 +7,11 @@ from torch_mlir.dialects import arith, func, linalg, memref, scf
 
 from workbench.errors import Refusal
 from workbench.support.common.build import create, index, producer_of, terminator_of
-from workbench.worker.ir import fusion, isolate, mlir
+from workbench.worker.ir import fusion, isolate, kernels, mlir
 from workbench.worker.ir.values import is_tensor
 from workbench.worker.runners import loop_order
 from workbench.worker.workarounds import for_jit
 
-_SMALL = 2**14  # elements, past which a dispatch of IREE's own is faster
 _STACK_BYTES, _ALIGNMENT = 30_000, 64  # IREE allows 32 KiB
 _TO_GENERIC = (
     "func.func(refback-generalize-tensor-pad,refback-generalize-tensor-concat),canonicalize,"
@@ -23,7 +22,8 @@ _TO_LOOPS = "func.func(refback-munge-memref-copy,convert-linalg-to-loops),canoni
 
 
 def is_small(x: ir.Value) -> bool:
-    return x.type.has_static_shape and 0 < math.prod(x.type.shape) <= _SMALL
+    """For a larger one, a dispatch of IREE's own is faster."""
+    return x.type.has_static_shape and 0 < math.prod(x.type.shape) <= kernels.LARGE
 
 
 def is_local(x: ir.Value) -> bool:
