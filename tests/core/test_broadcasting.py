@@ -71,3 +71,20 @@ def test_a_long_chain_of_sizes_that_may_broadcast():
     run = compiled(onnx_model(f"g (float[?, ?] v0, float[?, ?] b) => (v30) {{ {nodes} }}"))
     a, b = torch.ones(2, 1), torch.arange(3.0)[None]
     assert_same(run(a, b), a + 30 * b)
+
+
+@each_runner
+def test_a_size_that_depends_on_data_broadcasts_if_it_is_1(runner):
+    def scaled(x, y):
+        return x[x > 0] * y, y // x.unique()
+
+    run, y = compiled(scaled, *torch.ones(2, 3), runner=runner), torch.tensor([4.0, 6, 9])
+    for x in (torch.tensor([2.0, 2, 2]), torch.tensor([1.0, 2, 3])):
+        assert_same(run(x, y), scaled(x, y))
+    with pytest.raises(wb.WorkbenchError, match="a run-time check failed"):
+        run(torch.tensor([1.0, 2, -3]), y)
+
+
+def test_equal_constants_take_the_shape_of_a_dynamic_condition():
+    run = compiled(lambda x: torch.where(x > 0, torch.tensor(2), 2.0), torch.ones(3), dynamic=True)
+    assert_same(run(torch.ones(4)), torch.full([4], 2.0))

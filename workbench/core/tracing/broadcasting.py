@@ -1,4 +1,4 @@
-"""Elementwise ops on two `?`, which torch takes to be equal, though either may turn out to be 1."""
+"""Elementwise ops on sizes that torch takes to be equal, though a `?` may turn out to be 1."""
 
 import functools
 from collections.abc import Callable
@@ -16,6 +16,7 @@ _library = torch.library.Library("workbench", "FRAGMENT")
 _library.define("stretch(Tensor x, SymInt[] sizes) -> Tensor")  # `expand`, assuming nothing
 torch.library.register_fake("workbench::stretch", lambda x, sizes: x.new_empty(sizes), lib=_library)
 STRETCH = torch.ops.workbench.stretch.default
+_UNTAGGED = {torch.ops.aten.floor_divide.default}  # but elementwise
 
 
 def allowing_ones(function: Callable) -> Callable:
@@ -30,7 +31,7 @@ def _stretching(made: dict, op: Any, args: tuple, kwargs: dict) -> Any:
     """`made` has the shapes and tensors met so far, so that each broadcast is settled once."""
     if op is MARK or schema(op).is_mutable:  # those may now be out of scope, or stale
         made.clear()
-    if torch.Tag.pointwise not in op.tags or schema(op).is_mutable:
+    if (torch.Tag.pointwise not in op.tags and op not in _UNTAGGED) or schema(op).is_mutable:
         return op(*args, **kwargs)
     given = [x.shape for x in tensors.tensors_in(args)]
     if (sizes := tuple((*map(formula, shape),) for shape in given)) not in made:
@@ -51,8 +52,7 @@ def _broadcast(given: list[torch.Size]) -> list[list | None]:
     shapes = [[*shape] for shape in given]
     for dim in range(-max(map(len, shapes), default=0), 0):
         meeting = [s for s in shapes if len(s) >= -dim and not statically_known_true(s[dim] == 1)]
-        if _may_differ(sizes := [shape[dim] for shape in meeting]):
-            common = functools.reduce(torch.sym_max, sizes)
+        if (common := _common([shape[dim] for shape in meeting])) is not None:
             for shape in meeting:
                 torch._check((shape[dim] == common) | (shape[dim] == 1))
                 shape[dim] = common
@@ -63,7 +63,12 @@ def _broadcast(given: list[torch.Size]) -> list[list | None]:
     return [None if is_same(*pair) else pair[1] for pair in zip(given, shapes, strict=True)]
 
 
-def _may_differ(sizes: list) -> bool:
-    """A `?` that meets a number is that number, as one that comes from data is what it meets."""
-    is_free = all(isinstance(size, torch.SymInt) and example_of(size) for size in sizes)
-    return is_free and not all(statically_known_true(size == sizes[0]) for size in sizes[1:])
+def _common(sizes: list) -> Any:
+    """What they broadcast to, if one may be 1. A size from data never decides it."""
+    given = [size for size in sizes if example_of(size) is not None]
+    if not given or all(statically_known_true(size == sizes[0]) for size in sizes[1:]):
+        return None
+    if all(isinstance(size, torch.SymInt) and example_of(size) for size in given):
+        return functools.reduce(torch.sym_max, given)
+    is_one = any(example_of(size) in (1, None) for size in sizes)  # or else a `?` is that number
+    return next(size for size in given if example_of(size) != 1) if is_one else None

@@ -52,7 +52,7 @@ def traced_source(
 def trace_of(
     source: Any, examples: Sequence, dynamic: Any, keep: Collection, broadcasts: bool = False
 ) -> Trace:
-    """With `broadcasts`, either of two `?` that meet may turn out to be 1."""
+    """With `broadcasts`, a `?` that meets another size may turn out to be 1."""
     if isinstance(source, torch.export.ExportedProgram):
         function, parameters, nested = *exported.unpack(source), lambda *flat: flat
     else:
@@ -66,7 +66,7 @@ def trace_of(
 
         def attempt(flipped: Collection) -> Trace:
             whole: Callable = functools.partial(flat, flipped)
-            if broadcasts and sum(p.type.shape.count(None) for p in parameters) > 1:
+            if broadcasts:
                 whole = broadcasting.allowing_ones(whole)
             every = [*parameters, *(_parameter("a buffer", x, None) for x in held)]
             return trace(redirected()(whole), every, keep)

@@ -44,6 +44,7 @@ def equal_branches(op: ir.Operation) -> None:
         type_of(op.result).shape,
     )
     may_be_equal = op.operands[1] == op.operands[2] or all(branches)
+    may_be_equal |= None in shape and bool(_makers_of_constants(op.operands[1:]))
     for position, branch in enumerate(branches, 1):
         is_static = None in shape and None not in (*condition, *branch)
         if is_static or (position == 1 and may_be_equal and shape not in branches):
