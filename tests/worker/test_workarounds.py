@@ -189,6 +189,7 @@ CASES = {
         IREE,
     ),
     "fence_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
+    "fence_constant_terms linalg filled": (lambda x: x.isfinite().sum(), I64, DYNAMIC | IREE),
     "reduce_angles linalg": (lambda x: (x.sin() * 100).round(), T([1e7]), IREE),
     "keep_small_results linalg": (torch.sinh, T([1e-20]), IREE),
     **{

@@ -183,7 +183,8 @@ def _in_two_parts(x: ir.Value) -> ir.Value:
     size, whole, dims = dimension(x, dim), empty_like(x, x.type.element_type), range(x.type.rank)
     half, unknown = arith.divui(size, index(2)), [ir.ShapedType.get_dynamic_size() for _ in dims]
     part = ir.RankedTensorType.get(unknown, x.type.element_type)
-    for start, length in [(index(0), half), (half, arith.subi(size, half))]:
+    # The second goes first, since IREE crashes on two fills of a dynamic size that it has merged.
+    for start, length in [(half, arith.subi(size, half)), (index(0), half)]:
         offsets = [start if d == dim else index(0) for d in dims]
         sizes = [length if d == dim else dimension(x, d) for d in dims]
         window: tuple = offsets, sizes, [], unknown, unknown, [1 for _ in dims]
