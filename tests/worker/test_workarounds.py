@@ -183,13 +183,28 @@ CASES = {
     "root_of_minus_infinity tosa": (lambda x: x.sqrt().isnan(), T([-math.inf, 4]), {}),
     "shift_past_the_width linalg": (lambda x: (x << x, x >> x), T([70, -1]), {}),
     "sum_in_blocks linalg": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
-    "fence_constant_terms linalg odd": (
+    "fence_constant_terms linalg": (
         lambda x: (~x.T.isnan()).int().sum(1, dtype=torch.int32),
         torch.ones(65, 2, dtype=torch.int8),
         IREE,
     ),
-    "fence_constant_terms linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
-    "fence_constant_terms linalg filled": (lambda x: x.isfinite().sum(), I64, DYNAMIC | IREE),
+    "count_every_term linalg": (lambda x: (x == x).sum(), I64, DYNAMIC | IREE),
+    "count_every_term linalg filled": (lambda x: x.isfinite().sum(), I64, DYNAMIC | IREE),
+    "count_every_term linalg flipped": (
+        lambda x: (x.flip(-1) == x).sum(),
+        torch.ones(20, 1, dtype=torch.int64),
+        IREE,
+    ),
+    "fence_pooled_terms linalg": (
+        lambda x: torch.avg_pool1d((x == x).float(), 17),
+        torch.ones(3, 35, dtype=torch.int64),
+        IREE,
+    ),
+    "count_every_term linalg of one": (
+        lambda x: (x.argmax(-1) > -2).sum(),
+        torch.ones(4, 1),
+        IREE,
+    ),
     "reduce_angles linalg": (lambda x: (x.sin() * 100).round(), T([1e7]), IREE),
     "keep_small_results linalg": (torch.sinh, T([1e-20]), IREE),
     **{
@@ -427,7 +442,7 @@ ERRORS = {
             bitcast_in_linalg; drop_shape_hints; local_result; narrow_integers tosa;
             narrow_integers tosa bools; narrow_integers tosa trues; int64_to_float; cast_by_detour;
             gather_int64; copy_strided_table linalg gathered; fence_operands;
-            empty_result_in_stablehlo; store_widened_updates;
+            empty_result_in_stablehlo; store_widened_updates; fence_constant_terms;
             crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa; complex_result; pad_in_int32; complex_as_pairs stablehlo;
@@ -441,7 +456,7 @@ ERRORS = {
 }
 # These are correct without the workaround that they name. Its other cases are not.
 COVERED_TWICE = {
-    *("common_dtype linalg", "narrow_integers linalg uint8"),
+    *("common_dtype linalg", "narrow_integers linalg uint8", "count_every_term linalg of one"),
     *(f"common_dtype stablehlo {kind}" for kind in ("number", "bools", "any")),
     *(f"floor_divide_integer {target} int8" for target in ("linalg", "tosa")),
 }

@@ -6,13 +6,12 @@ import math
 from torch_mlir import ir
 from torch_mlir.dialects import arith, linalg, tensor
 
-from workbench.support.common.build import create, index, producer_of, terminator_of
-from workbench.worker.ir import fusion, kernels, mlir
+from workbench.support.common.build import create, index, producer_of
+from workbench.worker.ir import kernels
 from workbench.worker.ir.values import dimension, dynamic_dims, dynamic_sizes, empty_like
 from workbench.worker.workarounds import iree_buffers
-from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
+from workbench.worker.workarounds.declaring import Phase, workaround
 
-_ACCUMULATING = ("arith.addi", "arith.addf", "arith.muli", "arith.mulf")
 _MOST_ON_THE_STACK = 2**10  # elements
 _OPERATIONS = {
     ir.AffineAddExpr: arith.addi,
@@ -53,36 +52,6 @@ def _value_of(formula: ir.AffineExpr, places: list[ir.Value]) -> ir.Value:
     if isinstance(formula, ir.AffineConstantExpr):
         return index(formula.value)
     return _OPERATIONS[type(formula)](*(_value_of(x, places) for x in (formula.lhs, formula.rhs)))
-
-
-@workaround(Phase.IREE_KERNELS, MODULE, fault="IREE")
-def fence_constant_terms(module: ir.Operation) -> None:
-    """A sum counts each vector of terms once if they fuse to a constant, as `x == x` does."""
-    totals = [op for op in mlir.walk(module, "linalg.generic") if iree_buffers.reduces(op)]
-    names = {f"total {number}": op for number, op in enumerate(totals)}
-    if not totals:
-        return
-    copy = module.operation.clone(ip=False)
-    for name, op in zip(
-        names, filter(iree_buffers.reduces, mlir.walk(copy, "linalg.generic")), strict=True
-    ):
-        end = terminator_of(op.regions[0].blocks[0])
-        for step in filter(None, map(producer_of, end.operands)):
-            step.location = ir.Location.name(name)
-    fusion.fuse_elementwise(copy)
-    mlir.run_passes(copy, "cse,canonicalize,cse,canonicalize")
-    for step in mlir.walk(copy, *_ACCUMULATING):
-        if not (
-            found := [names[name] for name in mlir.origin(step.location).names if name in names]
-        ):
-            continue
-        sources = (
-            x for each in list(step.parent.operands)[:-1] for x in iree_buffers.fusable_into(each)
-        )
-        if _reads_a_constant(step) or any(map(_fills, filter(None, map(producer_of, sources)))):
-            for op in found:
-                with ir.InsertionPoint(op), op.location:
-                    op.operands[0] = _in_two_parts(op.operands[0])
 
 
 @workaround(Phase.IREE_KERNELS, "arith.div[su]i arith.rem[su]i", on="linalg", fault="IREE")
@@ -150,7 +119,7 @@ def copy_strided_table(op: ir.Operation) -> None:
     makers = filter(None, map(producer_of, iree_buffers.views_of(table := op.operands[0])))
     if any(maker.name == "tensor.extract_slice" and _has_gaps(maker) for maker in makers):
         with ir.InsertionPoint(op.parent):
-            op.operands[0] = _in_two_parts(table)
+            op.operands[0] = in_two_parts(table)
 
 
 @workaround(Phase.IREE_KERNELS, "tm_tensor.scatter", on="linalg", fault="IREE")
@@ -161,7 +130,7 @@ def store_widened_updates(op: ir.Operation) -> None:
         sources = (getattr(y.type.element_type, "width", 64) for y in iree_buffers.fusable_into(x))
         is_long = x.type.has_static_shape and math.prod(x.type.shape) > _MOST_ON_THE_STACK
         if is_long and min(sources, default=width) < width:
-            op.operands[position] = _in_two_parts(x)
+            op.operands[position] = in_two_parts(x)
 
 
 def _has_gaps(view: ir.Operation) -> bool:
@@ -176,28 +145,16 @@ def _has_gaps(view: ir.Operation) -> bool:
     return (is_column and not whole.has_static_shape) or [*strides][-1] != 1
 
 
-def _in_two_parts(x: ir.Value) -> ir.Value:
+def in_two_parts(x: ir.Value) -> ir.Value:
     """IREE fuses nothing across a concatenation."""
     if (dim := next((d for d, size in enumerate(x.type.shape) if size != 1), None)) is None:
         return x
     size, whole, dims = dimension(x, dim), empty_like(x, x.type.element_type), range(x.type.rank)
     half, unknown = arith.divui(size, index(2)), [ir.ShapedType.get_dynamic_size() for _ in dims]
     part = ir.RankedTensorType.get(unknown, x.type.element_type)
-    # The second goes first, since IREE crashes on two fills of a dynamic size that it has merged.
-    for start, length in [(half, arith.subi(size, half)), (index(0), half)]:
+    for start, length in [(index(0), half), (half, arith.subi(size, half))]:
         offsets = [start if d == dim else index(0) for d in dims]
         sizes = [length if d == dim else dimension(x, d) for d in dims]
         window: tuple = offsets, sizes, [], unknown, unknown, [1 for _ in dims]
         whole = tensor.insert_slice(tensor.extract_slice(part, x, *window), whole, *window)
     return whole
-
-
-def _reads_a_constant(op: ir.Operation) -> bool:
-    return any(maker.block != op.block for maker in filter(None, map(producer_of, op.operands)))
-
-
-def _fills(op: ir.Operation) -> bool:
-    if op.name == "linalg.fill":  # as an input, and not as the place for a result
-        uses = ((use.owner, use.operand_number) for use in op.result.uses)
-        return any(n < len(user.operands) - len(user.results) for user, n in uses)
-    return op.name == "linalg.generic" and _reads_a_constant(terminator_of(op.regions[0].blocks[0]))
