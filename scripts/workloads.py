@@ -117,6 +117,7 @@ def reductions(n):
         "hash_tensor": (lambda x: torch.hash_tensor(x, [1]), integers(n)),
         "native_layer_norm": (lambda x: F.layer_norm(x, [WIDTH], x[0], x[1]), x),
         "native_group_norm": (lambda x: F.group_norm(x, 6), image),
+        "_native_batch_norm_legit": (lambda x: F.batch_norm(x, None, None, training=True), image),
         "_cdist_forward": (lambda x: torch.cdist(x, x, 1), points),
         "_pdist_forward": (F.pdist, points),
         "cov": (torch.cov, rows(n, n // 37)),

@@ -83,6 +83,11 @@ ROUNDINGS = {
     "the tail of gelu": (torch.nn.GELU(), lambda x: x * (-x / 2**0.5).erfc() / 2, 3 * noise(999)),
     "beside a root of sin": (torch.sin, lambda x: (torch.pi - x).sin(), T([3.14159])),
     "log_softmax": (lambda x: x.log_softmax(0), log_softmax, T([0, 0, 0, 32, -0.25]).double()),
+    "a constant channel": (
+        lambda x: torch.nn.functional.batch_norm(x, None, None, training=True),
+        torch.zeros_like,
+        torch.full([1, 1, 2], 36608.0),
+    ),
     "huge integers": (
         lambda x: x.cumsum(0, dtype=torch.float32)[-1],
         lambda x: in_order(x.float()),

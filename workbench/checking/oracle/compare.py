@@ -101,7 +101,9 @@ def _allowances(whole: Tensor, at: Tensor, tolerance: Tolerance, position: int) 
     yield around(wanted), wanted
     if measured and atol is None:
         if (exact := measured.exact[position]) is not None:
-            yield around(exact[at]), exact[at]
+            # Terms that cancel leave their noise in float64 too, though far less of it.
+            noise = torch.finfo(torch.float32).eps * rounding.distance(wanted, exact[at])
+            yield around(exact[at]) + noise, exact[at]
         yield from ((around(wanted) + more, wanted) for more in measured.allowances(position, at))
 
 

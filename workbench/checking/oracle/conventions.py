@@ -69,7 +69,7 @@ def _has_finite_weights(op: Any, given: dict[str, Any]) -> bool:
 
 def _has_a_value_for_each_channel(op: Any, given: dict[str, Any]) -> bool:
     """The kernel reads past the end of a shorter tensor."""
-    vectors = (given[name] for name in ("weight", "bias", "running_mean", "running_var"))
+    vectors = (given.get(name) for name in ("weight", "bias", "running_mean", "running_var"))
     return all(x is None or x.shape == given["input"].shape[1:2] for x in vectors)
 
 
@@ -137,6 +137,13 @@ def _has_a_deviation(op: Any, given: dict[str, Any]) -> bool:
     return not is_measured or (given["eps"] > 0 and count != 1)
 
 
+def _has_a_batch_of_channels(op: Any, given: dict[str, Any]) -> bool:
+    """`torch.nn.functional` rejects a channel of one value, of which the kernel leaves noise."""
+    x = given["input"]
+    is_single = given["training"] and x.numel() == x.shape[1:2].numel()
+    return not is_single and _has_a_value_for_each_channel(op, given)
+
+
 _PRECONDITIONS: dict[str, Callable] = {
     "to|_to_copy|(nan|cum)?(sum|prod)": _fits_the_dtype,
     "(nan)?mean": _stays_finite,
@@ -155,6 +162,7 @@ _PRECONDITIONS: dict[str, Callable] = {
     "searchsorted|bucketize": _is_sorted,
     r"conv(olution|\dd)": _has_finite_weights,
     "native_batch_norm": _has_a_value_for_each_channel,
+    "_native_batch_norm_legit": _has_a_batch_of_channels,
     r"_upsample_\w+_aa": _has_windows_inside,
 }
 

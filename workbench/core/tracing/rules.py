@@ -22,7 +22,8 @@ aten = torch.ops.aten
 Candidates = Sequence[registry.Decomposition]
 _inlined: ContextVar[set[str] | None] = ContextVar("inlined", default=None)
 _upstreams_table = functools.cache(get_decomposition_table)
-_WRONG_SHAPE_RULES = {aten.multilabel_margin_loss_forward.default}  # of rank 1 for one example
+# They give one example's loss rank 1.
+_WRONG_SHAPE_RULES = {aten.multi_margin_loss.default, aten.multilabel_margin_loss_forward.default}
 
 
 def table(keep: Collection) -> dict:

@@ -39,6 +39,7 @@ SCORES = T([[0.1, 0.2, 0.4, 0.8], [2, -1, 0, float("nan")]])
         (SCORES, T([3, 0])),
         (SCORES, T([1, 2]), 2, 0.5, T([1.0, 2, 3, 4]), 0),
         (SCORES, T([4, 0])),
+        (SCORES[0], T(1), 1, 1.0, None, 0),
     ],
 )
 def multi_margin_loss(

@@ -126,8 +126,16 @@ def only_with(x: Tensor, labels: list[str], wanted: Sequence[str]) -> Labelled:
     return x.sum(dropped, dtype=x.dtype) if dropped else x, [n for n in labels if n in wanted]
 
 
+def varying(x: Tensor, labels: list[str]) -> list[str]:
+    """Along the others it is one factor, which multiplies the other operand's sum."""
+    return [
+        n for n, size in zip(labels, x.shape, strict=True) if not statically_known_true(size == 1)
+    ]
+
+
 def contracted(left: Labelled, right: Labelled, later: list[str]) -> Labelled:
-    (a, ours), (b, theirs) = only_with(*left, right[1] + later), only_with(*right, left[1] + later)
+    a, ours = only_with(*left, varying(*right) + later)
+    b, theirs = only_with(*right, varying(a, ours) + later)
     sizes = dict(zip(ours, a.shape, strict=True))
     for label, size in zip(theirs, b.shape, strict=True):
         (sizes[label],) = common_shape([sizes.get(label, 1)], [size])
@@ -148,6 +156,8 @@ def contracted(left: Labelled, right: Labelled, later: list[str]) -> Labelled:
 def einsum_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case('y = Einsum<equation = "ba">(x)', x=numbers(draw, 2, 3))
     yield case('y = Einsum<equation = "->">(x)', x=T(2.0))
+    yield case('y = Einsum<equation = "i, i ->">(a, b)', a=T([math.inf]), b=T([1.0, 0]))
+    yield case('y = Einsum<equation = "i, j ->">(a, b)', a=T([math.inf]), b=torch.ones(0))
     shapes = {"a": [2, 3, 3], "b": [1, 3, 4], "c": [4, 2]}
     operands = {name: numbers(draw, *shape) for name, shape in shapes.items()}
     yield case('y = Einsum<equation = "...ii, ...ij, jk -> k...">(a, b, c)', **operands)
@@ -167,6 +177,9 @@ def onnx_einsum(*operands: Tensor, equation: str) -> Tensor:
     for n, other in enumerate(rest, 1):
         y = contracted(y, other, wanted + [label for _, labels in rest[n:] for label in labels])
     x, labels = only_with(*y, wanted)
+    for operand in operands if rest else []:  # a sum of no terms is 0, whatever its other factors
+        if not statically_known_true(operand.numel() > 0):
+            x = x.where(torch.scalar_tensor(operand.numel()) > 0, 0)
     return converted(x.permute([*map(labels.index, wanted)]).clone(), operands[0].dtype)
 
 

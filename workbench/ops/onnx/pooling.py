@@ -208,14 +208,20 @@ def is_a_norm(model: Any, x: Tensor) -> bool:
 
 @wb.decomposition(
     "onnx.GlobalLpPool",
-    cases=[case("y = GlobalLpPool(x)", x=T([[[300.0, 400]]]).half())],
+    cases=[
+        case("y = GlobalLpPool(x)", x=T([[[300.0, 400]]]).half()),
+        case("y = GlobalLpPool<p = 20>(x)", x=T([[[300.0, 400]]]).half()),
+    ],
     assume=is_a_norm,
 )
 def onnx_global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
     torch._check(p != 0, lambda: "p must not be 0")
     if x.dim() <= 2:
         return x.abs()
-    return ((at_least_32(x).abs() ** p).sum([*range(2, x.dim())], True) ** (1 / p)).to(x.dtype)
+    sizes, dims = at_least_32(x).abs(), [*range(2, x.dim())]
+    largest = extreme(sizes, dims)
+    unit = largest.where((largest > 1) & (largest < math.inf) & (p > 0), 1)
+    return (((sizes / unit) ** p).sum(dims, True) ** (1 / p) * unit).to(x.dtype)
 
 
 UNPOOLING = "y = MaxUnpool<kernel_shape = [2], strides = [2]>(x, index)"
