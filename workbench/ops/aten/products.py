@@ -227,6 +227,11 @@ def transposed(x: Tensor, weight: Tensor, each: Sequence[list[int]], groups: int
     torch._check(x.dim() == weight.dim() and x.dtype == weight.dtype, lambda: "they do not fit")
     torch._check(x.shape[1] == weight.shape[0], lambda: "the channels differ")
     (batch, channels, *sizes), (_, outputs, *kernel) = x.shape, weight.shape
+    if statically_known_true(
+        (batch == 0) & (weight.numel() > 0)
+    ):  # only then may an axis be empty too
+        axes = zip(sizes, kernel, *each, strict=True)
+        return x.new_zeros(0, groups * outputs, *(length_after(True, *axis) for axis in axes))
     rows = widened(x).reshape(batch, groups, channels // groups, math.prod(sizes)).mT
     filters = widened(weight).movedim(1, -1).flatten(1).unflatten(0, (groups, channels // groups))
     y = overlapped((rows @ filters).flatten(0, 1), sizes, kernel, outputs, each)
@@ -252,6 +257,7 @@ def transposed_cases(draw: wb.Draw) -> Iterator[tuple]:
         )
         stride, padding, dilation = ([draw.integer(1, 3)] * rank for _ in range(3))
         yield x, weight, torch.ones(2), stride, padding, dilation, True, [stride[0] - 1] * rank, 2
+    yield torch.ones(0, 1, 0), torch.ones(1, 2, 3), None, [1], [0], [1], True, [0], 1
 
 
 @wb.decomposition(aten.convolution.default, only=is_unusual, cases=transposed_cases)

@@ -266,6 +266,12 @@ def filtered(x: Tensor, dim: int, count: int, step: Any, weigh: Callable, reach:
 def antialiased(weigh: Callable, reach: int) -> Callable:
     def resized(x: Tensor, sizes: Sequence[int], aligned: bool, *scales: float | None) -> Tensor:
         require_batch(x, sizes, 2)
+        if not x.is_floating_point() and x.dtype != torch.uint8:
+            for n, m in zip(x.shape[2:], sizes, strict=True):
+                torch._check(
+                    (n == m) & (m > 0), lambda: f"it resizes floats or uint8, not {x.dtype}"
+                )
+            return x.clone()
         y, dtype = for_filtering(x)
         number = functools.partial(torch.scalar_tensor, dtype=dtype)
         for dim, (m, scale) in reversed([*enumerate(itertools.zip_longest(sizes, scales), 2)]):
@@ -284,7 +290,10 @@ def antialiased(weigh: Callable, reach: int) -> Callable:
     return resized
 
 
-wb.decomposition(aten._upsample_bilinear2d_aa.default, cases=RESIZINGS)(antialiased(triangle, 1))
+SAME = PICTURE.int(), [*PICTURE.shape[2:]], False
+wb.decomposition(aten._upsample_bilinear2d_aa.default, cases=[*RESIZINGS, SAME])(
+    antialiased(triangle, 1)
+)
 wb.decomposition(aten._upsample_bicubic2d_aa.default, cases=RESIZINGS)(
     antialiased(functools.partial(cubic, -0.5), 2)
 )
