@@ -449,3 +449,38 @@ def test_the_distinct_values_of_one_element(runner):
         return torch.cat([only, only]), only.median(-1)[0]
 
     assert_gives(function, [T([3.0, 1, 2])], [[1, 1], 1], runner=runner)
+
+
+@each_target
+def test_a_constant_of_floats_is_compared_with_a_bool(target):
+    def function(x):
+        return torch.full([2], 3.0) <= True, T([1.0, -0.5]).half() > False, x.new_ones(()) == True  # noqa: E712
+
+    assert_gives(function, [T([1.0])], [[False, False], [True, False], True], target=target)
+
+
+@each_runner
+def test_a_size_wraps_to_the_dtype_that_it_meets(runner):
+    def function(x, y):
+        return x < y.shape[0], x.char() % y.shape[0], x == -y[:2].sum().item()
+
+    inputs = [T([43, 44, 254], dtype=torch.uint8), torch.ones(300, dtype=torch.int64)]
+    expected = [[True, False, False], [43, 0, 42], [False, False, True]]
+    assert_gives(function, inputs, expected, runner=runner, dynamic=True)
+
+
+@both_shapes
+def test_a_reduction_meets_itself_along_another_dimension(dynamic):
+    def function(x):
+        a, b, c, d = x.sum(1), x.amax(1), x.amin(1), x.prod(1)
+        return (
+            a[:, None] * a,
+            b[:, None].view(torch.float64).view(torch.int64) + b,
+            F.pad(c[:, None], (0, 0)) + c,
+            (x + d[:, None])[:, 0] + d[:, None],
+        )
+
+    x = torch.arange(185).reshape(37, 5) % 7 + 1
+    run = compiled(function, x, runner="iree", dynamic=dynamic)
+    for got, wanted in zip(run(x), function(x), strict=True):
+        assert_same(got, wanted)

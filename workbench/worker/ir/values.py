@@ -142,7 +142,7 @@ def opaque(types: list[ir.Type], operands: list[ir.Value]) -> ir.Operation:
 
 def sliced(x: ir.Value, dim: int, start: int, end: int) -> ir.Value:
     shape = [*type_of(x).shape]
-    shape[dim] = end - start
+    shape[dim] = shape[dim] and end - start
     part = type_of(x)._replace(shape=tuple(shape)).mlir
     return create("torch.aten.slice.Tensor", part, x, *map(integer, [dim, start, end, 1]))
 

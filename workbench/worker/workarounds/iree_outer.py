@@ -12,9 +12,10 @@ from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _TOTALS = primitives.REDUCTIONS | primitives.CONTRACTIONS
 _IN_PLACE = primitives.ELEMENTWISE | {
-    *("aten.where.self", "aten.to.dtype", "aten.broadcast_to", "aten.clone", "aten.contiguous"),
+    *("aten.where.self", "aten.broadcast_to", "aten.real", "aten.imag", "aten.complex"),
+    *("aten.to.dtype", "aten.view.dtype", "prims.convert_element_type"),
 }
-_RESHAPES = re.compile(r"aten\.(view$|reshape|(un)?(squeeze|flatten))")
+_RESHAPES = re.compile(r"aten\.(view$|_unsafe_view|reshape|(un)?(squeeze|flatten))")
 
 # For each reduction that a tensor is made from, the dimensions along which it varies, from the end.
 # A reduction goes by the sizes of its result, since IREE may find two of them to be one.
@@ -46,9 +47,9 @@ def _merged(op: ir.Operation, places: dict[ir.Value, Places]) -> Places:
     for position, x in enumerate(op.operands):
         own = places.get(x, {})
         is_crossed = any(dims and merged.get(total, dims) != dims for total, dims in own.items())
-        if is_crossed and (static := [dim for dim in _long_dims(x) if type_of(x).shape[dim]]):
+        if is_crossed and 0 not in type_of(x).shape and (dims := _long_dims(x)):
             with ir.InsertionPoint(op), op.location:
-                op.operands[position] = _in_two_parts(x, static[0] % len(type_of(x).shape))
+                op.operands[position] = _in_two_parts(x, dims[0] % len(type_of(x).shape))
         else:
             merged = own | merged
     return merged
@@ -72,10 +73,13 @@ def _moved(name: str, op: ir.Operation) -> dict[int, int] | None:
         pair: list = [*map(constant_of, op.operands[1:])]
         a, b = ((dim or 0) % rank - rank for dim in pair)
         return {dim: dim for dim in range(-rank, 0)} | {a: b, b: a}
-    return None
+    if name not in primitives.MOVES:
+        return None
+    # A slice or a pad may prove to move nothing.
+    return {dim: dim for dim in range(-rank, 0) if rank == len(type_of(x).shape)}
 
 
 def _in_two_parts(x: ir.Value, dim: int) -> ir.Value:
     """IREE fuses nothing across a concatenation."""
-    parts = [sliced(x, dim, 0, 1), sliced(x, dim, 1, type_of(x).shape[dim] or 0)]
+    parts = [sliced(x, dim, 0, 1), sliced(x, dim, 1, type_of(x).shape[dim] or 2**63 - 1)]
     return concatenated(parts, dim, x.type)

@@ -80,11 +80,26 @@ def _of_a_list(op: ir.Operation) -> None:
 def _number(x: ir.Value, dtype: str) -> ir.Value:
     """Upstream folds an integer beside floats as unsigned, and does not wrap it to a narrow one."""
     if not isinstance(number := constant_of(x), int):
-        return x
+        return _computed(x, dtype) if str(x.type) == "!torch.int" else x
     if dtype in FLOATS:
         return real(number)
     wrapped = int(number if dtype == "uint64" else np.int64(number).astype(dtype))
     return x if wrapped == number and type_of(x).dtype == "int64" else integer(wrapped)
+
+
+def _computed(x: ir.Value, dtype: str) -> ir.Value:
+    """An integer that is no constant, or is not yet folded to one."""
+    if dtype in FLOATS:
+        return create("torch.aten.Float.Scalar", "!torch.float", x)
+    if dtype == "bool" or (limits := np.iinfo(dtype)).bits == 64:
+        return x
+
+    def step(name: str, *operands: ir.Value) -> ir.Value:
+        return create(f"torch.aten.{name}.int", x.type, *operands)
+
+    period = integer(2**limits.bits)
+    turns = step("floordiv", step("sub", x, integer(limits.min)), period)
+    return step("sub", x, step("mul", turns, period))
 
 
 def _promoted(*given: ir.Value) -> str:
