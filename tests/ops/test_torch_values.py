@@ -484,3 +484,21 @@ def test_a_reduction_meets_itself_along_another_dimension(dynamic):
     run = compiled(function, x, runner="iree", dynamic=dynamic)
     for got, wanted in zip(run(x), function(x), strict=True):
         assert_same(got, wanted)
+
+
+@each_runner
+@both_shapes
+@pytest.mark.parametrize("op", [torch.floor_divide, torch.remainder, torch.fmod])
+def test_a_division_of_integers_by_zero_is_an_error(op, runner, dynamic):
+    x = T([7, -7, 7], dtype=torch.int8)
+    run = compiled(op, x, x, runner=runner, dynamic=dynamic)
+    assert_same(run(x, x // 2), op(x, x // 2))
+    with pytest.raises(wb.errors.InvalidArgument, match="divided by zero"):
+        run(x, x.relu())
+
+
+def test_no_spare_lane_divides_where_iree_merges_loops():
+    def function(x):
+        return (means := F.avg_pool1d(x[None], 2)), means[:, -1]
+
+    assert_gives(function, [T([1, 3, 5, 9])], [[[2, 7]], [7]], runner="iree", dynamic=True)

@@ -465,7 +465,7 @@ TESTED_APART = {
     *("gather_by_formulas", "drop_checks_in_kernels", "check_allocations", "check_range"),
     *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
-    *("reveal_constants", "divide_inside_only", "concatenate_by_slices", "resize_in_tosa"),
+    *("reveal_constants", "check_divisor", "concatenate_by_slices", "resize_in_tosa"),
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
     *("index_by_vectors", "product_in_int32", "show_factors"),
     *("gather_whole_vectors", "multiply_by_vectors"),

@@ -163,7 +163,7 @@ def gcd(a: Tensor, b: Tensor) -> Tensor:
     a, b = torch.broadcast_tensors(a.to(dtype).to(wide).abs(), b.to(dtype).to(wide).abs())
     for _ in range(math.ceil(1.45 * 8 * dtype.itemsize)):
         is_done = b == 0
-        rest = a - b * torch.div(a, b + is_done, rounding_mode="trunc")
+        rest = a - b * torch.div(a, torch.where(is_done, 1, b), rounding_mode="trunc")
         a, b = torch.where(is_done, a, b), torch.where(is_done, b, rest)
     return a.to(dtype)
 

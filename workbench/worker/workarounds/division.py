@@ -16,8 +16,10 @@ from workbench.worker.ir.values import (
     literal,
     same_everywhere,
     tensor_of,
+    type_of,
 )
 from workbench.worker.workarounds.declaring import Phase, workaround
+from workbench.worker.workarounds.indices import require_none
 
 _REMAINDERS, _QUOTIENTS = "aten.remainder.Tensor aten.remainder.Scalar", "aten.div.*_mode"
 _INTEGERS = ("int8", "int16", "int32", "int64")
@@ -36,6 +38,25 @@ def exact_fmod(op: ir.Operation) -> ir.Value | None:
         return None
     a, b = wide_operands(op)
     return narrowed(op, _fmod(a, b) if dtype_of(a) in FLOATS else _truncated(a, b)[1])
+
+
+@workaround(Phase.STRUCTURE, "aten.remainder.Tensor aten.div.Tensor_mode", on="linalg")
+def check_divisor(op: ir.Operation) -> None:
+    """A division of integers by 0 traps, and on IREE so do the spare lanes of a vector."""
+    divisor, shape = Tensor(op.operands[1]), type_of(op.result).shape
+    if dtype_of(op.result) in _INTEGERS and 0 not in shape and not _avoids_zero(divisor):
+        require_none(is_zero := divisor == 0, "an integer is divided by zero", op.operands[0])
+        op.operands[1] = where(is_zero, 1, divisor)
+
+
+def _avoids_zero(x: ir.Value) -> bool:
+    """As a constant does, or `where(y == 0, 1, y)`."""
+    if not (choice := producer_of(x)) or choice.name != "torch.aten.where.self":
+        return bool(same_everywhere(x))
+    test, (_, instead, y) = producer_of(choice.operands[0]), choice.operands
+    if not test or not test.name.startswith("torch.aten.eq.") or test.operands[0] != y:
+        return False
+    return same_everywhere(test.operands[1]) == 0 and bool(same_everywhere(instead))
 
 
 @workaround(Phase.REWRITING, f"{_REMAINDERS} {_QUOTIENTS}", reported=True)

@@ -37,18 +37,25 @@ def check_range(op: ir.Operation) -> None:
     below = create("torch.aten.lt.Scalar", flags, index, integer(0))
     above = create("torch.aten.ge.Scalar", flags, index, size)
     outside = create("torch.aten.logical_or", flags, below, above)
-    worst = create("torch.aten.max", ValueType((), "int32").mlir, converted(outside, "int32"))
-    message = ir.StringAttr.get(f"{mlir.op_name(op)}: an index is out of range for dimension {dim}")
-    count = create("torch.aten.Int.Tensor", INT, worst)
-    if spread and None in type_of(whole).shape:  # it may have no elements
-        count = create("torch.aten.mul.int", INT, count, create("torch.aten.numel", INT, whole))
-    is_fine = create("torch.aten.lt.int", BOOL, count, integer(1))
-    ir.Operation.create("torch.runtime.assert", [], [is_fine], {"message": message})
+    message = f"{mlir.op_name(op)}: an index is out of range for dimension {dim}"
+    require_none(outside, message, whole if spread else None)
     # The index is clamped too, since IREE may start the gather before it has seen the check.
     zero = values.literal(0, type_of(index).dtype)
     safe = create("torch.aten.where.self", index.type, outside, zero, index)
     op.operands[position] = (
         create(spread.name, whole.type, safe, spread.operands[1]) if spread else safe
+    )
+
+
+def require_none(faults: ir.Value, message: str, whole: ir.Value | None) -> None:
+    """They do not count if `whole`, against which they broadcast, has no elements."""
+    worst = create("torch.aten.max", ValueType((), "int32").mlir, converted(faults, "int32"))
+    count = create("torch.aten.Int.Tensor", INT, worst)
+    if whole and None in type_of(whole).shape:
+        count = create("torch.aten.mul.int", INT, count, create("torch.aten.numel", INT, whole))
+    is_fine = create("torch.aten.lt.int", BOOL, count, integer(1))
+    ir.Operation.create(
+        "torch.runtime.assert", [], [is_fine], {"message": ir.StringAttr.get(message)}
     )
 
 

@@ -4,7 +4,7 @@ import functools
 import math
 
 from torch_mlir import ir
-from torch_mlir.dialects import arith, linalg, tensor
+from torch_mlir.dialects import arith, tensor
 
 from workbench.support.common.build import create, index, producer_of
 from workbench.worker.ir import kernels
@@ -52,23 +52,6 @@ def _value_of(formula: ir.AffineExpr, places: list[ir.Value]) -> ir.Value:
     if isinstance(formula, ir.AffineConstantExpr):
         return index(formula.value)
     return _OPERATIONS[type(formula)](*(_value_of(x, places) for x in (formula.lhs, formula.rhs)))
-
-
-@workaround(Phase.IREE_KERNELS, "arith.div[su]i arith.rem[su]i", on="linalg", fault="IREE")
-def divide_inside_only(op: ir.Operation) -> None:
-    """The lanes of a vector that lie past a `?` size hold 0, and dividing by those traps."""
-    kernel, divisor = op.parent, op.operands[1]
-    maker = producer_of(divisor)
-    if kernel.name != "linalg.generic" or (maker and maker.parent != kernel):
-        return
-    whole, places = kernel.operands[-1], [*kernel.attributes["indexing_maps"]][-1].value
-    for dim in dynamic_dims(whole.type):
-        with ir.InsertionPoint(kernel):
-            size = dimension(whole, dim)
-        place = linalg.IndexOp(ir.AffineDimExpr(places.results[dim]).position).result
-        is_inside = arith.cmpi(arith.CmpIPredicate.ult, place, size)
-        divisor = arith.select(is_inside, divisor, arith.constant(divisor.type, 1))
-    op.operands[1] = divisor
 
 
 @workaround(Phase.IREE_KERNELS, "tensor.concat", on="linalg", fault="IREE")
