@@ -502,3 +502,12 @@ def test_no_spare_lane_divides_where_iree_merges_loops():
         return (means := F.avg_pool1d(x[None], 2)), means[:, -1]
 
     assert_gives(function, [T([1, 3, 5, 9])], [[[2, 7]], [7]], runner="iree", dynamic=True)
+
+
+@both_shapes
+def test_a_gather_of_dynamic_size_from_a_column_that_zero_is_added_to(dynamic):
+    def function(x, i):
+        return (x[:, 1] + torch.arange(1))[i[i > 0]], x.unique()
+
+    x = torch.arange(160).reshape(80, 2) % 3
+    assert_gives(function, [x, T([0, 3, 2])], [[1, 2], [0, 1, 2]], runner="iree", dynamic=dynamic)

@@ -99,8 +99,12 @@ def copy_strided_table(op: ir.Operation) -> None:
     """A gather from a strided slice, such as a column, reads wrong elements or fails to compile."""
     if op.parent.name != "linalg.generic":
         return
-    makers = filter(None, map(producer_of, iree_buffers.views_of(table := op.operands[0])))
-    if any(maker.name == "tensor.extract_slice" and _has_gaps(maker) for maker in makers):
+    # A kernel on the way may prove to do nothing, or be fused into the gather.
+    makers = filter(None, map(producer_of, iree_buffers.fusable_into(table := op.operands[0])))
+    is_static = op.parent.operands[-1].type.has_static_shape
+    if any(
+        maker.name == "tensor.extract_slice" and _has_gaps(maker, is_static) for maker in makers
+    ):
         with ir.InsertionPoint(op.parent):
             op.operands[0] = in_two_parts(table)
 
@@ -116,7 +120,7 @@ def store_widened_updates(op: ir.Operation) -> None:
             op.operands[position] = in_two_parts(x)
 
 
-def _has_gaps(view: ir.Operation) -> bool:
+def _has_gaps(view: ir.Operation, is_read_statically: bool) -> bool:
     """Whether neighbours in its last dimension of over one element are not neighbours in memory."""
     sizes, strides = (view.attributes[f"static_{name}"] for name in ("sizes", "strides"))
     whole = view.operands[0].type
@@ -125,7 +129,9 @@ def _has_gaps(view: ir.Operation) -> bool:
     last = 0 if any(maker.name == "linalg.transpose" for maker in makers) else -1
     pairs = zip([*sizes][last:], whole.shape[last:], strict=True)
     is_column = whole.rank > 1 and any(size == 1 != full for size, full in pairs)
-    return (is_column and not whole.has_static_shape) or [*strides][-1] != 1
+    return (is_column and not (whole.has_static_shape and is_read_statically)) or [*strides][
+        -1
+    ] != 1
 
 
 def in_two_parts(x: ir.Value) -> ir.Value:
