@@ -24,7 +24,7 @@ import workbench as wb
 from workbench.support.process import jobs
 
 N = 2**20
-SIZES = 41_003, 1_450_007
+SIZES = 37_009, 1_310_003
 DEVICE = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",

@@ -13,7 +13,7 @@ from torch import rand, randint, randn
 from workbench.ops.onnx.common import case
 
 aten = torch.ops.aten
-WIDTH, VOCABULARY = 893, 50_257
+WIDTH, VOCABULARY = 941, 50_257
 
 
 def rows(n, width=WIDTH):
@@ -47,7 +47,7 @@ def rows_of(x):
 
 def families(n):
     """The scans, sorts, selections and `unique`."""
-    shapes = {"one row": randn(n), "many rows": rows(n), "short rows": rows(n, 43)}
+    shapes = {"one row": randn(n), "many rows": rows(n), "short rows": rows(n, 47)}
     functions = {
         "cumsum": lambda x: x.cumsum(-1),
         "cummax cummin": lambda x: x.cummax(-1),

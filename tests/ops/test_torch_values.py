@@ -511,3 +511,14 @@ def test_a_gather_of_dynamic_size_from_a_column_that_zero_is_added_to(dynamic):
 
     x = torch.arange(160).reshape(80, 2) % 3
     assert_gives(function, [x, T([0, 3, 2])], [[1, 2], [0, 1, 2]], runner="iree", dynamic=dynamic)
+
+
+@pytest.mark.parametrize("value", [True, -1, -0.375])
+def test_a_write_to_the_clone_of_a_constant_leaves_the_constant(value):
+    def function(x):
+        copy = (whole := x.new_full(x.shape, value, dtype=T(value).dtype)).clone()
+        copy[1:] = 0
+        return whole, copy
+
+    expected = [[value] * 3, [value, 0, 0]]
+    assert_gives(function, [torch.ones(3)], expected, runner="iree", dynamic=True)

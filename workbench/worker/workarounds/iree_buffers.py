@@ -77,7 +77,7 @@ def copy_of(x: ir.Value, never: int | ir.Value) -> ir.Value:
         places = [*map(kernels.place, range(x.type.rank))] or [index(0)]
         holds = kernels.always(functools.reduce(arith.addi, places), never)
         value = _disguised(given) if {*x.type.shape} <= {1} else given
-        return arith.select(holds, value, unusual(given.type))
+        return arith.select(holds, value, other_than(given))
 
     return kernels.kernel([x], empty_like(x, x.type.element_type), element)
 
@@ -90,18 +90,21 @@ def _disguised(x: ir.Value) -> ir.Value:
         )
         return create("complex.create", x.type, _disguised(real), imaginary)
     if isinstance(x.type, ir.FloatType):
-        differs = arith.cmpf(arith.CmpFPredicate.UNE, x, unusual(x.type))
-        return arith.select(differs, x, unusual(x.type))
+        number = arith.constant(x.type, -0.375)
+        return arith.select(arith.cmpf(arith.CmpFPredicate.UNE, x, number), x, number)
     if x.type.width == 1:
         number = arith.uitofp(ir.F32Type.get(), x)
         return arith.cmpf(arith.CmpFPredicate.OGT, number, arith.constant(number.type, 0.5))
     return arith.ori(*(arith.andi(x, arith.constant(x.type, mask)) for mask in (1, -2)))
 
 
-def unusual(kind: ir.Type) -> ir.Value:
-    if isinstance(kind, ir.ComplexType):
-        return create("complex.create", kind, *[unusual(kind.element_type)] * 2)
-    return arith.constant(kind, -0.375 if isinstance(kind, ir.FloatType) else -1)
+def other_than(x: ir.Value) -> ir.Value:
+    """No constant would do: a choice between it and an equal one is folded."""
+    if isinstance(x.type, ir.ComplexType):
+        return create("complex.neg", x.type, x)
+    if isinstance(x.type, ir.FloatType):
+        return arith.negf(x)
+    return arith.xori(x, arith.constant(x.type, -1))
 
 
 @workaround(Phase.IREE_RETRY, "tm_tensor.scatter linalg.generic", fault="IREE")

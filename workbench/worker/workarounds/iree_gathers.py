@@ -41,8 +41,8 @@ def gather_whole_vectors(op: ir.Operation) -> None:
             tests.append(arith.cmpi(arith.CmpIPredicate.eq, given, own))
         holds = functools.reduce(arith.andi, tests)
     with ir.InsertionPoint.after(read):
-        chosen = arith.select(holds, read.result, iree_buffers.unusual(read.result.type))
-    read.result.replace_all_uses_except(chosen, producer_of(chosen))
+        chosen = arith.select(holds, read.result, other := iree_buffers.other_than(read.result))
+    read.result.replace_all_uses_except(chosen, [x.owner.operation for x in (chosen, other)])
 
 
 def _picks_rows(table: ir.Value, read: ir.AffineMap, element: ir.Value) -> bool:

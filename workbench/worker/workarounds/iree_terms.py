@@ -33,7 +33,7 @@ def count_every_term(op: ir.Operation) -> None:
                 place = create("arith.index_cast", "i32", place)
                 bit = arith.andi(arith.muli(place, place), arith.constant(place.type, 2))
                 holds = arith.cmpi(arith.CmpIPredicate.eq, bit, arith.constant(place.type, 0))
-                step.operands[position] = arith.select(holds, term, iree_buffers.unusual(term.type))
+                step.operands[position] = arith.select(holds, term, iree_buffers.other_than(term))
 
 
 @workaround(Phase.IREE_KERNELS, MODULE, fault="IREE")
