@@ -100,7 +100,7 @@ def copy_strided_table(op: ir.Operation) -> None:
     if op.parent.name != "linalg.generic":
         return
     # A kernel on the way may prove to do nothing, or be fused into the gather.
-    makers = filter(None, map(producer_of, iree_buffers.fusable_into(table := op.operands[0])))
+    makers = _makers_fused_into(table := op.operands[0])
     is_static = op.parent.operands[-1].type.has_static_shape
     if any(
         maker.name == "tensor.extract_slice" and _has_gaps(maker, is_static) for maker in makers
@@ -122,16 +122,21 @@ def store_widened_updates(op: ir.Operation) -> None:
 
 def _has_gaps(view: ir.Operation, is_read_statically: bool) -> bool:
     """Whether neighbours in its last dimension of over one element are not neighbours in memory."""
-    sizes, strides = (view.attributes[f"static_{name}"] for name in ("sizes", "strides"))
+    sizes, strides = ([*view.attributes[f"static_{name}"]] for name in ("sizes", "strides"))
     whole = view.operands[0].type
-    makers = filter(None, map(producer_of, iree_buffers.fusable_into(view.operands[0])))
+    if strides[-1] != 1:
+        return True
+    is_cut = [size == 1 != full for size, full in zip(sizes, whole.shape, strict=True)]
+    if whole.rank == 1 or not any(is_cut) or (whole.has_static_shape and is_read_statically):
+        return False
     # IREE takes the slice before it transposes, so that a row may become a column.
-    last = 0 if any(maker.name == "linalg.transpose" for maker in makers) else -1
-    pairs = zip([*sizes][last:], whole.shape[last:], strict=True)
-    is_column = whole.rank > 1 and any(size == 1 != full for size, full in pairs)
-    return (is_column and not (whole.has_static_shape and is_read_statically)) or [*strides][
-        -1
-    ] != 1
+    return is_cut[-1] or any(
+        maker.name == "linalg.transpose" for maker in _makers_fused_into(view.operands[0])
+    )
+
+
+def _makers_fused_into(x: ir.Value) -> list[ir.Operation]:
+    return [*filter(None, map(producer_of, iree_buffers.fusable_into(x)))]
 
 
 def in_two_parts(x: ir.Value) -> ir.Value:
