@@ -2,6 +2,7 @@
 
 import math
 
+import onnxruntime
 import pytest
 import torch
 from helpers import T, compiled, onnx_model
@@ -251,3 +252,22 @@ def test_a_reduction_is_checked_on_integers_and_large_values():
             "onnx.ReduceSum", cases=1, budget=0, targets=["linalg"], dynamic=False, jobs=0
         )
         assert report.failures and not report.left_out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runner", ["jit", "iree"])
+def test_boxes_are_suppressed_across_batches(runner):
+    """Boxes in a row each overlap the next, and scores tie."""
+    limits = {"most": T([1]), "iou": T([0.25]), "least": T([0.0])}
+    node = "y = NonMaxSuppression(boxes, scores, most, iou, least)"
+    model, *_ = dynamic(node, boxes=torch.ones(2, 2, 4), scores=torch.ones(2, 2, 2), **limits)
+    run = compiled(model, runner=runner)
+    reference = onnxruntime.InferenceSession(model.SerializeToString())
+    for n, most in [(1, 5), (64, 0), (65, 99), (300, 70), (700, 2**63 - 1)]:
+        in_a_row = torch.arange(n)[:, None] * T([0, 1, 0, 1]) + T([0.0, 0, 2, 2])
+        boxes = torch.stack([in_a_row, torch.randint(40, [n, 4]).float()])
+        scores = torch.randint(-1, 9, [2, 3, n]).float()
+        scores[:, 0] = 1
+        given = limits | {"boxes": boxes, "scores": scores, "most": T([most])}
+        (expected,) = reference.run(None, {name: x.numpy() for name, x in given.items()})
+        assert run(boxes, scores, *map(given.get, limits)).tolist() == expected.tolist()

@@ -15,6 +15,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import workbench as wb
 from workbench.ops.aten.shape import taken
+from workbench.ops.aten.sort import topk_by_selection
+from workbench.ops.kthvalue import order_keys, split_by_cast
 from workbench.ops.onnx.common import (
     T,
     along,
@@ -34,7 +36,6 @@ from workbench.ops.onnx.common import (
     sizes_of,
 )
 from workbench.ops.onnx.pooling import windows
-from workbench.ops.onnx.reduction import never_empty
 
 
 def kernel(distance: Tensor, is_cubic: bool, a: float = -0.75) -> Tensor:
@@ -378,6 +379,10 @@ def onnx_roi_align(
     return y.permute(0, 3, 1, 2).to(x.dtype)
 
 
+BATCH = 64
+GONE = -(2**31)  # below the key of any score
+
+
 def box_cases(draw: wb.Draw) -> Iterator[tuple]:
     for centred in (0, 1):
         node = (
@@ -385,6 +390,10 @@ def box_cases(draw: wb.Draw) -> Iterator[tuple]:
         )
         limits = {"most": T([3]), "iou": T([0.25]), "least": T([-1.0])}
         yield case(node, boxes=numbers(draw, 2, 6, 4) + 2, scores=numbers(draw, 2, 3, 6), **limits)
+    many = {"boxes": numbers(draw, 1, 3 * BATCH, 4) * 4, "scores": numbers(draw, 1, 2, 3 * BATCH)}
+    yield case(
+        "y = NonMaxSuppression(boxes, scores, most, iou)", **many, most=[BATCH + 9], iou=[0.25]
+    )
 
 
 def are_boxes(model: Any, boxes: Tensor, scores: Tensor, *limits: Tensor) -> bool:
@@ -393,6 +402,54 @@ def are_boxes(model: Any, boxes: Tensor, scores: Tensor, *limits: Tensor) -> boo
         return False
     has_widths = not attributes_of(model).get("center_point_box") or (boxes[..., 2:] >= 0).all()
     return bool(has_widths) and not scores.isnan().any()
+
+
+def overlaps(a: Tensor, b: Tensor, iou: Tensor | float) -> Tensor:
+    """From corners `[4, rows, m]` and `[4, rows, n]` to `[rows, m, n]`."""
+    a, b = a.unsqueeze(3), b.unsqueeze(2)
+    height, width = (
+        (a[d + 2].minimum(b[d + 2]) - a[d].maximum(b[d])).clamp(min=0) for d in range(2)
+    )
+    areas = [(x[2] - x[0]) * (x[3] - x[1]) for x in (a, b)]
+    return height * width / (areas[0] + areas[1] - height * width) > iou
+
+
+def survivors(is_left: Tensor, is_near: Tensor) -> Tensor:
+    """A box stays if no better one that stays is near. Each iteration settles one more, or all."""
+    order = torch.arange(BATCH, dtype=torch.int32)
+    yields = is_near & (order < order.unsqueeze(1))
+
+    def settle(_: Tensor, stays: Tensor) -> tuple:
+        now = is_left & ~(yields & stays.unsqueeze(1)).any(2)
+        return (now != stays).any(), [now], []
+
+    return wb.loop(settle, [is_left], count=BATCH)[0][0]
+
+
+def kept_boxes(corners: Tensor, keys: Tensor, most: int, iou: Tensor | float) -> Tensor:
+    """From `[4, rows, n]` and `[rows, n]` to `[rows, most]` places, with -1 after the last."""
+    rows, n = keys.shape
+    keys = torch.constant_pad_nd(keys, [0, 4 * BATCH], GONE)  # selection declines a shorter row
+    places, slots = (torch.arange(size, dtype=torch.int32) for size in (keys.shape[1], most))
+
+    def corners_at(at: Tensor) -> Tensor:
+        at = at.clamp(min=0).clamp(max=n - 1) + torch.arange(rows, dtype=torch.int32)[:, None] * n
+        return taken(corners.flatten(1), 1, at.flatten()).reshape(4, *at.shape)
+
+    def one_batch(_: Tensor, keys: Tensor, kept: Tensor) -> tuple:
+        best, at = topk_by_selection(keys, BATCH)
+        at, batch = at.int(), corners_at(at.int())
+        is_covered = (overlaps(batch, corners_at(kept), iou) & (kept >= 0).unsqueeze(1)).any(2)
+        stays = survivors((best > GONE) & ~is_covered, overlaps(batch, batch, iou))
+        counts = (kept >= 0).sum(1, keepdim=True, dtype=torch.int32) + stays.cumsum(1).int()
+        is_slot = stays.unsqueeze(1) & (counts.unsqueeze(1) == slots.unsqueeze(1) + 1)
+        kept = kept.maximum(torch.where(is_slot, at.unsqueeze(1), -1).amax(2))
+        is_later = (keys < best[:, -1:]) | ((keys == best[:, -1:]) & (places > at[:, -1:]))
+        goes_on = ((best[:, -1] > GONE) & (counts[:, -1] < most)).any()
+        return goes_on, [keys.where(is_later, GONE), kept], []
+
+    none = torch.full((rows, most), -1, dtype=torch.int32)
+    return wb.loop(one_batch, [keys, none], count=n, condition=(keys > GONE).any())[0][1]
 
 
 @wb.decomposition("onnx.NonMaxSuppression", cases=box_cases, assume=are_boxes)
@@ -407,31 +464,19 @@ def onnx_non_max_suppression(
         return torch.zeros(0, 3, dtype=torch.int64)
     if iou is not None:
         require_all((iou >= 0) & (iou <= 1), "the threshold of the overlap must be from 0 to 1")
-    planes = boxes.permute(2, 0, 1).unsqueeze(2)  # [4, images, 1, boxes]
+    _, kinds, n = scores.shape
+    planes = boxes.permute(2, 0, 1).unsqueeze(2).expand(4, *scores.shape).flatten(1, 2)
     first, second = planes[:2], planes[2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    lows, highs = torch.minimum(first, second), torch.maximum(first, second)
-    sides = [lows[0], lows[1], highs[0], highs[1], (highs[0] - lows[0]) * (highs[1] - lows[1])]
-    ranked, starts = scores.clamp(min=-3e38), torch.arange(scores.shape[0]) * scores.shape[2]
-
-    def pick(_: Tensor, is_left: Tensor) -> tuple:
-        best = never_empty(ranked.where(is_left, -math.inf), 2, -math.inf).argmax(2, keepdim=True)
-        is_best, at = (
-            torch.arange(scores.shape[2]) == best,
-            (best + starts[:, None, None]).flatten(),
-        )
-        own = [taken(never_empty(x.flatten(), 0, 0), 0, at).reshape(best.shape) for x in sides]
-        height, width = (
-            (own[n + 2].minimum(sides[n + 2]) - own[n].maximum(sides[n])).clamp(min=0)
-            for n in range(2)
-        )
-        overlap, area, areas = height * width, own[4], sides[4]
-        is_near = overlap / (area + areas - overlap) > (0 if iou is None else iou)
-        still = is_left & ~is_best & ~is_near
-        return still.any(), [still], [torch.where(is_left.any(2), best[..., 0], -1)]
-
+    corners = torch.cat([first.minimum(second), first.maximum(second)])
     is_left = scores == scores if least is None else scores > least
-    _, (chosen,) = wb.loop(pick, [is_left], count=most, condition=is_left.any())
-    image, kind, iteration = (chosen.permute(1, 2, 0) >= 0).nonzero().unbind(1)
-    return torch.stack([image, kind, chosen[iteration, image, kind]], 1)
+    keys = order_keys(scores, split_by_cast).where(is_left, GONE).flatten(0, 1)
+    if (given := known(limits[0])) and isinstance(n, int):
+        slots = max(min(given[0], n), 1)
+    else:
+        slots = size_from(most.minimum(number(n)).clamp(min=1))
+        torch._check(slots >= 1)
+    kept = kept_boxes(corners, keys, slots, 0.0 if iou is None else iou)
+    row, slot = ((kept >= 0) & (most > 0)).nonzero().unbind(1)
+    return torch.stack([row // kinds, row % kinds, kept[row, slot].long()], 1)
