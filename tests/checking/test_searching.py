@@ -20,6 +20,9 @@ from workbench.checking.cases import samples, vary
 from workbench.checking.oracle import references, under_test
 from workbench.checking.oracle.compare import Tolerance, difference
 from workbench.checking.oracle.oracle import Oracle
+from workbench.errors import Crash, TimedOut
+from workbench.ops.onnx.common import case
+from workbench.support.sources.load import parse_onnx
 
 LINALG = {"targets": ["linalg"], "dynamic": False}
 BIG = T([[3, -5, 8], [0, -16777217, 40]], dtype=torch.int32)
@@ -240,3 +243,13 @@ def test_indices_without_their_values_may_break_ties_in_any_way(function, tied, 
     )
     assert not any(expectation.difference([T(indices)]) for indices in tied)
     assert expectation.difference([T(wrong)])
+
+
+def test_a_made_up_input_cannot_hold_the_reference_in_one_node():
+    """It samples each of 2,000 regions at 4 million points, which takes minutes."""
+    given = {"x": torch.ones(1, 64, 2, 2), "rois": T([[0.0, 0, 2e3, 2e3]] * 2000)}
+    text, *inputs = case("y = RoiAlign(x, rois, at)", **given, at=T([0] * 2000))
+    run = references.onnx_runtime(parse_onnx(text), None)
+    with references.limited(), pytest.raises(Crash) as raised:
+        run(*inputs)
+    assert not isinstance(raised.value, TimedOut)

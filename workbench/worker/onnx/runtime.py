@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 import time
 from typing import Any
@@ -14,6 +15,8 @@ from onnx.shape_inference import InferenceError
 from workbench.errors import NoReference, WorkbenchError, first_line
 from workbench.support.common.onnx_graph import onnx_inputs, onnx_nodes
 from workbench.support.common.records import EVALUATOR, RUNTIME, Timed
+
+_SECONDS_TO_STOP = 2.0
 
 
 @functools.lru_cache(maxsize=4)
@@ -28,20 +31,28 @@ def session(model: bytes, threads: int = 1) -> Any:
 
 
 def run(model: bytes, arrays: list, limit: float, threads: int = 1, repeats: int = 1) -> Timed:
-    """A loop that outlasts `limit` seconds is asked to stop, which spares the worker a restart."""
+    """After `limit` seconds it is asked to stop, which spares the worker a restart.
+
+    It listens only between nodes, so one that goes on ends the worker.
+    """
     loaded, options, seconds = session(model, threads), onnxruntime.RunOptions(), []
     names = [value.name for value in loaded.get_inputs()]
     if len(names) != len(arrays):
         raise WorkbenchError(f"the model takes {len(names)} input(s), not {len(arrays)}")
-    timer = threading.Timer(limit * repeats, setattr, (options, "terminate", True))
-    timer.start()
+    timers = [
+        threading.Timer(limit * repeats, setattr, (options, "terminate", True)),
+        threading.Timer(limit * repeats + _SECONDS_TO_STOP, os._exit, (1,)),
+    ]
+    for timer in timers:
+        timer.start()
     try:
         for _ in range(repeats):
             start = time.perf_counter()
             results = loaded.run(None, dict(zip(names, arrays, strict=True)), options)
             seconds.append(time.perf_counter() - start)
     finally:
-        timer.cancel()
+        for timer in timers:
+            timer.cancel()
     return results, seconds
 
 
