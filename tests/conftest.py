@@ -1,10 +1,12 @@
 import copy
+import gc
 
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
 from workbench.core import registry
+from workbench.support.process import GC_THRESHOLD
 
 # Each example compiles or runs a program, so there are few, and no time goes to shrinking.
 settings.register_profile(
@@ -17,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("workbench")
 torch.set_num_threads(1)
+gc.set_threshold(GC_THRESHOLD)
 
 
 @pytest.fixture(autouse=True)

@@ -16,8 +16,10 @@ from nbformat import NotebookNode
 from workbench.errors import WorkbenchError, first_line
 from workbench.notebook import notebooks
 from workbench.support import files, progress
+from workbench.support.process import GC_THRESHOLD
 
 CELL_SECONDS = 900
+_COLLECT_SELDOM = f"__import__('gc').set_threshold({GC_THRESHOLD})"
 _ADDED = {"injected-parameters", "papermill-error-cell-tag", "injected-load"}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -51,6 +53,7 @@ def run_notebook(
                 parameters=dict(parameters or {}),
                 kernel_name="python3",
                 language="python",
+                extra_arguments=[f"--IPKernelApp.exec_lines={_COLLECT_SELDOM}"],
                 cwd=path.resolve().parent,
                 execution_timeout=CELL_SECONDS,
                 progress_bar=progress.bar_options(path.name, "{desc}: {n} of {total} cells"),

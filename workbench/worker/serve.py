@@ -1,5 +1,6 @@
 """The worker's main loop."""
 
+import gc
 import os
 import resource
 import subprocess
@@ -25,6 +26,7 @@ def main() -> None:
     steps.connect(channel.send, step_file)
     for job in _EVERYDAY_JOBS:  # loaded once, for every fork
         steps.resolve(job)
+    gc.freeze()
     # A pass that crashes is routine, so the next server is only a fork away.
     while server := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(server, 0)[1])
