@@ -14,6 +14,7 @@ from workbench.support.tensors import tensors_in
 MOST_SHRUNK = 6
 _MOST_WITHOUT_WORKAROUNDS = 6
 _MOST_VARIED = 2**16  # elements
+_SPARE_SECONDS = 3.0
 
 
 def find_causes(
@@ -30,7 +31,9 @@ def find_causes(
     }
     chosen = list(helped.values())[::-1][:_MOST_WITHOUT_WORKAROUNDS]
     tasks = [(o.config.with_workarounds(False), o.inputs, o.number, _is_small(o)) for o in chosen]
-    results = pool.map(Oracle.attempt_and_rerun, tasks, "without the workarounds", seconds)
+    # A loop may now never end, which is not reported. Each of these has run once, with more to do.
+    soon = min(seconds, 2 * pool.longest + _SPARE_SECONDS)
+    results = pool.map(Oracle.attempt_and_rerun, tasks, "without the workarounds", soon)
     return [], _causes(pool, [r for r in results if getattr(r, "verdict", "") == "wrong"], seconds)
 
 

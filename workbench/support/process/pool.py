@@ -33,6 +33,7 @@ class Pool:
     def __init__(self, context: Any, size: int) -> None:
         self.context, self.size = context, size
         self.children: dict[Any, int] = {}
+        self.longest = 0.0  # seconds, of the tasks that its forks have finished
 
     def map(self, function: Callable, tasks: Sequence[tuple], label: str, seconds: float) -> list:
         """A task whose process dies, or takes over `seconds`, has a Crash for its result."""
@@ -70,10 +71,13 @@ class Pool:
                 pipe = idle[0] if idle else self._fork()
                 number, task = waiting.pop()
                 pipe.send_bytes(pickled((function, task)))
-                running[pipe] = (number, time.monotonic() + seconds)
+                running[pipe] = (number, time.monotonic())
             ready = wait(list(running), 0.2)
-            for pipe, (number, deadline) in list(running.items()):
-                if pipe in ready or time.monotonic() > deadline:
+            for pipe, (number, start) in list(running.items()):
+                taken = time.monotonic() - start
+                if pipe in ready:
+                    self.longest = max(self.longest, taken)
+                if pipe in ready or taken > seconds:
                     del running[pipe]
                     yield number, self._result(pipe, pipe in ready, seconds)
 
