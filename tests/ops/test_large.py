@@ -60,7 +60,8 @@ WORK = GATHERS | {
         lambda x, i, at, by: F.embedding_bag(i, x, at, mode="sum", per_sample_weights=by),
         *(TABLE, places(301, 1200), torch.arange(400) * 3 // 2, whole(1200)),
     ),
-    "sorted": (lambda x, y: (*x.sort(stable=True), *y.sort(stable=True)), TABLE, whole(17_011)),
+    "sorted": (lambda x: x.sort(stable=True), TABLE),
+    "a long row, sorted": (lambda x: x.sort(stable=True), whole(17_011)),
     "distinct": (lambda x: (x * 10**6).unique(return_inverse=True), places(99, 17_011)),
     "counted": (lambda x: x.cumsum(-1), TABLE > 0),
     "experts": (
@@ -70,9 +71,15 @@ WORK = GATHERS | {
         ENDS,
     ),
 }
+SLOW_TO_COMPILE = {"a long row, sorted", "distinct", "the least integers"}
 
 
-@pytest.mark.parametrize("name", WORK)
+def each(names):
+    slow = {name: [pytest.mark.slow] for name in SLOW_TO_COMPILE}
+    return pytest.mark.parametrize("name", [pytest.param(n, marks=slow.get(n, [])) for n in names])
+
+
+@each(WORK)
 def test_with_static_shapes(name):
     function, *inputs = WORK[name]
     program = wb.emit(function, *inputs)
@@ -92,7 +99,8 @@ SCANS = {
     "running sums": (lambda x: (x.cumsum(-1), (x > 0).cumsum(-1)), TABLE),
     "running products": (lambda x: (x.abs().sign() * 2 - 1).cumprod(-1), TABLE),
     "running extremes": (lambda x: (*x.cummax(-1), *(x / x).cummin(1)), TABLE),
-    "the best few": (lambda x: (x.topk(5).values, x.long().topk(31, largest=False).values), TABLE),
+    "the best few": (lambda x: x.topk(5).values, TABLE),
+    "the least integers": (lambda x: x.long().topk(31, largest=False).values, TABLE),
     "small keys": (lambda x: (x.long() + 3).sort(stable=True), TABLE),
     "windows": WORK["windows"],
 }
@@ -106,7 +114,7 @@ FILTERS = {
 
 
 @pytest.mark.parametrize("dynamic", [True, [[0]]], ids=["all", "batch"])
-@pytest.mark.parametrize("name", SCANS)
+@each(SCANS)
 def test_rows_with_dynamic_shapes(name, dynamic):
     function, x = SCANS[name]
     program = wb.emit(function, x, dynamic=dynamic)
