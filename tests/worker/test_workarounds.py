@@ -6,7 +6,9 @@ When the second test of a case fails, upstream has been fixed. Delete the workar
 import math
 import re
 
+import iree.compiler
 import pytest
+import stock
 import torch
 from helpers import (
     T,
@@ -468,7 +470,7 @@ TESTED_APART = {
     *("reveal_constants", "check_divisor", "concatenate_by_slices", "resize_in_tosa"),
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
     *("index_by_vectors", "product_in_int32", "show_factors"),
-    *("gather_whole_vectors", "multiply_by_vectors"),
+    *("gather_whole_vectors", "multiply_by_vectors", "peel_dynamic_loops"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
@@ -485,6 +487,20 @@ def assert_correct(case, disabled=""):
     program = emitted_without(disabled, source, x, target=target, dynamic="dynamic" in options)
     results = program.compile(options.get("runner", "jit"))(x)
     assert_same(results, source(x) if callable(source) else x)
+
+
+@pytest.mark.parametrize("function", [lambda x: x * 2 + 1, torch.sum], ids=["elementwise", "sum"])
+def test_stock_iree_peels_a_dynamic_loop(function):
+    def is_peeled(disabled):
+        program = emitted_without(disabled, function, I32, dynamic=True)
+        flags = [*stock.DEVICE[:2], "--iree-llvmcpu-target-triple=x86_64-linux-gnu"]
+        flags += ["--iree-llvmcpu-target-cpu=haswell", "--compile-to=executable-configurations"]
+        return b"enable_loop_peeling" in iree.compiler.compile_str(program.mlir, extra_args=flags)
+
+    assert is_peeled("") and not is_peeled("peel_dynamic_loops")
+    run = stock.Compiled(wb.emit(function, I32, dynamic=True))
+    for length in (1, 6, 67):
+        assert_same(run(x := torch.arange(length, dtype=torch.int32)), function(x))
 
 
 def test_a_product_with_zero_has_its_sign_on_tosa():

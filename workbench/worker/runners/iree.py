@@ -34,7 +34,7 @@ _FLAGS = (
     "--iree-input-demote-f64-to-f32=false",
     # Else hoisted constants that are not evaluated at once may be taken for one another.
     "--iree-opt-const-expr-hoisting=false",
-    # Else each vector of a `?` size is masked, which takes up to ten times as long.
+    # Else each vector of an odd size is masked, which takes up to ten times as long.
     f"{_PEELING}=peel",
 )
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+)(?::\d+)?: (error|note): (.*)$", re.MULTILINE)
