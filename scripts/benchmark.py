@@ -84,13 +84,14 @@ def library(sizes=SIZES):
 
 
 def family_growth():
-    large = workloads.families(10 * SIZES[-1])
-    for name, small in workloads.families(SIZES[-1]).items():
-        seconds = [
-            min(wb.emit(*work).compile("iree", threads=2).timed(work[1:], 3)[1])
-            for work in (small, large[name])
-        ]
-        print(f"{name}, at ten times the size: {seconds[1] / seconds[0]:.1f}×", flush=True)
+    """At the second step the data outgrows the cache, for eager torch too."""
+    steps = [workloads.families(size) for size in (SIZES[-1] // 10, SIZES[-1], SIZES[-1] * 10)]
+    for name in steps[0]:
+        work = [step[name] for step in steps]
+        ours = [min(wb.emit(*w).compile("iree", threads=2).timed(w[1:], 3)[1]) for w in work]
+        eager = [min(timed(*w) for _ in range(3)) for w in work]
+        factors = (np.round(np.divide(seconds[1:], seconds[:-1]), 1) for seconds in (ours, eager))
+        print("{}, at ten times the size, twice: {}, eager {}".format(name, *factors), flush=True)
 
 
 def in_stock_iree(program, inputs):
