@@ -220,7 +220,7 @@ def gives_integers(x: Tensor, *_: Any, dtype: Any = None) -> bool:
 def prod_by_halves(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     if not isinstance(x.numel(), int):
         return NotImplemented
-    dims, dtype = dims_of(x, dim), dtype or torch.int64
+    dims, dtype = dims_of(x, dim), dtype or (x.dtype if x.is_floating_point() else torch.int64)
     rows = x.movedim(dim, -1) if dim is not None and x.dim() else x.reshape(x.numel())
     rows = rows.to(dtype).to(torch.promote_types(dtype, torch.int32))
     while (count := rows.shape[-1]) != 1:
