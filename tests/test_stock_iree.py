@@ -218,7 +218,7 @@ WITH_A_REFERENCE = [n for n in NAMES if not re.fullmatch(r"workbench\..*|.*hacke
 NEEDS_FLOAT64 = ["aten.hash_tensor", "aten.igamma", "aten.igammac", "onnx.MelWeightMatrix"]
 
 
-@pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=["aten.cummax"]))
+@pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=["aten.cummax", "onnx.Pack"]))
 def test_a_shipped_ops_own_cases(name, monkeypatch):
     assert stock.failures_of(name, monkeypatch.setattr, 2, name in NEEDS_FLOAT64) == []
 

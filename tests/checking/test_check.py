@@ -28,9 +28,8 @@ def test_the_ops_own_cases_apply_to_a_replacement(fault, message):
     assert [failure.target for failure in report.failures] == ["prototype"]
     assert message in report.failures[0].detail
     assert report.causes[0].smallest.detail.splitlines()[0] in repr(report)
-    assert wb.check(
-        nonzero, targets=["linalg"], cases=1, budget=0
-    ).ok  # the function given is the one checked
+    given = wb.check(nonzero, targets=["linalg"], cases=1, budget=0)  # and not the registered one
+    assert given.ok and given.headline() == "aten.nonzero: ok"
 
 
 def test_a_fault_that_only_compiled_code_has():

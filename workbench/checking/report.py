@@ -87,7 +87,9 @@ class Report:
         raise error
 
     def headline(self) -> str:
-        """Why it is not ok, in one line."""
+        """That it is ok, or why not, in one line."""
+        if self.ok:
+            return f"{self.subject}: ok"
         why = str(self.causes[0]) if self.causes else self.remarks()[-1]
         return f"{self.subject}: NOT ok: {why.splitlines()[0]}"
 

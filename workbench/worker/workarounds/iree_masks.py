@@ -1,9 +1,9 @@
-"""The workaround for the masks that IREE puts on each vector of a dynamic size."""
+"""Workarounds for the masks that IREE puts on each vector of a dynamic size."""
 
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from workbench.support.common.build import create, terminator_of
+from workbench.support.common.build import create, producer_of, terminator_of
 from workbench.worker.ir.values import dynamic_sizes, is_tensor
 from workbench.worker.workarounds.declaring import Phase, workaround
 from workbench.worker.workarounds.iree_buffers import copies, other_than, reduces
@@ -37,3 +37,15 @@ def peel_dynamic_loops(op: ir.Operation) -> None:
 def _fuses_into_its_user(op: ir.Operation) -> bool:
     users = {use.owner for use in op.results[0].uses if use.owner.name != "tensor.dim"}
     return not reduces(op) and [user.name for user in users] == ["linalg.generic"]
+
+
+@workaround(Phase.IREE_BUFFERS, "arith.div[su]i arith.rem[su]i", on="linalg", fault="IREE")
+def divide_spare_lanes_by_one(op: ir.Operation) -> None:
+    """A division that is fused into a masked kernel traps on the zeros in its spare lanes."""
+    divisor = op.operands[1]
+    maker = producer_of(divisor)
+    if op.parent.name == "linalg.generic" and not (maker and maker.name == "arith.constant"):
+        zero, one = (arith.constant(divisor.type, number) for number in (0, 1))
+        op.operands[1] = arith.select(
+            arith.cmpi(arith.CmpIPredicate.eq, divisor, zero), one, divisor
+        )
