@@ -214,11 +214,12 @@ def test_a_generated_program(seed):
 
 NAMES = sorted(schemas.op_name(e.op) for e in registry.entries() if e.cases is not None)
 WITH_A_REFERENCE = [n for n in NAMES if not re.fullmatch(r"workbench\..*|.*hacked_twin", n)]
+QUICK = ["aten.cummax", "aten.linalg_matrix_exp", "onnx.Pack"]
 # Without `program.iree_flags` these end in an error, which the text or the compiler raises.
 NEEDS_FLOAT64 = ["aten.hash_tensor", "aten.igamma", "aten.igammac", "onnx.MelWeightMatrix"]
 
 
-@pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=["aten.cummax", "onnx.Pack"]))
+@pytest.mark.parametrize("name", sampled(WITH_A_REFERENCE, quick=QUICK))
 def test_a_shipped_ops_own_cases(name, monkeypatch):
     assert stock.failures_of(name, monkeypatch.setattr, 2, name in NEEDS_FLOAT64) == []
 

@@ -2,7 +2,7 @@
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create
+from workbench.support.common.build import create, terminator_of
 from workbench.worker.ir import values
 from workbench.worker.regions import blocks
 
@@ -22,7 +22,13 @@ def opaque(types: list[ir.Type], operands: list[ir.Value]) -> ir.Operation:
 
 
 def loop(op: ir.Operation, body: ir.Block) -> ir.Operation:
-    return blocks.while_first_holds(op, "stablehlo.while", body, "stablehlo.return")
+    """The body reads its condition, or IREE drops that and then mispairs the carried values."""
+    made = blocks.while_first_holds(op, "stablehlo.while", body, "stablehlo.return")
+    moved = made.regions[1].blocks[0]
+    end, held = terminator_of(moved), moved.arguments[0]
+    with ir.InsertionPoint(end):
+        end.operands[0] = create("stablehlo.and", held.type, held, end.operands[0])
+    return made
 
 
 def branch(op: ir.Operation, *sides: ir.Block) -> ir.Operation:
