@@ -374,6 +374,12 @@ CASES = {
     ),
     "unsigned_constant_result linalg": (lambda x: (x + 1, U8), I32, {}),
     "equal_branches linalg": (lambda x: torch.where(x[:, None] > 0, x, x), I32, {}),
+    "equal_branches linalg of a maximum": (
+        lambda x: torch.where(x[:, None] > 0, y := x.maximum(x), y.clone()),
+        I32,
+        {},
+    ),
+    "cat_of_nothing linalg": (lambda x: torch.cat([x[:, :0]] * 2, 1), torch.ones(3, 2), DYNAMIC),
     "pad_of_nothing tosa": (lambda x: torch.constant_pad_nd(x[:0], [1, 1], 7), I32, {}),
     "plain_options tosa": (lambda x: torch.ops.aten.slice(x, 0, None, -1), I32, {}),
     "plain_options stablehlo": (lambda x: x.div(x, rounding_mode=None), HALF, {}),
@@ -448,7 +454,7 @@ ERRORS = {
             crop_to_one_window; count_in_integers; unsigned_constant_result; equal_branches;
             pad_of_nothing; plain_options; clamp_of_integers; float_to_int64;
             compare_narrow tosa; complex_result; pad_in_int32; complex_as_pairs stablehlo;
-            erf_of_float64""",
+            erf_of_float64; cat_of_nothing""",
         errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
             honoured_form; state_aliasing; scatter_rows; flatten_of_nothing;
             scatter_slice_by_cat; reshape_in_linalg linalg rank 0;
@@ -502,6 +508,24 @@ def test_stock_iree_peels_a_dynamic_loop(function):
     run = stock.Compiled(wb.emit(function, I32, dynamic=True))
     for length in (1, 6, 67):
         assert_same(run(x := torch.arange(length, dtype=torch.int32)), function(x))
+
+
+@each_target
+@pytest.mark.parametrize("twin", [torch.clone, torch.sum, torch.max])
+def test_where_of_scalars_that_turn_out_equal_has_the_conditions_shape(target, twin):
+    def function(x, mask):
+        return torch.where(mask, twin(x), x).sum(0), torch.where(mask, 2, 2).sum(0)
+
+    inputs = T(2.0), T([True, False, True])
+    assert_same(compiled(function, *inputs, target=target)(*inputs), (T(6.0), T(6)))
+
+
+def test_where_broadcasts_complex_branches():
+    def function(x, mask):
+        return torch.where(mask, z := torch.complex(x, -x), z.clone()).imag.sum(0)
+
+    inputs = T([2.0]), T([True, False, True])
+    assert_same(compiled(function, *inputs)(*inputs), T(-6.0))
 
 
 def test_a_product_with_zero_has_its_sign_on_tosa():

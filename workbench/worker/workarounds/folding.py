@@ -5,9 +5,11 @@ from collections.abc import Iterable
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create, none, producer_of
-from workbench.worker.ir.values import constant_of, dtype_number, dtype_of, type_of
+from workbench.support.common.build import create, integer, none, producer_of
+from workbench.worker.ir.values import constant_of, dtype_number, dtype_of, retyped, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
+
+_HIDES = "workbench.hides"
 
 
 @workaround(Phase.FOLDING, "aten.remainder.[TS]* aten.div.*_mode aten.floor_divide*")
@@ -49,6 +51,20 @@ def equal_branches(op: ir.Operation) -> None:
         is_static = None in shape and None not in (*condition, *branch)
         if is_static or (position == 1 and may_be_equal and shape not in branches):
             _hide(op, position)
+    _, x, y = op.operands
+    if shape and not any(branches) and x.type == y.type and dtype_of(x) != "unknown":
+        row = type_of(x)._replace(shape=(1,)).mlir  # which no scalar can turn out to equal
+        op.operands[1] = create("torch.aten.unsqueeze", row, x, integer(0))
+
+
+@workaround(Phase.FOLDING, "aten.cat", on="linalg")
+def cat_of_nothing(op: ir.Operation) -> ir.Value | None:
+    """Parts of length 0 are dropped, and it fails to lower if none is left."""
+    listed, dim = producer_of(op.operands[0]), constant_of(op.operands[1])
+    shape = type_of(op.result).shape
+    if not (listed and shape and isinstance(dim, int)) or shape[dim] != 0:
+        return None
+    return next((x for x in listed.operands if x.type == op.result.type), None)
 
 
 @workaround(Phase.FOLDING, "aten.view aten.reshape", on="linalg")
@@ -64,9 +80,16 @@ def view_of_nothing(op: ir.Operation) -> ir.Value | None:
 
 
 def _hide(op: ir.Operation, position: int) -> None:
-    """Upstream does not fold a maximum."""
-    if getattr(producer_of(x := op.operands[position]), "name", "") != "torch.aten.maximum":
-        op.operands[position] = create("torch.aten.maximum", x.type, x, x)
+    """Upstream folds no maximum, nor a complex number of its parts. A mark keeps it from CSE."""
+    maker = producer_of(x := op.operands[position])
+    if maker and _HIDES in maker.attributes:
+        return
+    name, given = "torch.aten.maximum", [x, x]
+    if part := {"complex64": "float32", "complex128": "float64"}.get(dtype_of(x)):
+        name = "torch.aten.complex"
+        given = [create(f"torch.aten.{half}", retyped(x, part), x) for half in ("real", "imag")]
+    mark = ir.StringAttr.get(f"operand {position}")
+    op.operands[position] = create(name, x.type, *given, **{_HIDES: mark})
 
 
 def _makers_of_constants(given: Iterable[ir.Value]) -> list[ir.Operation]:
