@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from workbench.support.common.build import create, index, terminator_of
+from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
-from workbench.worker.workarounds.iree_buffers import copy_of, is_argument
+from workbench.worker.workarounds.iree_buffers import copy_of, is_argument, views_of
 from workbench.worker.workarounds.iree_constants import is_uniform
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
@@ -76,7 +76,26 @@ def _is_on_host(op: ir.Operation) -> bool:
 def _is_plain(op: ir.Operation) -> bool:
     """IREE is correct on a branch or a counted loop that gives static tensors, unless nested."""
     is_static = all(is_tensor(x) and x.type.has_static_shape for x in op.results)
-    return is_static and op.name != "scf.while" and op.parent.name == "func.func"
+    is_simple = is_static and op.name != "scf.while" and op.parent.name == "func.func"
+    return is_simple and not any(_is_shared(x, op) for x in _passed_on(op))
+
+
+def _passed_on(op: ir.Operation) -> list[ir.Value]:
+    """What may become a result: what a region yields, and the start of a loop that may not run."""
+    yielded = [x for region in op.regions for x in terminator_of(region.blocks[0]).operands]
+    if op.name == "scf.if":
+        return yielded
+    start, stop = (producer_of(x) for x in op.operands[:2])
+    is_known = start and stop and start.name == stop.name == "arith.constant"
+    return yielded if is_known else [*yielded, *op.operands[3:]]
+
+
+def _is_shared(x: ir.Value, op: ir.Operation) -> bool:
+    """IREE frees a result's buffer after its last use, though another tensor may be in it."""
+    views, inside = views_of(x), {*mlir.walk(op), op}
+    readers = (use.owner.operation for view in views for use in view.uses)
+    others = (r for r in readers if r.name != "tensor.dim" and r not in inside)
+    return not is_argument(x) and any(not {*other.results} & {*views} for other in others)
 
 
 def _edges(op: ir.Operation) -> Iterator[tuple[list[ir.Operation], list[tuple]]]:
