@@ -48,6 +48,12 @@ def shifted(cache):
     return cache.slice_scatter(cache[:, :-1], 1, 1)
 
 
+def shifted_flat(x):
+    y = x.repeat(40, 13) + torch.arange(39)
+    y.view(-1)[1:] = y.view(-1)[:-1] * 2
+    return y
+
+
 def filled_diagonal(x):
     y = x.clone()
     y.diagonal().fill_(200)
@@ -73,6 +79,8 @@ PROGRAMS = {
     "an argument that is also a result": (filled_diagonal, {"dynamic": True}),
     "a shift": (shifted, {}),
     "a shift in the torch dialect": (shifted, {"target": "torch"}),
+    "a computed shift": (shifted_flat, {}),
+    "a computed shift in the torch dialect": (shifted_flat, {"target": "torch"}),
     "a sort in the torch dialect": (
         lambda x: tuple(x.sort()),
         {"target": "torch", "dynamic": True},

@@ -81,6 +81,12 @@ def added_to_a_column(x):
     return y
 
 
+def shifted_down(x):
+    y = x.clone()
+    y[1:] = x[:-1]
+    return y
+
+
 def filled_columns(x):
     rows = torch.arange(x.shape[0])[:, None].expand(-1, 2)
     return x.index_put([rows, x[0, :2].long()], x.new_full((), 2.0))
@@ -342,6 +348,23 @@ CASES = {
     "local_result linalg": (lambda x: wb.branch(x[0] > 0, lambda: I32, lambda: x), I32, {}),
     "honoured_form linalg": (growing, I32, {}),
     "pass_values_by_globals linalg": (with_rows, T([1.0, 2]), IREE),
+    **{
+        f"keep_what_is_overwritten linalg {name}": (
+            lambda x, make=make: (y := x + 1).slice_scatter(make(y[:-1]), 0, 1),
+            torch.arange(300.0).reshape(100, 3),
+            IREE,
+        )
+        for name, make in {
+            "doubled": lambda y: y * 2,
+            "scanned": lambda y: y.cumsum(0),
+            "multiplied": lambda y: y @ torch.ones(3, 3),
+        }.items()
+    },
+    "keep_what_is_overwritten linalg gathered": (
+        lambda x: shifted_down(x[:, T([2, 0])]),
+        torch.arange(9.0).reshape(3, 3),
+        DYNAMIC | IREE,
+    ),
     "keep_what_is_overwritten linalg shifted": (
         lambda x: (y := x + 1).slice_scatter(y[:-1], 0, 1),
         torch.arange(12.0).reshape(4, 3),
@@ -526,6 +549,28 @@ def test_where_broadcasts_complex_branches():
 
     inputs = T([2.0]), T([True, False, True])
     assert_same(compiled(function, *inputs)(*inputs), T(-6.0))
+
+
+@pytest.mark.parametrize(
+    "passed_on",
+    [
+        lambda y, n: wb.branch(n == 0, lambda: [y], lambda: [y * 2])[0],
+        lambda y, n: wb.loop(lambda _, z: (True, [z * 2], []), [y], count=n)[0][0],
+    ],
+    ids=["branch", "loop"],
+)
+def test_a_tensor_outlasts_the_region_that_passes_it_on(passed_on):
+    def function(x, n):
+        return (y := x + 1), passed_on(y, n) + x
+
+    run = wb.emit(function, x := T([1.0, 2]), T(0)).compile("iree")
+    assert_same(run(x, T(0)), (T([2.0, 3]), T([3.0, 5])))
+    assert_same(run(x, T(1)), (T([2.0, 3]), T([5.0, 8])))
+
+
+def test_a_selection_outlasts_its_broadcast():
+    run = wb.emit(lambda x: (y := x[x > 0], y + x), x := T([1.0, 2])).compile("iree")
+    assert_same(run(x), (x, T([2.0, 4])))
 
 
 def test_a_product_with_zero_has_its_sign_on_tosa():

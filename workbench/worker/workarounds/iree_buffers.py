@@ -20,14 +20,27 @@ _VIEWS = re.compile(r"tensor\.(extract_slice|collapse_shape|expand_shape|cast)")
 
 @workaround(Phase.IREE_BUFFERS, _WRITES, on="linalg", fault="IREE")
 def keep_what_is_overwritten(op: ir.Operation) -> None:
-    """A slice is copied over itself from front to back, and a scatter reads what it overwrote."""
+    """What is written is computed straight into its place, from a tensor that it overwrites."""
     is_scatter = op.name == "tm_tensor.scatter"
     *read, whole = op.operands if is_scatter else op.operands[:2]
-    sources = fusable_into if is_scatter else views_of
+    sources = fusable_into if is_scatter else _since_last_write
     # An argument is overwritten too, if IREE finds that it is also a result.
     overlaps = any({*sources(whole)} & {*sources(x)} for x in read)
     if overlaps or is_argument(whole) or _is_read_after(op, views_of(whole)):
         op.operands[len(read)] = copy_of(whole, -1)
+
+
+def _since_last_write(x: ir.Value) -> list[ir.Value]:
+    """The tensors that its kernel may read, and those that it may turn out to be."""
+
+    def read_by(op: ir.Operation) -> list[ir.Value]:
+        is_kernel = op.name.startswith(("linalg.", "tensor.", "tm_tensor."))
+        return (
+            [*filter(is_tensor, mlir.read_by(op))] if is_kernel and op.name not in _WRITES else []
+        )
+
+    fresh = "tensor.empty", *_CONSTANTS
+    return [y for y in _sources(x, read_by) if getattr(y.owner, "name", "") not in fresh]
 
 
 def _is_read_after(write: ir.Operation, views: list[ir.Value]) -> bool:

@@ -2,7 +2,8 @@
 
 from torch_mlir import ir
 
-from workbench.support.common.build import INT, create, integer, none
+from workbench.support.common import primitives
+from workbench.support.common.build import INT, create, integer, none, producer_of
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 from workbench.worker.ir.expressions import Tensor, aten, where
@@ -10,6 +11,7 @@ from workbench.worker.ir.values import dtype_number, dtype_of, type_of
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _WRITES = ("torch.aten.scatter", "torch.aten.slice_scatter", "torch.aten.index_put")
+_VIEWS = primitives.MOVES - {"aten.slice_scatter", "aten.cat"} | {"aten.to.dtype"}
 
 
 @workaround(Phase.TORCH_TEXT, MODULE, on="linalg", fault="IREE")
@@ -19,11 +21,20 @@ def write_to_a_copy(module: ir.Operation) -> None:
     firsts = [op for op in writes if op.operands[0].owner not in writes]
     for number, op in enumerate(writes):
         whole = op.operands[0]
-        is_shared = sum(use.owner.name != "torch.aten.size.int" for use in whole.uses) > 1
         can_copy = type_of(whole).shape and "complex" not in dtype_of(whole)
-        if can_copy and (is_shared or (op in firsts and len(firsts) > 1)):
+        if can_copy and (_is_shared(whole) or (op in firsts and len(firsts) > 1)):
             with ir.InsertionPoint(op), op.location:
                 op.operands[0] = _copy_of(Tensor(whole), number)
+
+
+def _is_shared(x: ir.Value) -> bool:
+    """It has another reader, or so has a tensor that it may turn out to be a view of."""
+    while sum(use.owner.name != "torch.aten.size.int" for use in x.uses) == 1:
+        maker = producer_of(x)
+        if not maker or mlir.op_name(maker) not in _VIEWS:
+            return False
+        x = maker.operands[0]
+    return True
 
 
 def _copy_of(x: Tensor, kind: int) -> ir.Value:
