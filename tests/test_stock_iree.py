@@ -120,9 +120,46 @@ def test_an_op_that_needs_float64_stops_without_it():
     torch.testing.assert_close(stock.Compiled(program, *program.iree_flags)(a, x), a.igamma(x))
 
 
-@pytest.mark.parametrize(("seed", "dynamic"), [(60098, False), (60171, True)])
-def test_constants_stay_apart_and_no_spare_lane_divides(seed, dynamic):
-    assert random_programs.verdict(seed, "stock", dynamic) == ("correct", "")
+def constants_of_one_element(x, _):
+    mask = x.logical_and(x)
+    place = (products := mask.cumprod(-2)).argmin()
+    ones = (products >= place).bitwise_or(-1)
+    return mask, place, ones, x << 3, ones.signbit()
+
+
+def selected_quotients(x, y):
+    quotients = x // y
+    return quotients.nonzero(), quotients.argmin(), quotients[y != 0].max(0)[1]
+
+
+def result_and_its_clone(x, _):
+    size = (fraction := x.frac()).abs()
+    negated = size.clone()
+    negated.view(-1)[7:].neg_()
+    square = negated.square()
+    return fraction, size, size.unfold(-1, 2, 1), square, square.cummax(-1)[1]
+
+
+def constant_mask(x, y):
+    chosen = torch.where(y > 0, y, y)
+    return (mask := chosen.isclose(chosen)), x[mask != 0]
+
+
+INTEGERS = torch.arange(20).view(5, 4) * 7 % 17 - 8
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "y", "dynamic"),
+    [
+        (constants_of_one_element, T([[249]]).byte(), X, False),
+        (selected_quotients, INTEGERS, (INTEGERS | 1).byte(), True),
+        (result_and_its_clone, (torch.arange(48).view(3, 4, 4) * 5 % 17 - 8) / 2, X, False),
+        (constant_mask, INTEGERS.view(4, 5)[:2].int(), INTEGERS.view(4, 5)[2:].char(), False),
+    ],
+)
+def test_what_iree_fuses_or_folds_keeps_its_values(function, x, y, dynamic):
+    run = stock.Compiled(wb.emit(function, x, y, dynamic=dynamic))
+    assert_same(run(x, y), function(x, y))
 
 
 def every_other_negated(x):
@@ -147,11 +184,6 @@ def filled_and_as_it_was(x):
 def test_slices_keep_their_steps_and_one_element_is_copied(function, x, dynamic):
     got = stock.Compiled(wb.emit(function, x, dynamic=dynamic))(x)
     torch.testing.assert_close(got, function(x), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("seed", [120622, 130358])
-def test_a_result_outlasts_its_clone_and_a_constant_mask_is_counted(seed):
-    assert random_programs.verdict(seed, "stock") == ("correct", "")
 
 
 def test_large_angles():
