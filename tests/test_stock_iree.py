@@ -132,12 +132,12 @@ def selected_quotients(x, y):
     return quotients.nonzero(), quotients.argmin(), quotients[y != 0].max(0)[1]
 
 
-def result_and_its_clone(x, _):
-    size = (fraction := x.frac()).abs()
-    negated = size.clone()
+def result_and_its_clone(x, y):
+    size = (fraction := y.frac()).abs()
+    norm, negated = x.norm(2, 2), size.clone()
     negated.view(-1)[7:].neg_()
-    square = negated.square()
-    return fraction, size, size.unfold(-1, 2, 1), square, square.cummax(-1)[1]
+    windows, square = size.unfold(-1, 2, 1), negated.square()
+    return fraction, size, norm, windows, square, square.cummax(-1)[1]
 
 
 def constant_mask(x, y):
@@ -146,6 +146,7 @@ def constant_mask(x, y):
 
 
 INTEGERS = torch.arange(20).view(5, 4) * 7 % 17 - 8
+HALVES = (torch.arange(48).view(3, 4, 4) * 5 % 17 - 8) / 2
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ INTEGERS = torch.arange(20).view(5, 4) * 7 % 17 - 8
     [
         (constants_of_one_element, T([[249]]).byte(), X, False),
         (selected_quotients, INTEGERS, (INTEGERS | 1).byte(), True),
-        (result_and_its_clone, (torch.arange(48).view(3, 4, 4) * 5 % 17 - 8) / 2, X, False),
+        (result_and_its_clone, HALVES.half(), HALVES, False),
         (constant_mask, INTEGERS.view(4, 5)[:2].int(), INTEGERS.view(4, 5)[2:].char(), False),
     ],
 )
