@@ -54,6 +54,10 @@ def shifted_flat(x):
     return y
 
 
+def sampled_and_whole(x):
+    return (y := x[None, None] + 1), (z := y.abs()), F.max_pool2d(z, 1, 2).neg()
+
+
 def filled_diagonal(x):
     y = x.clone()
     y.diagonal().fill_(200)
@@ -81,6 +85,10 @@ PROGRAMS = {
     "a shift in the torch dialect": (shifted, {"target": "torch"}),
     "a computed shift": (shifted_flat, {}),
     "a computed shift in the torch dialect": (shifted_flat, {"target": "torch"}),
+    **{
+        f"a pool of one in {target}": (sampled_and_whole, {"target": target})
+        for target in ("torch", "tosa", "stablehlo")
+    },
     "a sort in the torch dialect": (
         lambda x: tuple(x.sort()),
         {"target": "torch", "dynamic": True},

@@ -10,6 +10,7 @@ import iree.compiler
 import pytest
 import stock
 import torch
+import torch.nn.functional as F
 from helpers import (
     T,
     assert_matches_eager,
@@ -358,6 +359,18 @@ CASES = {
             "doubled": lambda y: y * 2,
             "scanned": lambda y: y.cumsum(0),
             "multiplied": lambda y: y @ torch.ones(3, 3),
+        }.items()
+    },
+    **{
+        f"slice_for_windows_of_one linalg {name}": (
+            lambda x, step=step: (y := x + 1, z := y.abs(), step(z)),
+            torch.arange(84.0).reshape(1, 2, 6, 7),
+            IREE,
+        )
+        for name, step in {
+            "average": lambda z: F.avg_pool2d(z, 1, 2),
+            "maximum": lambda z: F.max_pool2d(z, 1, (1, 3)).neg(),
+            "depthwise": lambda z: F.conv2d(z, torch.full((2, 1, 1, 1), 2.0), stride=2, groups=2),
         }.items()
     },
     "keep_what_is_overwritten linalg gathered": (
