@@ -54,10 +54,6 @@ def shifted_flat(x):
     return y
 
 
-def sampled_and_whole(x):
-    return (y := x[None, None] + 1), (z := y.abs()), F.max_pool2d(z, 1, 2).neg()
-
-
 def filled_diagonal(x):
     y = x.clone()
     y.diagonal().fill_(200)
@@ -85,10 +81,6 @@ PROGRAMS = {
     "a shift in the torch dialect": (shifted, {"target": "torch"}),
     "a computed shift": (shifted_flat, {}),
     "a computed shift in the torch dialect": (shifted_flat, {"target": "torch"}),
-    **{
-        f"a pool of one in {target}": (sampled_and_whole, {"target": target})
-        for target in ("torch", "tosa", "stablehlo")
-    },
     "a sort in the torch dialect": (
         lambda x: tuple(x.sort()),
         {"target": "torch", "dynamic": True},
@@ -193,6 +185,17 @@ def filled_and_as_it_was(x):
 def test_slices_keep_their_steps_and_one_element_is_copied(function, x, dynamic):
     got = stock.Compiled(wb.emit(function, x, dynamic=dynamic))(x)
     torch.testing.assert_close(got, function(x), rtol=0, atol=0)
+
+
+def sampled_and_whole(x):
+    return (y := x + 1), (z := y.abs()), F.max_pool2d(z, 1, (1, 3)).neg()
+
+
+@pytest.mark.parametrize("target", ["torch", "linalg", "tosa", "stablehlo"])
+def test_a_pool_of_one_leaves_its_input_whole(target):
+    x = torch.arange(252.0).view(2, 3, 6, 7) * 7 % 19 - 5
+    run = stock.Compiled(wb.emit(sampled_and_whole, x, target=target))
+    assert_same(run(x), sampled_and_whole(x))
 
 
 def test_large_angles():

@@ -189,7 +189,7 @@ CASES = {
         {},
     ),
     "power_as_root linalg": (lambda x: (x**0.5).isnan(), T([-math.inf]), {}),
-    "root_of_minus_infinity tosa": (lambda x: x.sqrt().isnan(), T([-math.inf, 4]), {}),
+    "power_inside_its_domain tosa root": (lambda x: x.sqrt().isnan(), T([-math.inf, 4]), {}),
     "shift_past_the_width linalg": (lambda x: (x << x, x >> x), T([70, -1]), {}),
     "sum_in_blocks linalg": (lambda x: x.expand(2**25).sum(), T([1.0]), {}),
     "fence_constant_terms linalg": (
@@ -364,13 +364,13 @@ CASES = {
     **{
         f"slice_for_windows_of_one linalg {name}": (
             lambda x, step=step: (y := x + 1, z := y.abs(), step(z)),
-            torch.arange(84.0).reshape(1, 2, 6, 7),
+            torch.arange(16.0).reshape(4, 4),
             IREE,
         )
         for name, step in {
-            "average": lambda z: F.avg_pool2d(z, 1, 2),
-            "maximum": lambda z: F.max_pool2d(z, 1, (1, 3)).neg(),
-            "depthwise": lambda z: F.conv2d(z, torch.full((2, 1, 1, 1), 2.0), stride=2, groups=2),
+            "average": lambda z: F.avg_pool1d(z[None], 1, 2),
+            "maximum": lambda z: F.max_pool2d(z[None], 1, 2).neg(),
+            "convolution": lambda z: F.conv1d(z[:, None], torch.ones(1, 1, 1), stride=2),
         }.items()
     },
     "keep_what_is_overwritten linalg gathered": (
@@ -494,10 +494,12 @@ ERRORS = {
         errors.WorkbenchError: """trivial_reduction stablehlo; negate_integer tosa; late_constant;
             honoured_form; state_aliasing; scatter_rows; flatten_of_nothing;
             scatter_slice_by_cat; reshape_in_linalg linalg rank 0;
-            sign_of_remainder tosa""",
+            sign_of_remainder tosa; crop_to_one_window linalg volume""",
     }.items()
     for case in re.split(r";\s+", cases)
 }
+# A value that is mixed up may be a buffer's size, and IREE then stops.
+MAY_OVERRUN = {"pass_values_by_globals linalg"}
 # These are correct without the workaround that they name. Its other cases are not.
 COVERED_TWICE = {
     *("common_dtype linalg", "narrow_integers linalg uint8", "count_every_term linalg of one"),
@@ -811,9 +813,10 @@ def test_correct_with_the_workaround(case):
 def test_it_fails_without_the_workaround(case):
     name = case.split()[0]
     kind = ERRORS.get(case) or ERRORS.get(name, AssertionError)
-    with pytest.raises(kind) as raised:
+    kinds = (kind, errors.WorkbenchError) if case in MAY_OVERRUN else (kind,)
+    with pytest.raises(kinds) as raised:
         assert_correct(case, disabled=name)
-    assert raised.type is kind
+    assert raised.type in kinds
 
 
 @each_runner

@@ -64,13 +64,6 @@ def _with_special_cases(power: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return where(((abs(x) == 1) & (size == math.inf)) | (x == 1) | (y == 0), 1, power)
 
 
-@workaround(Phase.REWRITING, "aten.sqrt", on="tosa", reported=True)
-def root_of_minus_infinity(op: ir.Operation) -> ir.Value | None:
-    """A square root becomes a power, which for -∞ is ∞."""
-    x = Tensor(op.operands[0])
-    return where(x < 0, math.nan, aten("sqrt", x)) if dtype_of(x) in FLOATS else None
-
-
 @workaround(Phase.REWRITING, "aten.asinh aten.acosh", on="linalg", fault="IREE", reported=True)
 def inverse_hyperbolic(op: ir.Operation) -> ir.Value | None:
     """`asinh` and `acosh` are `log(x + sqrt(x * x ± 1))`, which cancels below 0, and overflows."""
