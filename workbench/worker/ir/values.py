@@ -12,6 +12,7 @@ from workbench.support.common.signature import ValueType
 
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
+PARTS = {"complex64": "float32", "complex128": "float64"}
 _SPREADS_A_NUMBER = (
     "torch.aten.broadcast_to",
     "torch.aten.to.dtype",
@@ -140,11 +141,11 @@ def opaque(types: list[ir.Type], operands: list[ir.Value]) -> ir.Operation:
     return ir.Operation.create("tosa.custom", types, operands, attributes).operation
 
 
-def sliced(x: ir.Value, dim: int, start: int, end: int) -> ir.Value:
+def sliced(x: ir.Value, dim: int, start: int, end: int, step: int = 1) -> ir.Value:
     shape = [*type_of(x).shape]
-    shape[dim] = shape[dim] and end - start
+    shape[dim] = shape[dim] and len(range(start, end, step))
     part = type_of(x)._replace(shape=tuple(shape)).mlir
-    return create("torch.aten.slice.Tensor", part, x, *map(integer, [dim, start, end, 1]))
+    return create("torch.aten.slice.Tensor", part, x, *map(integer, [dim, start, end, step]))
 
 
 def concatenated(parts: list[ir.Value], dim: int, result: ir.Type | str) -> ir.Value:

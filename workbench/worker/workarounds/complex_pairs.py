@@ -9,11 +9,10 @@ from workbench.support.common import primitives
 from workbench.support.common.build import create, integer, producer_of, real
 from workbench.worker.ir import mlir, values
 from workbench.worker.ir.expressions import Tensor, aten, where
-from workbench.worker.ir.values import constant_of, dtype_of, tensor_of, type_of
+from workbench.worker.ir.values import PARTS, constant_of, dtype_of, tensor_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 Pair = tuple[Tensor, Tensor]
-_PARTS = {"complex64": "float32", "complex128": "float64"}
 _LINEAR = primitives.MOVES - {"aten.constant_pad_nd"} | {"aten.neg"}
 _SUMS = ("aten.sum", "aten.sum.dim_IntList")
 
@@ -24,7 +23,7 @@ def complex_as_pairs(op: ir.Operation) -> ir.Value | None:
     if len(op.results) != 1 or not any("complex" in str(x.type) for x in [*op.operands, op.result]):
         return None
     name, result = mlir.op_name(op), op.result
-    if name == "aten.complex" or not (dtype := _PARTS.get(dtype_of(result))):
+    if name == "aten.complex" or not (dtype := PARTS.get(dtype_of(result))):
         return _to_reals(name, op)
     if not all(map(_can_be_split, _tensors_of(op))):
         return None
@@ -97,17 +96,17 @@ def _tensors_of(op: ir.Operation) -> list[ir.Value]:
 
 def _can_be_split(x: ir.Value) -> bool:
     maker = producer_of(x)
-    return dtype_of(x) not in _PARTS or not maker or maker.name == "torch.aten.complex"
+    return dtype_of(x) not in PARTS or not maker or maker.name == "torch.aten.complex"
 
 
 def _split(x: ir.Value, dtype: str = "") -> Pair:
-    dtype = dtype or _PARTS[dtype_of(x)]
-    if dtype_of(x) not in _PARTS:
+    dtype = dtype or PARTS[dtype_of(x)]
+    if dtype_of(x) not in PARTS:
         parts = [x := tensor_of(x, dtype), _spread(tensor_of(real(0), dtype), x)]
     elif maker := producer_of(x):
         parts = [_spread(part, x) for part in maker.operands]
     else:  # an argument, which only StableHLO can have
-        kind = values.retyped(x, _PARTS[dtype_of(x)])
+        kind = values.retyped(x, PARTS[dtype_of(x)])
         builtin = ir.RankedTensorType.get(type_of(x).shape, ir.Type.parse(type_of(x).element[8:-1]))
         taken = (create(f"stablehlo.{n}", builtin, values.to_builtin(x)) for n in ("real", "imag"))
         parts = [create("torch_c.from_builtin_tensor", kind, part) for part in taken]
@@ -121,7 +120,7 @@ def _on_part(op: ir.Operation, number: int, dtype: str) -> ir.Value:
         first = create("torch.prim.ListConstruct", first.type, *parts)
     else:
         first = _split(first, dtype)[number]
-    rest = [_split(x, dtype)[number] if dtype_of(x) in _PARTS else x for x in rest]
+    rest = [_split(x, dtype)[number] if dtype_of(x) in PARTS else x for x in rest]
     return create(op.name, values.retyped(op.result, dtype), first, *rest)
 
 

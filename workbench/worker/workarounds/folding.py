@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch_mlir import ir
 
 from workbench.support.common.build import create, integer, none, producer_of
-from workbench.worker.ir.values import constant_of, dtype_number, dtype_of, retyped, type_of
+from workbench.worker.ir.values import PARTS, constant_of, dtype_number, dtype_of, retyped, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 _HIDES = "workbench.hides"
@@ -85,7 +85,7 @@ def _hide(op: ir.Operation, position: int) -> None:
     if maker and _HIDES in maker.attributes:
         return
     name, given = "torch.aten.maximum", [x, x]
-    if part := {"complex64": "float32", "complex128": "float64"}.get(dtype_of(x)):
+    if part := PARTS.get(dtype_of(x)):
         name = "torch.aten.complex"
         given = [create(f"torch.aten.{half}", retyped(x, part), x) for half in ("real", "imag")]
     mark = ir.StringAttr.get(f"operand {position}")

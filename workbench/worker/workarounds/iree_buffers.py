@@ -14,6 +14,7 @@ from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _CONSTANTS = ("arith.constant", "linalg.fill")
 _WRITES = ("tensor.insert_slice", "tm_tensor.scatter")
+_KERNELS = re.compile(r"(linalg|tensor|tm_tensor)\.")
 _FUSABLE = re.compile(r"tensor\.|linalg\.(generic|transpose|broadcast|copy)")
 _VIEWS = re.compile(r"tensor\.(extract_slice|collapse_shape|expand_shape|cast)")
 
@@ -32,15 +33,8 @@ def keep_what_is_overwritten(op: ir.Operation) -> None:
 
 def _since_last_write(x: ir.Value) -> list[ir.Value]:
     """The tensors that its kernel may read, and those that it may turn out to be."""
-
-    def read_by(op: ir.Operation) -> list[ir.Value]:
-        is_kernel = op.name.startswith(("linalg.", "tensor.", "tm_tensor."))
-        return (
-            [*filter(is_tensor, mlir.read_by(op))] if is_kernel and op.name not in _WRITES else []
-        )
-
-    fresh = "tensor.empty", *_CONSTANTS
-    return [y for y in _sources(x, read_by) if getattr(y.owner, "name", "") not in fresh]
+    found = _made_from(x, lambda op: bool(_KERNELS.match(op.name)) and op.name not in _WRITES)
+    return [y for y in found if getattr(y.owner, "name", "") not in _CONSTANTS]
 
 
 def _is_read_after(write: ir.Operation, views: list[ir.Value]) -> bool:
@@ -154,9 +148,12 @@ def is_argument(x: ir.Value) -> bool:
 
 def fusable_into(x: ir.Value) -> list[ir.Value]:
     """The tensors from which it is made by views, and by kernels without a reduction."""
+    return _made_from(x, _is_fusable)
 
+
+def _made_from(x: ir.Value, leads_on: Callable[[ir.Operation], bool]) -> list[ir.Value]:
     def read_by(op: ir.Operation) -> list[ir.Value]:
-        return [*filter(is_tensor, mlir.read_by(op))] if _is_fusable(op) else []
+        return [*filter(is_tensor, mlir.read_by(op))] if leads_on(op) else []
 
     return [y for y in _sources(x, read_by) if getattr(y.owner, "name", "") != "tensor.empty"]
 

@@ -3,13 +3,13 @@
 from torch_mlir import ir
 
 from workbench.support.common.build import create, integer, producer_of
-from workbench.worker.ir.values import constant_of, type_of
+from workbench.worker.ir.values import constant_of, sliced, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
 
 @workaround(Phase.TORCH, "aten.avg_pool[23]d aten.max_pool[23]d aten.convolution", fault="IREE")
 def slice_for_windows_of_one(op: ir.Operation) -> None:
-    """With a stride, their input is computed only at those steps, for its other readers too."""
+    """A strided pool or convolution of one element leaves gaps in its input for other readers."""
     is_pool = "pool" in op.name
     position = 2 if is_pool else 3
     x, window, result = op.operands[0], op.operands[1], type_of(op.result).shape
@@ -22,9 +22,7 @@ def slice_for_windows_of_one(op: ir.Operation) -> None:
     if len(result) <= count or len(type_of(x).shape) != len(result):
         return
     for dim, step in zip(range(len(result) - count, len(result)), steps * count, strict=False):
-        shape = type_of(x).shape
-        part = type_of(x)._replace(shape=(*shape[:dim], result[dim], *shape[dim + 1 :])).mlir
-        x = create("torch.aten.slice.Tensor", part, x, *map(integer, [dim, 0, 2**63 - 1, step]))
+        x = sliced(x, dim, 0, type_of(x).shape[dim] or 2**63 - 1, step)
     op.operands[0] = x
     ones = [integer(1)] * count
     op.operands[position] = create("torch.prim.ListConstruct", "!torch.list<int>", *ones)
