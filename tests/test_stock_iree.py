@@ -85,6 +85,10 @@ PROGRAMS = {
         lambda x: tuple(x.sort()),
         {"target": "torch", "dynamic": True},
     ),
+    "a dynamic branch in the torch dialect": (
+        lambda x: wb.branch(x.sum() > 0, lambda: x.flip(0), lambda: -x),
+        {"target": "torch", "dynamic": True},
+    ),
     "a quotient in the torch dialect": (lambda x: x // 0.1, {"target": "torch"}),
     "atan2": (angles, {}),
     "atan2 in stablehlo": (angles, {"target": "stablehlo"}),
@@ -221,6 +225,28 @@ def test_a_plain_loop_stays_structured():
 def test_a_loop_without_a_portable_form_is_named():
     with pytest.warns(RegionWarning, match="a loop inside a loop"):
         assert wb.emit(nested, X, target="tosa").mlir
+
+
+def two_carried(x):
+    return wb.loop(lambda _, u, v: (True, [v.flip(0), u.roll(1) + v], []), [x + 1] * 2, count=3)[0]
+
+
+def two_branched(x):
+    y, z = x + 1, x * 2
+    return wb.branch(x.sum() > 0, lambda: [z.flip(1) - y, y + x], lambda: [y.flip(0), x])
+
+
+@pytest.mark.filterwarnings("ignore::workbench.errors.RegionWarning")
+@pytest.mark.parametrize("function", [two_carried, two_branched])
+def test_dynamic_regions_of_the_torch_dialect_are_refused_by_iree_alone(function):
+    program, expected = wb.emit(function, X, target="torch", dynamic=True), function(X)
+    with pytest.warns(RegionWarning, match="branch of dynamic size"):
+        text = program.mlir
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)iree-compile.*emit it for linalg"):
+        stock.Compiled(program)
+    assert_same(stock.Compiled(wb.emit(text))(X), expected)
+    plain = stock.Compiled(wb.emit(function, X, target="torch", dynamic=True, repairs=False))
+    assert not all(map(torch.equal, plain(X), expected)), "IREE no longer needs the refusal"
 
 
 def test_float64_names_its_flag():

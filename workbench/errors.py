@@ -190,7 +190,7 @@ class SubnormalWarning(RuntimeWarning):
 
 
 class RegionWarning(UserWarning):
-    """A program's text has a kind of loop that stock IREE may miscompile."""
+    """A program's text has a kind of loop or branch that stock IREE may reject."""
 
 
 class SourceWarning(UserWarning):

@@ -415,6 +415,7 @@ CASES = {
         I32,
         {},
     ),
+    "sum_of_no_products linalg": (lambda x: x @ x.mT, torch.ones(4, 0), IREE),
     "cat_of_nothing linalg": (lambda x: torch.cat([x[:, :0]] * 2, 1), torch.ones(3, 2), DYNAMIC),
     "pad_of_nothing tosa": (lambda x: torch.constant_pad_nd(x[:0], [1, 1], 7), I32, {}),
     "plain_options tosa": (lambda x: torch.ops.aten.slice(x, 0, None, -1), I32, {}),
@@ -479,7 +480,7 @@ ERRORS = {
     case: kind
     for kind, cases in {
         errors.Crash: "empty_result linalg; narrow_integers linalg; broadcast_shift; "
-        "drop_idle_reshape; steps_through_a_constant",
+        "drop_idle_reshape; steps_through_a_constant; sum_of_no_products",
         errors.InvalidArgument: "reshape_in_linalg; reciprocal_of_zero",
         errors.Refusal: "shape_cast_in_tosa; complex_as_pairs tosa",
         errors.NoLowering: """empty_result_in_tosa; uint8_constant_in_tosa; trivial_reduction tosa;
@@ -515,7 +516,7 @@ TESTED_APART = {
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
     *("index_by_vectors", "product_in_int32", "show_factors"),
     *("gather_whole_vectors", "multiply_by_vectors", "peel_dynamic_loops"),
-    "divide_spare_lanes_by_one",
+    *("divide_spare_lanes_by_one", "refuse_dynamic_regions"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")

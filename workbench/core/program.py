@@ -34,8 +34,8 @@ from workbench.support.process import jobs
 from workbench.support.sources import weights
 
 _RISKY_LOOP = (
-    "this text has a loop inside a loop, or one that carries a dynamic size, which iree-compile "
-    'may get wrong silently: use target="linalg", or `workbench compile`'
+    "iree-compile may reject this text, which has a loop inside a loop, or a loop or branch of "
+    'dynamic size: for IREE use target="linalg", or `workbench compile`'
 )
 
 

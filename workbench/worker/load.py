@@ -13,7 +13,7 @@ from workbench.support.common.regions import MAX_NESTING, too_deep
 from workbench.support.common.signature import ValueType
 from workbench.worker import decompose
 from workbench.worker.ir import edits, mlir, mutable, weights
-from workbench.worker.workarounds import broadcasting
+from workbench.worker.workarounds import broadcasting, iree_torch
 
 DEFAULT_OPSET = 21  # for ONNX ops that were pasted without their function's attributes
 _SPLIT = re.compile(r"^[ \t]*// -{5,}[ \t]*$", re.MULTILINE)
@@ -82,6 +82,7 @@ def _states(module: ir.Module, plan: Plan) -> list[ModuleState]:
     parents = dict.fromkeys(function.parent for function in mlir.walk(module, "func.func"))
     states: list[ModuleState] = []
     for parent in reversed(parents):
+        iree_torch.withdraw_refusal(parent)
         states.insert(0, state_of(parent, plan))
         if parent != module.operation:
             parent.erase()

@@ -9,7 +9,7 @@ from workbench.support.common.records import Plan, Portable
 from workbench.support.common.targets import LINALG, TORCH
 from workbench.worker import workarounds
 from workbench.worker.ir import edits, mlir
-from workbench.worker.workarounds import Phase
+from workbench.worker.workarounds import Phase, iree_torch
 
 _LOOPS = "torch.prim.Loop", "tosa.while_loop", "stablehlo.while"
 _DOUBLES = re.compile(r"(x|[\d?]\],)(complex<)?f64>")  # of rank 1 or more
@@ -26,7 +26,8 @@ def finish(code: bytes, plan: Plan) -> Portable:
         ops = mlir.walk(module)
         flags = [_FLOAT64] if any(map(_has_float64, ops)) else []
         flags += WITH_THE_C_LIBRARY if flags and any(map(_needs_the_c_library, ops)) else ()
-        is_risky = any(map(_is_risky, mlir.walk(module, *_LOOPS)))
+        is_risky = any(len(mlir.walk(loop, *_LOOPS)) > 1 for loop in mlir.walk(module, *_LOOPS))
+        is_risky |= iree_torch.passes_dynamic_tensors(module.operation)
         return Portable(bytecode(module), flags, is_risky)
 
 
@@ -39,10 +40,6 @@ def _work_around(module: ir.Module, plan: Plan) -> None:
         disabled |= {name for name, w in found if w.phase is phases[0] and not w.is_reported}
     with edits.hiding(module, plan.compiler.keep):
         workarounds.apply(module, plan.target, disabled, *phases)
-
-
-def _is_risky(loop: ir.Operation) -> bool:
-    return len(mlir.walk(loop, *_LOOPS)) > 1 or any("?" in str(x.type) for x in loop.results)
 
 
 def _has_float64(op: ir.Operation) -> bool:

@@ -29,6 +29,13 @@ def drop_checks_in_kernels(op: ir.Operation) -> None:
         op.erase()
 
 
+@workaround(Phase.IREE_KERNELS, "linalg.*mat* linalg.dot linalg.*conv*", on="linalg", fault="IREE")
+def sum_of_no_products(op: ir.Operation) -> ir.Value | None:
+    """A matrix product or a convolution along a size of 0 crashes the compiler."""
+    *factors, start = op.operands
+    return start if any(0 in getattr(x.type, "shape", ()) for x in factors) else None
+
+
 @workaround(Phase.IREE_KERNELS, "linalg.generic", fault="IREE")
 def gather_by_formulas(op: ir.Operation) -> ir.Value | None:
     """A reflecting pad or an `unfold` reads by a map such as `63 - d1`, which is tiled wrongly."""

@@ -1,4 +1,4 @@
-"""The workaround in the text of the `torch` target, which IREE lowers by itself."""
+"""The workarounds in the text of the `torch` target, which IREE lowers by itself."""
 
 from torch_mlir import ir
 
@@ -12,6 +12,9 @@ from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _WRITES = ("torch.aten.scatter", "torch.aten.slice_scatter", "torch.aten.index_put")
 _VIEWS = primitives.MOVES - {"aten.slice_scatter", "aten.cat"} | {"aten.to.dtype"}
+# iree-compile rejects a string there, and quotes it. Other tools pass over the attribute.
+REFUSAL = "hal.device.targets"
+_WHY = "IREE miscompiles a loop or branch of dynamic size: emit it for linalg"
 
 
 @workaround(Phase.TORCH_TEXT, MODULE, on="linalg", fault="IREE")
@@ -45,3 +48,28 @@ def _copy_of(x: Tensor, kind: int) -> ir.Value:
     places = Tensor(create("torch.aten.arange.start_step", vector, *options))
     never = aten("logical_not", x) if dtype_of(x) == "bool" else x + 1
     return where(places != -1 - kind, x, never)
+
+
+@workaround(Phase.TORCH_TEXT, MODULE, on="linalg", fault="IREE")
+def refuse_dynamic_regions(module: ir.Operation) -> None:
+    """A dynamic tensor that a loop or branch passes on is read at another tensor's offset.
+
+    IREE infers no range for an aligned offset, so one that meets a constant is taken for that.
+    The torch dialect cannot hide an offset, so the text is made one that IREE rejects.
+    """
+    if passes_dynamic_tensors(module):
+        module.attributes[REFUSAL] = ir.StringAttr.get(_WHY)
+
+
+def withdraw_refusal(module: ir.Operation) -> None:
+    """The workbench lowers such a text correctly."""
+    if REFUSAL in module.attributes and module.attributes[REFUSAL] == ir.StringAttr.get(_WHY):
+        del module.attributes[REFUSAL]
+
+
+def passes_dynamic_tensors(module: ir.Operation) -> bool:
+    """IREE is correct on a branch that gives only one."""
+    return any(
+        sum("?" in str(x.type) for x in op.results) > (op.name == "torch.prim.If")
+        for op in mlir.walk(module, "torch.prim.Loop", "torch.prim.If")
+    )
