@@ -46,6 +46,18 @@ def test_a_nan_that_is_an_infinity_in_float64_is_unspecified():
     assert verdicts(lambda x: x * x * (x - 1), math.inf) == {"wrong"}  # NaN in float64 too
 
 
+def test_a_nan_that_only_the_vectorised_kernel_gives_is_unspecified():
+    x, by = torch.full((64,), 1e308, dtype=torch.float64), T(1e-10, dtype=torch.float64)
+
+    def verdicts(function):
+        return {
+            o.verdict for o in wb.check(function, x, by, reference=torch.fmod, **QUICK).outcomes
+        }
+
+    assert verdicts(lambda x, by: x % by) - {"right"} == {"unspecified"}
+    assert verdicts(lambda x, by: x % by + 1) - {"right"} == {"wrong"}
+
+
 def test_the_report_counts_what_an_assumption_left_out():
     cases = [(T([1.0]),), (T([-1.0]),), (T([-2.0]),)]
 

@@ -138,10 +138,17 @@ def _has_a_deviation(op: Any, given: dict[str, Any]) -> bool:
 
 
 def _has_a_batch_of_channels(op: Any, given: dict[str, Any]) -> bool:
-    """`torch.nn.functional` rejects a channel of one value, of which the kernel leaves noise."""
+    """`torch.nn.functional` keeps from the kernel a channel of one value, and an empty tensor."""
     x = given["input"]
     is_single = given["training"] and x.numel() == x.shape[1:2].numel()
-    return not is_single and _has_a_value_for_each_channel(op, given)
+    return not is_single and x.numel() > 0 and _has_a_value_for_each_channel(op, given)
+
+
+def _has_a_product(op: Any, given: dict[str, Any]) -> bool:
+    """With `alpha=0`, the dtype and the size decide whether eager torch reads the factors."""
+    factors = (given[name] for name in given.keys() - {"self"} if torch.is_tensor(given[name]))
+    has_rows = "mat" not in given or given["mat"].size(0) > 0  # or it breaks the documented shape
+    return has_rows and (given["alpha"] != 0 or all(x.isfinite().all() for x in factors))
 
 
 _PRECONDITIONS: dict[str, Callable] = {
@@ -149,10 +156,10 @@ _PRECONDITIONS: dict[str, Callable] = {
     "(nan)?mean": _stays_finite,
     r"(adaptive_)?max_pool\dd(_with_indices)?_backward": _has_indices_inside,
     "repeat_interleave": _has_a_sum_of_repeats,
+    "addmv|addmm|addbmm|baddbmm": _has_a_product,
     "(batch|instance)_norm": _has_a_deviation,
     # For the others, eager torch breaks the shapes or dtypes that it documents.
     "_(log_)?softmax": lambda op, given: not given["half_to_float"],  # which only CUDA takes
-    "addmv": lambda op, given: given["mat"].size(0) > 0,
     "binary_cross_entropy": lambda op, given: given["self"].shape == given["target"].shape,
     "trap(z|ezoid)": lambda op, given: given["y"].is_floating_point() or given["y"].numel() > 0,
     "matrix_exp": lambda op, given: given["self"].itemsize > 2,  # it lacks their coefficients

@@ -17,6 +17,7 @@ from workbench.support.common.records import EVALUATOR, RUNTIME
 
 BETWEEN_REFERENCES = f"{RUNTIME} and {EVALUATOR} disagree"
 WITH_FLOAT64 = "the reference is not finite where its own float64 run gives another result"
+BY_THE_LAYOUT = "the reference is not finite where it gives another result for strided inputs"
 WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
 WHILE_EMPTY = "the reference takes these dtypes only while a tensor is empty"
 BY_THE_FORMULA = "equal formulas for this op differ where a number, or its square, is not finite"
@@ -94,12 +95,12 @@ def _is_huge(x: Tensor) -> bool:
 
 
 def settled(
-    actual: list[Tensor], expected: list[Tensor], others: list, tolerance: Tolerance, is_wider: bool
+    actual: list[Tensor], expected: list[Tensor], others: list, tolerance: Tolerance, is_rerun: bool
 ) -> list[Tensor]:
     """`expected`, with the actual value at each element that `others` leave open.
 
     Where the two references disagree, either value will do, and any that is not finite if one of
-    them is not. A run that `is_wider` counts only where the expected value is not finite.
+    them is not. A run that `is_rerun` of the same reference counts only where that is not finite.
     """
     merged = list(expected)
     with contextlib.suppress(ValueError):  # the numbers of results differ
@@ -115,13 +116,13 @@ def settled(
             is_finite = usual.isfinite() & other.isfinite()
             will_do = agreeing(ours, other, tolerance, n) | ~(is_finite | ours.isfinite())
             is_open = will_do & ~agreeing(other, usual, tolerance, n)
-            if not is_wider and wanted.is_floating_point():
+            if not is_rerun and wanted.is_floating_point():
                 is_open |= _is_within_their_rounding(ours, usual, other)
             if not is_narrower:
                 is_open |= agreeing(ours, other, tolerance, n)
             else:  # onnx.reference clips an infinity to the largest float64
                 is_open |= will_do & (wanted.abs() == torch.finfo(wanted.dtype).max)
-            merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_wider), got, wanted)
+            merged[n] = torch.where(is_open & ~(wanted.isfinite() & is_rerun), got, wanted)
     return merged
 
 

@@ -69,13 +69,15 @@ class Expectation(NamedTuple):
             if not difference(actual, expected, self.rules, tolerance):
                 return disputes.BY_THE_FORMULA
 
-        def is_settled(others: list, is_wider: bool) -> bool:
-            merged = disputes.settled(actual, expected, others, tolerance, is_wider)
+        def is_settled(others: list, is_rerun: bool) -> bool:
+            merged = disputes.settled(actual, expected, others, tolerance, is_rerun)
             return not difference(actual, merged, self.rules, tolerance)
 
-        has_overflowed = not all(result.isfinite().all() for result in self.results)
-        if has_overflowed and tolerance.measured and is_settled(tolerance.measured.exact, True):
-            return disputes.WITH_FLOAT64
+        if tolerance.measured and not all(result.isfinite().all() for result in self.results):
+            if is_settled(tolerance.measured.exact, True):
+                return disputes.WITH_FLOAT64
+            if not self.second and is_settled(tolerance.measured.strided, True):
+                return disputes.BY_THE_LAYOUT
         if not (others := self.second and self.second.results):
             return ""
         got, usual, other = ([x.shape for x in side] for side in (actual, self.results, others))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from workbench.checking.oracle import references
 from workbench.checking.oracle.perturbation import Perturbation
-from workbench.support.tensors import as_tensors, tensors_in
+from workbench.support.tensors import as_tensors, map_tensors, tensors_in
 
 OWN_ERRORS = 4  # correct code may be this many times as far from the exact result as the reference
 _ROUNDS = 8
@@ -60,6 +60,15 @@ class Rounding:
     @functools.cached_property
     def exact(self) -> Results:
         return self._run(self._in_float64)
+
+    @functools.cached_property
+    def strided(self) -> Results:
+        """Of the same values with gaps between them, which eager torch takes one at a time."""
+
+        def spread(_: int, x: Tensor) -> Tensor:
+            return torch.stack([x, x], -1)[..., 0]
+
+        return self._run(lambda *inputs: self._reference(*map_tensors(inputs, spread)))
 
     def allowances(self, position: int, at: Tensor) -> Iterator[Tensor]:
         """For the marked elements of one result. Each is measured at one more nearby input."""

@@ -127,7 +127,6 @@ def batch_norm(
     x: Tensor, weight: Any, bias: Any, training: bool, momentum: float, eps: float
 ) -> tuple:
     torch._check(x.dim() >= 2 and x.is_floating_point(), lambda: "it takes channels of floats")
-    torch._check(x.numel() > 0, lambda: "the batch must not be empty")
     y, mean, factor = standardized(x, [0, *range(2, x.dim())], eps, torch.float64)
     if eps == 0:
         y, factor = (z.where(factor != math.inf, 0) for z in (y, factor))

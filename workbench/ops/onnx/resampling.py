@@ -174,7 +174,12 @@ def has_few_digits(model: Any, x: Tensor, *rest: Tensor) -> bool:
     return mode == "nearest" or bool((as_long(x).double().abs() < 2**8).all())
 
 
-@wb.decomposition("onnx.Resize", cases=resize_cases, assume=has_few_digits)
+def is_specified(model: Any, x: Tensor, *rest: Tensor) -> bool:
+    """Nor does it say what a region or a scale means that is not finite."""
+    return has_few_digits(model, x) and all(bool(y.isfinite().all()) for y in rest)
+
+
+@wb.decomposition("onnx.Resize", cases=resize_cases, assume=is_specified)
 def onnx_resize(
     x: Tensor,
     roi: Any = None,
