@@ -124,6 +124,8 @@ def kind_of(step, name, values):
     read = {key: x for key, x in values.items() if re.search(rf"\b{key}\b", step)}
     try:
         result = run(step, read)[name]
+        plain = run(step, {key: x.contiguous() for key, x in read.items()})[name]
+        torch.testing.assert_close(result, plain, equal_nan=True)  # it misreads some strides
     except Exception:
         return None
     if result.numel() > 400 or result.dim() > 5 or result.dtype not in DTYPES:
@@ -136,8 +138,28 @@ def kind_of(step, name, values):
             return None
     if not result.is_floating_point():
         return result, True
+    if ".prod(" in step and any(may_overflow(x, result.dtype) for x in floats):
+        return None
     is_exact = (result.double() * 8 % 1 == 0).all() and (result.abs() < 32).all()
+    is_exact &= not has_a_zero_of_either_sign(step, floats, result)
     return result, bool(is_exact and not re.search(r"exp\(|tanh|sigmoid|sin\(|softmax|sqrt", step))
+
+
+def may_overflow(factors, dtype):
+    """If it does before it meets a zero, a product is NaN. The order is open."""
+    return (factors == 0).any() and factors.abs().clamp(min=1).prod() > torch.finfo(dtype).max
+
+
+def has_a_zero_of_either_sign(step, operands, result):
+    """It is open which of two equal zeros is chosen, and whether a sum of products starts at 0."""
+
+    def has_minus_zero(x):
+        return bool((x.signbit() & (x == 0)).any())
+
+    if re.search(r" @ |\.dot\(|conv1d", step):
+        return has_minus_zero(result)
+    chooses = re.search(r"max|min|clamp|relu|topk|median|kthvalue|unique", step)
+    return bool(chooses and (result == 0).any() and any(map(has_minus_zero, operands)))
 
 
 def program(seed):
