@@ -401,6 +401,27 @@ def test_a_dynamic_convolution_of_no_channels():
     assert_matches_eager(function, torch.ones(1, 0, 1, 1), torch.ones(2, 0, 2, 1), dynamic=True)
 
 
+@each_runner
+def test_a_convolution_whose_channels_turn_out_to_be_none_is_an_error(runner):
+    def function(x):
+        return F.conv1d(y := x[x[:, 0] > 0][None], y, padding=1)
+
+    run = compiled(function, x := torch.ones(2, 3), runner=runner)
+    assert_same(run(x), function(x))
+    with pytest.raises(wb.errors.InvalidArgument, match="must have a channel"):
+        run(-x)
+
+
+@each_runner
+@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 3, 0)])
+def test_a_dynamic_normalization_of_an_empty_batch(shape, runner):
+    def function(x):
+        return F.batch_norm(x, None, None, training=True), F.instance_norm(x)
+
+    run = compiled(function, torch.ones(2, 3, 4), dynamic=True, runner=runner)
+    assert_same(run(x := torch.ones(shape)), (x, x))
+
+
 def test_a_depthwise_convolution_of_a_volume():
     x, weight = torch.arange(16.0).reshape(1, 2, 2, 2, 2), T([1.0, -1]).reshape(2, 1, 1, 1, 1)
     expected = [[[[[0]]], [[[-8]]]]]

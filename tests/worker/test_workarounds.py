@@ -516,7 +516,7 @@ TESTED_APART = {
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
     *("index_by_vectors", "product_in_int32", "show_factors"),
     *("gather_whole_vectors", "multiply_by_vectors", "peel_dynamic_loops"),
-    *("divide_spare_lanes_by_one", "refuse_dynamic_regions"),
+    *("divide_spare_lanes_by_one", "refuse_dynamic_regions", "check_channels"),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")

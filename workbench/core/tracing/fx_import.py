@@ -16,7 +16,7 @@ from workbench.core.tracing.region_import import RegionBuilder
 from workbench.core.tracing.trace import Trace
 from workbench.errors import Diagnostic, NoLowering, Origin, Refusal, WorkbenchError, first_line
 from workbench.support.common import build
-from workbench.support.common.build import BOOL, cast, create
+from workbench.support.common.build import BOOL, cast, create, require
 from workbench.support.common.records import LEFT_TO_UPSTREAM
 from workbench.support.common.signature import ValueType
 from workbench.support.schemas import op_name
@@ -202,7 +202,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         ):
             has_one = scalars.OPERATIONS["gt"](scalars.size(self._value(x), dim), build.integer(0))
             message = self._message(f"{op_name(str(node.target))}: the dimension is empty")
-            scalars.require(has_one, message)
+            require(has_one, message)
 
     def _check_result_sizes(self, node: Node) -> None:
         """torch takes the count of a mask to equal the size of an index, though either may be 1."""
@@ -213,7 +213,7 @@ class _Importer(fx_importer.GraphNodeImporter):
                 actual = scalars.size(self.resolve_node_value(node), dim)
                 assumed = scalars.evaluate(formula(size), self.symbols)
                 message = self._message("aten.index.Tensor: a `?` of 1 cannot broadcast")
-                scalars.require(scalars.OPERATIONS["eq"](actual, assumed), message)
+                require(scalars.OPERATIONS["eq"](actual, assumed), message)
 
     def _can_evaluate(self, expression: sympy.Basic) -> bool:
         return expression.free_symbols <= self.symbols.keys()
@@ -229,9 +229,9 @@ class _Importer(fx_importer.GraphNodeImporter):
             self._import_stretch(node)
         elif target in ASSERT_TENSOR:
             condition = create("torch.aten.Bool.Tensor", BOOL, self._value(node.args[0]))
-            scalars.require(condition, self._message(*node.args[1:]))
+            require(condition, self._message(*node.args[1:]))
         elif target is ASSERT_NUMBER:
-            scalars.require(self._value(node.args[0]), self._message(*node.args[1:]))
+            require(self._value(node.args[0]), self._message(*node.args[1:]))
         elif target is ITEM:
             result = self._cc.node_val_to_type(node)
             kind = str(result).removeprefix("!torch.").title()
@@ -318,7 +318,7 @@ class _Importer(fx_importer.GraphNodeImporter):
             self.pending.remove(assumption)
             with _location(assumption.lines):
                 condition = scalars.evaluate(assumption.condition, self.symbols)
-                scalars.require(condition, self._message(assumption.message))
+                require(condition, self._message(assumption.message))
 
     def _import_literal(self, py_value: Any, info: Any = None) -> ir.Value:
         """Upstream goes through a Python list, which is slow and alters NaNs."""

@@ -16,6 +16,7 @@ from workbench.support.common.build import (
     integer,
     producer_of,
     real,
+    require,
 )
 
 _FLOAT_TENSOR, _INT_TENSOR = "!torch.vtensor<[],f64>", "!torch.vtensor<[],si64>"
@@ -23,11 +24,6 @@ _FLOAT_TENSOR, _INT_TENSOR = "!torch.vtensor<[],f64>", "!torch.vtensor<[],si64>"
 
 def size(tensor: ir.Value, dim: int) -> ir.Value:
     return create("torch.aten.size.int", INT, tensor, integer(dim))
-
-
-def require(condition: ir.Value, message: str) -> None:
-    attributes = {"message": ir.StringAttr.get(message)}
-    ir.Operation.create("torch.runtime.assert", [], [condition], attributes)
 
 
 def _fold(name: str, result: str) -> Callable[..., ir.Value]:

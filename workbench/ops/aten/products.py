@@ -167,7 +167,12 @@ def grouped_mm(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, dtype: 
 HALVES = torch.ones(2, 3).half(), torch.ones(2, 5).half(), torch.ones(4, 3, 5).half()
 
 
-@wb.decomposition(aten.bilinear.default, cases=[(*HALVES, torch.ones(4).half())])
+def has_a_form(a: Tensor, b: Tensor, weight: Tensor, *_: Any) -> bool:
+    """The weight is documented to have rank 3. Eager torch takes any while a tensor is empty."""
+    return weight.dim() == 3 or a.numel() * b.numel() * weight.numel() > 0
+
+
+@wb.decomposition(aten.bilinear.default, cases=[(*HALVES, torch.ones(4).half())], assume=has_a_form)
 def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     torch._check(a.dtype == b.dtype == weight.dtype, lambda: "the dtypes differ")
     torch._check(weight.dim() == 3, lambda: "the weight must have rank 3")
@@ -175,6 +180,7 @@ def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -
     for size, other in zip([*b.shape, a.shape[-1]], wanted, strict=True):
         torch._check(size == other, lambda: "the sizes do not fit")
     (outputs, left, right), count = weight.shape, math.prod(a.shape[:-1])
+    torch._check(left * right > 0, lambda: "each input must have a feature")
     columns = widened(weight).transpose(0, 1).reshape(left, outputs * right)
     products = (widened(a).reshape(count, left) @ columns).reshape(*a.shape[:-1], outputs, right)
     y = (products * widened(b).unsqueeze(-2)).sum(-1).to(a.dtype)

@@ -49,6 +49,11 @@ def recreate(op: ir.Operation, kind: str, /, **attributes: Any) -> ir.Operation:
     ).operation
 
 
+def require(condition: ir.Value, message: str) -> None:
+    attributes = {"message": ir.StringAttr.get(message)}
+    ir.Operation.create("torch.runtime.assert", [], [condition], attributes)
+
+
 def integer(value: int) -> ir.Value:
     attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
     return create("torch.constant.int", INT, value=attribute)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from torch_mlir import ir
 
 from workbench.support.common import primitives
-from workbench.support.common.build import BOOL, INT, cast, create, integer, producer_of
+from workbench.support.common.build import BOOL, INT, cast, create, integer, producer_of, require
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import constant_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
@@ -91,14 +91,13 @@ def _stretch(op: ir.Operation, settled: _Settled) -> None:
 
 
 def _stretched(x: ir.Value, meetings: dict[int, list[ir.Value]], name: str) -> ir.Value:
-    message = {"message": ir.StringAttr.get(f"{name}: the sizes do not broadcast")}
     shape, wanted = [*type_of(x).shape], [integer(-1) for _ in type_of(x).shape]  # which keeps one
     for dim, operands in meetings.items():
         sizes = {y: create("torch.aten.size.int", INT, y, integer(dim)) for y in operands}
         known = next((n for y in operands if (n := type_of(y).shape[dim]) is not None), None)
         common = functools.reduce(_unless_one, sizes.values()) if known is None else integer(known)
         fits = create("torch.aten.eq.int", BOOL, _unless_one(sizes[x], common), common)
-        ir.Operation.create("torch.runtime.assert", [], [fits], message)
+        require(fits, f"{name}: the sizes do not broadcast")
         shape[dim], wanted[dim] = known, common
     listed = create("torch.prim.ListConstruct", "!torch.list<int>", *wanted)
     return create("torch.aten.broadcast_to", type_of(x)._replace(shape=(*shape,)).mlir, x, listed)

@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import tensor
 
-from workbench.support.common.build import BOOL, INT, create, integer, producer_of
+from workbench.support.common.build import BOOL, INT, create, integer, producer_of, require
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir, values
 from workbench.worker.ir.values import constant_of, converted, retyped, type_of
@@ -53,10 +53,7 @@ def require_none(faults: ir.Value, message: str, whole: ir.Value | None) -> None
     count = create("torch.aten.Int.Tensor", INT, worst)
     if whole and None in type_of(whole).shape:
         count = create("torch.aten.mul.int", INT, count, create("torch.aten.numel", INT, whole))
-    is_fine = create("torch.aten.lt.int", BOOL, count, integer(1))
-    ir.Operation.create(
-        "torch.runtime.assert", [], [is_fine], {"message": ir.StringAttr.get(message)}
-    )
+    require(create("torch.aten.lt.int", BOOL, count, integer(1)), message)
 
 
 @workaround(Phase.FOLDING, "aten.index_select")

@@ -7,7 +7,16 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf, linalg, tensor
 
-from workbench.support.common.build import boolean, create, index, integer, producer_of
+from workbench.support.common.build import (
+    BOOL,
+    INT,
+    boolean,
+    create,
+    index,
+    integer,
+    producer_of,
+    require,
+)
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import (
     array,
@@ -35,6 +44,15 @@ _OPTIONS: dict[str, dict[int, int]] = {
     "aten.slice.Tensor": {2: 0, 3: 2**63 - 1},
 }
 _UNKNOWN = ir.ShapedType.get_dynamic_size()
+
+
+@workaround(Phase.STRUCTURE, "aten.convolution", on="linalg")
+def check_channels(op: ir.Operation) -> None:
+    """Of no channels, eager torch gives none, and the lowering one for each filter."""
+    if type_of(op.operands[0]).shape[1:2] == (None,):
+        count = create("torch.aten.size.int", INT, op.operands[0], integer(1))
+        has_one = create("torch.aten.gt.int", BOOL, count, integer(0))
+        require(has_one, "aten.convolution: the input must have a channel")
 
 
 @workaround(Phase.REWRITING, "bind_symbolic_shape")
