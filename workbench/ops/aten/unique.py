@@ -222,20 +222,11 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Te
     return tally(x, size, weights if weights.dtype == torch.float32 else weights.double())
 
 
-def quotient(a: Tensor, b: Tensor) -> Tensor:
-    def halves(x: Tensor) -> tuple[Tensor, Tensor]:  # whose products are exact
-        wide = x * (2.0 ** (12 if x.dtype == torch.float32 else 27) + 1)
-        return wide - (wide - x), x - (wide - (wide - x))
-
-    (q_high, q_low), (b_high, b_low) = halves(a / b), halves(b)
-    remainder = a - q_high * b_high - q_high * b_low - q_low * b_high - q_low * b_low
-    return a / b + torch.where(remainder == remainder, remainder / b, 0.0)
-
-
 def histc_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield torch.arange(42.0), 41
     yield torch.tensor([[1, math.nan, 2], [-1, 4, math.inf]]), 4, 0, 4
     yield torch.tensor([3.0]), 2
+    yield torch.tensor([8192.0, 22784, 56832]), 10
     yield torch.zeros(0), 2
     yield torch.tensor([math.inf]), 2
     for dtype in itertools.cycle([torch.float32, torch.float64, torch.float16, torch.bfloat16]):
@@ -267,7 +258,7 @@ def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
         ends = row.new_full((1,), math.inf)  # in case a `?` turns out to be 0
         low, high = torch.cat([row, ends]).amin(), torch.cat([row, -ends]).amax()
         low, high = torch.where(low == high, low - 1, low), torch.where(low == high, high + 1, high)
-    place = quotient(widened((row - low) * bins), widened(high - low)).to(x.dtype)
+    place = (widened((row - low) * bins) / widened(high - low)).to(x.dtype)
     is_inside = (row >= low) & (row <= high)
     chosen = torch.where(is_inside & (place < bins), place, 0).floor().int()
     chosen = torch.where(is_inside, torch.where(place < bins, chosen, bins - 1), bins)
