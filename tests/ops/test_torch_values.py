@@ -422,6 +422,24 @@ def test_a_dynamic_normalization_of_an_empty_batch(shape, runner):
     assert_same(run(x := torch.ones(shape)), (x, x))
 
 
+@each_runner
+def test_no_values_for_an_index_of_dynamic_size(runner):
+    def function(x, values):
+        return x.diagonal_scatter(values, 3), x.index_put([x[0].nonzero()[:, 0]], values[:, None])
+
+    run = compiled(function, x := torch.zeros(3, 3), none := T([]), dynamic=True, runner=runner)
+    assert_same(run(x, none), (x, x))
+    for other in (torch.zeros(4, 4), x + 1):
+        with pytest.raises(wb.errors.InvalidArgument):
+            run(other, none)
+
+
+@each_target
+def test_a_value_on_the_edge_between_two_bins(target):
+    x, counts = T([8192.0, 22784, 56832]), [1, 0, 0, 1, 0, 0, 0, 0, 0, 1]
+    assert_gives(lambda x: x.histc(10), [x], [counts], target=target)
+
+
 def test_a_depthwise_convolution_of_a_volume():
     x, weight = torch.arange(16.0).reshape(1, 2, 2, 2, 2), T([1.0, -1]).reshape(2, 1, 1, 1, 1)
     expected = [[[[[0]]], [[[-8]]]]]

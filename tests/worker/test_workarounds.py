@@ -936,6 +936,16 @@ def test_a_wide_reflection_on_iree(shape):
     assert_same(compiled(onnx_model(graph, opset=19), x, **IREE)(x), expected)
 
 
+def test_views_of_an_empty_batch_beside_dynamic_sizes():
+    graph = """g (float[0, 1, a] x, float[1, b, a] w, float[1, b, c] r) => (y, h) {
+        y, h = LSTM<hidden_size = 7, layout = 1>(x, w, r)
+    }"""
+    inputs = torch.ones(0, 1, 2), torch.ones(1, 28, 2), torch.ones(1, 28, 7)
+    expected = torch.ones(0, 1, 1, 7), torch.ones(0, 1, 7)
+    assert_same(wb.emit(onnx_model(graph, opset=19)).compile()(*inputs), expected)
+    assert_matches_eager(lambda x: x.view(2, 0), torch.ones(0, 3, dtype=torch.complex64))
+
+
 def test_a_view_of_nothing_with_dynamic_sizes():
     assert_matches_eager(
         lambda x: torch.kthvalue(x, 1, 0, True), U8.new_ones(3, 0, 2), dynamic=True

@@ -26,7 +26,7 @@ BY_THE_FORMULA = "equal formulas for this op differ where a number, or its squar
 _MANY_FORMULAS = re.compile(
     r"aten\.\w*(var|std|cov|corrcoef|bilinear|matrix_exp|linalg_det|softmax_backward"
     r"|(layer|group|batch|instance)_norm|upsample|grid_sampler|fft)"
-    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention"
+    r"|onnx\.(DFT|STFT|Resize|GridSample|RoiAlign|DeformConv|Det|LRN|Attention|RNN|GRU|LSTM"
     r"|(Batch|Group|Instance|Layer|MeanVariance)Normalization)"
 )
 
@@ -35,7 +35,8 @@ _INTERPOLATIONS = re.compile(
     r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
 )
 _SQUARING = re.compile("_norm|Normalization")  # whose results are small though a square overflows
-_DROPS_NAN = "onnx.RoiAlign"  # both references' maximum does, and ONNX does not say
+# A maximum does in the references' RoiAlign, and a clip in ONNX Runtime's gates.
+_DROP_NAN = "onnx.RoiAlign", "onnx.RNN", "onnx.GRU", "onnx.LSTM"
 
 
 class SecondOpinion:
@@ -83,7 +84,7 @@ def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[
 
     def merged(got: Tensor, wanted: Tensor) -> Tensor:
         is_open = ~wanted.isfinite() & (~got.isfinite() | may_be_finite)
-        return torch.where(is_open | (got.isnan() & (is_odd and op == _DROPS_NAN)), got, wanted)
+        return torch.where(is_open | (got.isnan() & (is_odd and op in _DROP_NAN)), got, wanted)
 
     return [*map(merged, actual, expected)]
 

@@ -82,17 +82,9 @@ def sum_of_products(a: Tensor, b: Tensor) -> Tensor:
     return (a.to(wide).unsqueeze(-1) * b.to(wide).unsqueeze(-3)).sum(-2, dtype=wide).to(a.dtype)
 
 
-def is_read_by_every_kernel(
-    x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1
-) -> bool:
-    """If alpha is 0, BLAS may skip the matrices, and so any NaN in them."""
-    return alpha != 0 or bool(aten.bmm(a, b).sum(0).isfinite().all())
-
-
 @wb.decomposition(
     aten.addbmm.default,
     cases=[(T([1, 2]), torch.arange(6).reshape(2, 1, 3), torch.ones(2, 3, 2).long(), 2, 3)],
-    assume=is_read_by_every_kernel,
 )
 def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     torch._check(a.dim() == b.dim() == 3, lambda: "it takes two batches of matrices")

@@ -143,6 +143,8 @@ def put_at(
     torch._check(n * k < 2**31 - 1, lambda: "there are 2**31 places or more")
     at = torch.arange(n, dtype=torch.int32).reshape(n, *[1] * flat.dim()) * k + flat.int()
     table, rows = moved.reshape(n * k, c), broadcast_to(values, [*outer, *flat.shape, *inner])
+    if statically_known_true(values.numel() == 0):
+        return x.clone()
     if is_live is not None:
         table, at = torch.cat([table, table.new_zeros(1, c)]), torch.where(is_live, at, n * k)
     table = scattered(method, table, at.reshape(at.numel()), rows.reshape(at.numel(), c), reduce)

@@ -142,8 +142,15 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     return taken(flat, flat.dim() - 1, rows * moved.shape[-1] + columns)
 
 
+def fits_the_dtype(x: Tensor, source: Tensor, *_: Any) -> bool:
+    """A float that an integer type cannot hold becomes whatever the processor likes."""
+    return can_be_cast(source, 0, dtype=x.dtype)
+
+
 @wb.decomposition(
-    aten.diagonal_scatter.default, cases=[(torch.zeros(3, 2, 4), torch.ones(2, 2), -1, 0, -1)]
+    aten.diagonal_scatter.default,
+    cases=[(torch.zeros(3, 2, 4), torch.ones(2, 2), -1, 0, -1)],
+    assume=fits_the_dtype,
 )
 def diagonal_scatter(
     x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
@@ -158,11 +165,6 @@ def diagonal_scatter(
 
 def differ_in_dtype(x: Tensor, source: Tensor, *_: Any) -> bool:
     return x.dtype != source.dtype
-
-
-def fits_the_dtype(x: Tensor, source: Tensor, *_: Any) -> bool:
-    """A float that an integer type cannot hold becomes whatever the processor likes."""
-    return can_be_cast(source, 0, dtype=x.dtype)
 
 
 def converting(op: Callable, view: Callable) -> Callable:
@@ -198,6 +200,7 @@ def arange(*bounds: Any, dtype: torch.dtype, **_: Any) -> Tensor:
     torch._check(
         step != 0 and (end - start) * step >= 0, lambda: "the step leads away from the end"
     )
+    torch._check(dtype != torch.bool, lambda: "it does not count in bools")
     if dtype == torch.int64:  # whose bounds eager torch truncates first
         return torch.arange(int(start), int(end), int(step))
     return (int(start) + torch.arange(math.ceil((end - start) / step)) * int(step)).to(dtype)
@@ -206,14 +209,14 @@ def arange(*bounds: Any, dtype: torch.dtype, **_: Any) -> Tensor:
 def is_near_the_line(actual: Tensor, expected: Tensor, *line: Any, **_: Any) -> None:
     """Eager torch rounds its step, and so is a few roundings of the larger end off at any point.
 
-    An integer may thus be one off where the line passes through it.
+    An integer may thus be one off where the line passes through it, or more past 2⁵³.
     """
     unit = torch.finfo(expected.dtype).eps if expected.is_floating_point() else 0
     ends = float(expected.double().abs().nan_to_num(0, 0).max()) if expected.numel() else 0
     if not unit and actual.shape == expected.shape and actual.numel() > 2:
         exact = torch.linspace(int(line[0]), int(line[1]), len(actual), dtype=torch.float64)
         is_whole = (exact - exact.round()).abs() <= 1e-15 * ends
-        is_near = is_whole & ((actual.double() - expected.double()).abs() <= 1)
+        is_near = is_whole & ((actual.double() - expected.double()).abs() <= max(1, 1e-15 * ends))
         actual = torch.where(is_near, expected.to(actual.dtype), actual)
     torch.testing.assert_close(actual, expected, rtol=0, atol=4 * unit * ends, equal_nan=True)
 

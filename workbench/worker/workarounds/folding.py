@@ -69,11 +69,15 @@ def cat_of_nothing(op: ir.Operation) -> ir.Value | None:
 
 @workaround(Phase.FOLDING, "aten.view aten.reshape", on="linalg")
 def view_of_nothing(op: ir.Operation) -> ir.Value | None:
-    """A view of an empty tensor is taken for a flatten of other dimensions, and loses a size."""
+    """A view of an empty tensor is taken for a flatten, which loses a size or divides by 0."""
     listed, shape = producer_of(op.operands[1]), type_of(op.result).shape
-    if not listed or 0 not in shape or None not in shape or 0 not in type_of(op.operands[0]).shape:
+    if not listed or 0 not in shape or 0 not in type_of(op.operands[0]).shape:
         return None
-    if any(map(_may_be_negative, filter(None, map(producer_of, listed.operands)))):
+    if dtype_of(op.result) in PARTS:
+        return None
+    if None not in shape:
+        listed = create(listed.name, listed.result.type, *map(integer, shape)).owner
+    elif any(map(_may_be_negative, filter(None, map(producer_of, listed.operands)))):
         return None
     options = dtype_number(dtype_of(op.result)), none(), none(), none()
     return create("torch.aten.zeros", op.result.type, listed.result, *options)
