@@ -7,6 +7,7 @@ import torch
 from helpers import T, aten, onnx_model
 
 import workbench as wb
+from workbench.checking.oracle import disputes
 
 QUICK = {"targets": ["linalg"], "dynamic": False, "jobs": 0}
 # ONNX Runtime passes over a NaN that follows a number, and onnx.reference gives NaN.
@@ -56,6 +57,16 @@ def test_a_nan_that_only_the_vectorised_kernel_gives_is_unspecified():
 
     assert verdicts(lambda x, by: x % by) - {"right"} == {"unspecified"}
     assert verdicts(lambda x, by: x % by + 1) - {"right"} == {"wrong"}
+
+
+def test_a_recurrent_layer_may_keep_a_nan_and_miss_by_the_error_of_a_gate():
+    def is_open(got, x, op="onnx.LSTM"):
+        [merged] = disputes.by_any_formula(op, (T([x]),), [T([got])], [T([1e-9])])
+        return merged != T([1e-9])
+
+    assert is_open(math.nan, math.nan) and is_open(2e-9, 1.0)
+    assert not (is_open(math.nan, 1.0) or is_open(1e-6, math.nan))
+    assert not (is_open(2e-9, 1.0, "onnx.Det") or is_open(math.nan, math.nan, "onnx.Det"))
 
 
 def test_the_report_counts_what_an_assumption_left_out():

@@ -20,7 +20,7 @@ WITH_FLOAT64 = "the reference is not finite where its own float64 run gives anot
 BY_THE_LAYOUT = "the reference is not finite where it gives another result for strided inputs"
 WITH_THE_SHAPE_RULE = "eager torch and its own shape rule, by which the op is traced, disagree"
 WHILE_EMPTY = "the reference takes these dtypes only while a tensor is empty"
-BY_THE_FORMULA = "equal formulas for this op differ where a number, or its square, is not finite"
+BY_THE_FORMULA = "equal formulas for this op differ there, as where a number is not finite"
 # Each is defined up to algebra: by moments or by Welford's method, by a matrix or by butterflies,
 # by weights or by a difference. Sums, softmaxes and elementwise ops are not among them.
 _MANY_FORMULAS = re.compile(
@@ -35,8 +35,10 @@ _INTERPOLATIONS = re.compile(
     r"aten\.\w*(upsample|grid_sampler)|onnx\.(Resize|GridSample|RoiAlign|DeformConv)"
 )
 _SQUARING = re.compile("_norm|Normalization")  # whose results are small though a square overflows
-# A maximum does in the references' RoiAlign, and a clip in ONNX Runtime's gates.
-_DROP_NAN = "onnx.RoiAlign", "onnx.RNN", "onnx.GRU", "onnx.LSTM"
+# ONNX Runtime's gates are fitted curves, good to 2⁻²³ of 1 and not of their value. They clip a NaN
+# away, and onnx.reference cannot run every layer.
+_RECURRENT, _GATES_ERROR = ("onnx.RNN", "onnx.GRU", "onnx.LSTM"), 2**-23
+_DROP_NAN = "onnx.RoiAlign", *_RECURRENT  # in that, both references' maximum does
 
 
 class SecondOpinion:
@@ -84,6 +86,8 @@ def by_any_formula(op: str, inputs: tuple, actual: list[Tensor], expected: list[
 
     def merged(got: Tensor, wanted: Tensor) -> Tensor:
         is_open = ~wanted.isfinite() & (~got.isfinite() | may_be_finite)
+        if op in _RECURRENT:
+            is_open |= (got - wanted).abs() <= _GATES_ERROR
         return torch.where(is_open | (got.isnan() & (is_odd and op in _DROP_NAN)), got, wanted)
 
     return [*map(merged, actual, expected)]

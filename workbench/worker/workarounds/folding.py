@@ -76,7 +76,7 @@ def view_of_nothing(op: ir.Operation) -> ir.Value | None:
     if dtype_of(op.result) in PARTS:
         return None
     if None not in shape:
-        listed = create(listed.name, listed.result.type, *map(integer, shape)).owner
+        listed = create(listed.name, listed.result.type, *(integer(n or 0) for n in shape)).owner
     elif any(map(_may_be_negative, filter(None, map(producer_of, listed.operands)))):
         return None
     options = dtype_number(dtype_of(op.result)), none(), none(), none()
