@@ -146,7 +146,7 @@ def _has_a_batch_of_channels(op: Any, given: dict[str, Any]) -> bool:
 
 def _has_a_product(op: Any, given: dict[str, Any]) -> bool:
     """With `alpha=0`, the dtype and the size decide whether eager torch reads the factors."""
-    a, b = (x for name, x in given.items() if name != "self" and torch.is_tensor(x))
+    a, b, *_ = (x for name, x in given.items() if name != "self" and torch.is_tensor(x))
     has_rows = "mat" not in given or given["mat"].size(0) > 0  # or it breaks the documented shape
     return has_rows and (given["alpha"] != 0 or bool((a @ b).isfinite().all()))
 
