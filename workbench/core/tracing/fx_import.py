@@ -200,7 +200,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         for dim in (
             dim for dim in dims if is_taken and static_size(_example(x).shape[dim]) is None
         ):
-            has_one = scalars.OPERATIONS["gt"](scalars.size(self._value(x), dim), build.integer(0))
+            has_one = scalars.OPERATIONS["gt"](build.size_of(self._value(x), dim), build.integer(0))
             message = self._message(f"{op_name(str(node.target))}: the dimension is empty")
             require(has_one, message)
 
@@ -210,7 +210,7 @@ class _Importer(fx_importer.GraphNodeImporter):
             return
         for dim, size in enumerate(node.meta["val"].shape):
             if isinstance(size, torch.SymInt) and self._can_evaluate(formula(size)):
-                actual = scalars.size(self.resolve_node_value(node), dim)
+                actual = build.size_of(self.resolve_node_value(node), dim)
                 assumed = scalars.evaluate(formula(size), self.symbols)
                 message = self._message("aten.index.Tensor: a `?` of 1 cannot broadcast")
                 require(scalars.OPERATIONS["eq"](actual, assumed), message)
@@ -239,7 +239,7 @@ class _Importer(fx_importer.GraphNodeImporter):
             self.bind_node_value(node, create(f"torch.aten.{kind}.Tensor", result, operand))
         elif target is operator.getitem and _is_shape(node.args[0]):
             shape, dim = node.args  # type: Any, Any
-            self.bind_node_value(node, scalars.size(self._value(shape.args[0]), dim))
+            self.bind_node_value(node, build.size_of(self._value(shape.args[0]), dim))
         elif operation := scalars.operation(name, all(map(_is_integral, _operands(node)))):
             self.bind_node_value(node, operation(*map(self._value, _operands(node))))
         else:
@@ -308,7 +308,7 @@ class _Importer(fx_importer.GraphNodeImporter):
         return text if text.startswith(self.prefix.rstrip(": ")) else self.prefix + text
 
     def _bind_symbol(self, symbol: sympy.Basic, value: ir.Value, dim: int | None) -> None:
-        read = scalars.as_number if dim is None else functools.partial(scalars.size, dim=dim)
+        read = scalars.as_number if dim is None else functools.partial(build.size_of, dim=dim)
         self.symbols.setdefault(symbol, lambda: read(value))
 
     def _check_assumptions(self) -> None:

@@ -22,10 +22,6 @@ from workbench.support.common.build import (
 _FLOAT_TENSOR, _INT_TENSOR = "!torch.vtensor<[],f64>", "!torch.vtensor<[],si64>"
 
 
-def size(tensor: ir.Value, dim: int) -> ir.Value:
-    return create("torch.aten.size.int", INT, tensor, integer(dim))
-
-
 def _fold(name: str, result: str) -> Callable[..., ir.Value]:
     return lambda *values: functools.reduce(
         lambda a, b: create(f"torch.{name}", result, a, b), values

@@ -59,6 +59,10 @@ def integer(value: int) -> ir.Value:
     return create("torch.constant.int", INT, value=attribute)
 
 
+def size_of(tensor: ir.Value, dim: int) -> ir.Value:
+    return create("torch.aten.size.int", INT, tensor, integer(dim))
+
+
 def real(value: float) -> ir.Value:
     return create("torch.constant.float", FLOAT, value=ir.FloatAttr.get_f64(value))
 

@@ -7,7 +7,16 @@ from collections.abc import Collection
 from torch_mlir import ir
 
 from workbench.support.common import primitives
-from workbench.support.common.build import BOOL, INT, cast, create, integer, producer_of, require
+from workbench.support.common.build import (
+    BOOL,
+    INT,
+    cast,
+    create,
+    integer,
+    producer_of,
+    require,
+    size_of,
+)
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import constant_of, type_of
 from workbench.worker.workarounds.declaring import Phase, workaround
@@ -93,7 +102,7 @@ def _stretch(op: ir.Operation, settled: _Settled) -> None:
 def _stretched(x: ir.Value, meetings: dict[int, list[ir.Value]], name: str) -> ir.Value:
     shape, wanted = [*type_of(x).shape], [integer(-1) for _ in type_of(x).shape]  # which keeps one
     for dim, operands in meetings.items():
-        sizes = {y: create("torch.aten.size.int", INT, y, integer(dim)) for y in operands}
+        sizes = {y: size_of(y, dim) for y in operands}
         known = next((n for y in operands if (n := type_of(y).shape[dim]) is not None), None)
         common = functools.reduce(_unless_one, sizes.values()) if known is None else integer(known)
         fits = create("torch.aten.eq.int", BOOL, _unless_one(sizes[x], common), common)
@@ -113,7 +122,7 @@ def skip_if_idle(op: ir.Operation) -> ir.Value | None:
     changed = {dim: size for dim, size in enumerate(listed.operands) if constant_of(size) != -1}
     if not changed or any(shape[dim] is not None for dim in changed):
         return None
-    sizes = {dim: create("torch.aten.size.int", INT, x, integer(dim)) for dim in changed}
+    sizes = {dim: size_of(x, dim) for dim in changed}
     same = [create("torch.aten.eq.int", BOOL, sizes[dim], size) for dim, size in changed.items()]
     is_idle = functools.reduce(functools.partial(create, "torch.aten.__and__.bool", BOOL), same)
     choice = ir.Operation.create("torch.prim.If", [op.result.type], [is_idle], regions=2)

@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import tensor
 
-from workbench.support.common.build import BOOL, INT, create, integer, producer_of, require
+from workbench.support.common.build import BOOL, INT, create, integer, producer_of, require, size_of
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir, values
 from workbench.worker.ir.values import constant_of, converted, retyped, type_of
@@ -32,7 +32,7 @@ def check_range(op: ir.Operation) -> None:
     if (spread := producer_of(index)) and spread.name != "torch.aten.broadcast_to":
         spread = None
     whole, index = index, spread.operands[0] if spread else index  # each value is tested once
-    size = integer(known) if known else create("torch.aten.size.int", INT, table, integer(dim))
+    size = integer(known) if known else size_of(table, dim)
     flags = retyped(index, "bool")
     below = create("torch.aten.lt.Scalar", flags, index, integer(0))
     above = create("torch.aten.ge.Scalar", flags, index, size)

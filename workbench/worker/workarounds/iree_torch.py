@@ -3,7 +3,7 @@
 from torch_mlir import ir
 
 from workbench.support.common import primitives
-from workbench.support.common.build import INT, create, integer, none, producer_of
+from workbench.support.common.build import create, integer, none, producer_of, size_of
 from workbench.support.common.signature import ValueType
 from workbench.worker.ir import mlir
 from workbench.worker.ir.expressions import Tensor, aten, where
@@ -13,7 +13,7 @@ from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 _WRITES = ("torch.aten.scatter", "torch.aten.slice_scatter", "torch.aten.index_put")
 _VIEWS = primitives.MOVES - {"aten.slice_scatter", "aten.cat"} | {"aten.to.dtype"}
 # iree-compile rejects a string there, and quotes it. Other tools pass over the attribute.
-REFUSAL = "hal.device.targets"
+_REFUSAL = "hal.device.targets"
 _WHY = "IREE miscompiles a loop or branch of dynamic size: emit it for linalg"
 
 
@@ -42,7 +42,7 @@ def _is_shared(x: ir.Value) -> bool:
 
 def _copy_of(x: Tensor, kind: int) -> ir.Value:
     """As `iree_buffers.copy_of`."""
-    length = create("torch.aten.size.int", INT, x, integer(len(type_of(x).shape) - 1))
+    length = size_of(x, len(type_of(x).shape) - 1)
     options = integer(0), length, integer(1), dtype_number("int32"), none(), none(), none()
     vector = ValueType(type_of(x).shape[-1:], "int32").mlir
     places = Tensor(create("torch.aten.arange.start_step", vector, *options))
@@ -58,18 +58,20 @@ def refuse_dynamic_regions(module: ir.Operation) -> None:
     The torch dialect cannot hide an offset, so the text is made one that IREE rejects.
     """
     if passes_dynamic_tensors(module):
-        module.attributes[REFUSAL] = ir.StringAttr.get(_WHY)
+        module.attributes[_REFUSAL] = ir.StringAttr.get(_WHY)
 
 
 def withdraw_refusal(module: ir.Operation) -> None:
     """The workbench lowers such a text correctly."""
-    if REFUSAL in module.attributes and module.attributes[REFUSAL] == ir.StringAttr.get(_WHY):
-        del module.attributes[REFUSAL]
+    attributes = module.attributes
+    if _REFUSAL in attributes and attributes[_REFUSAL] == ir.StringAttr.get(_WHY):
+        del attributes[_REFUSAL]
 
 
 def passes_dynamic_tensors(module: ir.Operation) -> bool:
     """IREE is correct on a branch that gives only one."""
+    most = {"torch.prim.Loop": 0, "torch.prim.If": 1}
     return any(
-        sum("?" in str(x.type) for x in op.results) > (op.name == "torch.prim.If")
-        for op in mlir.walk(module, "torch.prim.Loop", "torch.prim.If")
+        sum("?" in str(x.type) for x in op.results) > most[op.name]
+        for op in mlir.walk(module, *most)
     )

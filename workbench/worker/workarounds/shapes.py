@@ -9,13 +9,13 @@ from torch_mlir.dialects import arith, cf, linalg, tensor
 
 from workbench.support.common.build import (
     BOOL,
-    INT,
     boolean,
     create,
     index,
     integer,
     producer_of,
     require,
+    size_of,
 )
 from workbench.worker.ir import mlir
 from workbench.worker.ir.values import (
@@ -48,9 +48,9 @@ _UNKNOWN = ir.ShapedType.get_dynamic_size()
 
 @workaround(Phase.STRUCTURE, "aten.convolution", on="linalg")
 def check_channels(op: ir.Operation) -> None:
-    """Of no channels, eager torch gives none, and the lowering one for each filter."""
+    """A convolution of no channels gives none in eager torch, and here one for each filter."""
     if type_of(op.operands[0]).shape[1:2] == (None,):
-        count = create("torch.aten.size.int", INT, op.operands[0], integer(1))
+        count = size_of(op.operands[0], 1)
         has_one = create("torch.aten.gt.int", BOOL, count, integer(0))
         require(has_one, "aten.convolution: the input must have a channel")
 
