@@ -38,6 +38,11 @@ def test_pasted_ir_borrows_too():
     torch.testing.assert_close(compiled(PASTED)(T([0, 0.5])), T([1, 0.63661977]))
 
 
+def test_a_borrowed_decomposition_may_copy_to_other_strides():
+    x = torch.arange(12.0).reshape(3, 4)
+    assert_matches_eager(lambda x, y: x.mT.lerp(y, 0.5).mT.view(-1), x, torch.ones(4, 3))
+
+
 def test_upstream_alone_borrows_nothing():
     with pytest.raises(wb.WorkbenchError, match=r"aten\.addmv .* no lowering"):
         wb.emit(torch.addmv, *INPUTS, decompose=False)

@@ -10,6 +10,11 @@ from torch import Tensor
 prims = torch.ops.prims
 
 
+def _copy_strided(x: Tensor, stride: list[int]) -> Tensor:
+    """Its twin writes in place."""
+    return torch.ops.aten.copy(torch.empty_strided(x.shape, stride, dtype=x.dtype), x)
+
+
 def _iota(length: int, *, start: int, step: int, dtype: torch.dtype, **_: Any) -> Tensor:
     return torch.arange(start, start + length * step, step, dtype=dtype)
 
@@ -36,6 +41,7 @@ def as_aten() -> dict[Any, Callable]:
     del twins[prims.convert_element_type.default]  # which is what its twin becomes
     return twins | {
         prims.iota.default: _iota,
+        prims.copy_strided.default: _copy_strided,
         prims.sum.default: _over_dims(torch.sum),
         prims.prod.default: _over_dims(_product),
         prims.amax.default: _over_dims(torch.amax),
