@@ -34,8 +34,9 @@ from workbench.support.process import jobs
 from workbench.support.sources import weights
 
 _RISKY_LOOP = (
-    "iree-compile may reject this text, which has a loop inside a loop, or a loop or branch of "
-    'dynamic size: for IREE use target="linalg", or `workbench compile`'
+    "iree-compile may reject this text, or with repairs=False miscompile it, since it has a loop "
+    'inside a loop, or a loop or branch of dynamic size: for IREE use target="linalg", or '
+    "`workbench compile`"
 )
 
 
