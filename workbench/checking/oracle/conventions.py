@@ -48,8 +48,12 @@ def tie_rule(op: Any, only_indices: bool = False) -> Callable | None:
 def precondition(op: Any) -> Callable | None:
     """What must hold of the arguments for eager torch to be a reference."""
     name = op.overloadpacket.__name__
-    holds = next((f for pattern, f in _PRECONDITIONS.items() if re.fullmatch(pattern, name)), None)
-    return holds and (lambda *args, **kwargs: holds(op, _by_name(op, args, kwargs)))
+    rules = [rule for pattern, rule in _PRECONDITIONS.items() if re.fullmatch(pattern, name)]
+
+    def holds(*args: Any, **kwargs: Any) -> bool:
+        return all(rule(op, _by_name(op, args, kwargs)) for rule in rules)
+
+    return holds if rules else None
 
 
 def _is_sorted(op: Any, given: dict[str, Any]) -> bool:
@@ -140,15 +144,13 @@ def _has_a_deviation(op: Any, given: dict[str, Any]) -> bool:
 def _has_a_batch_of_channels(op: Any, given: dict[str, Any]) -> bool:
     """`torch.nn.functional` keeps from the kernel a channel of one value, and an empty tensor."""
     x = given["input"]
-    is_single = given["training"] and x.numel() == x.shape[1:2].numel()
-    return not is_single and x.numel() > 0 and _has_a_value_for_each_channel(op, given)
+    return x.numel() > (x.shape[1:2].numel() if given["training"] else 0)
 
 
 def _has_a_product(op: Any, given: dict[str, Any]) -> bool:
     """With `alpha=0`, the dtype and the size decide whether eager torch reads the factors."""
     a, b, *_ = (x for name, x in given.items() if name != "self" and torch.is_tensor(x))
-    has_rows = "mat" not in given or given["mat"].size(0) > 0  # or it breaks the documented shape
-    return has_rows and (given["alpha"] != 0 or bool((a @ b).isfinite().all()))
+    return given["alpha"] != 0 or bool((a @ b).isfinite().all())
 
 
 _PRECONDITIONS: dict[str, Callable] = {
@@ -159,16 +161,17 @@ _PRECONDITIONS: dict[str, Callable] = {
     "addmv|addmm|addbmm|baddbmm": _has_a_product,
     "(batch|instance)_norm": _has_a_deviation,
     # For the others, eager torch breaks the shapes or dtypes that it documents.
+    "addmv": lambda op, given: given["mat"].size(0) > 0,
     "_(log_)?softmax": lambda op, given: not given["half_to_float"],  # which only CUDA takes
     "binary_cross_entropy": lambda op, given: given["self"].shape == given["target"].shape,
     "trap(z|ezoid)": lambda op, given: given["y"].is_floating_point() or given["y"].numel() > 0,
-    "matrix_exp": lambda op, given: given["self"].itemsize > 2,  # it lacks their coefficients
+    "(linalg_)?matrix_exp": lambda op, given: given["self"].itemsize > 2,  # for lack of constants
     "gcd|lcm": _has_opposites,
     "multi(label)?_margin_loss": _has_a_batch,
     "as_strided.*": _stays_inside,
     "searchsorted|bucketize": _is_sorted,
     r"conv(olution|\dd)": _has_finite_weights,
-    "native_batch_norm": _has_a_value_for_each_channel,
+    "native_batch_norm|_native_batch_norm_legit": _has_a_value_for_each_channel,
     "_native_batch_norm_legit": _has_a_batch_of_channels,
     r"_upsample_\w+_aa": _has_windows_inside,
 }

@@ -63,7 +63,7 @@ class Rounding:
 
     @functools.cached_property
     def strided(self) -> Results:
-        """Of the same values with gaps between them, which eager torch takes one at a time."""
+        """Of the same values in strided tensors, which eager torch takes one at a time."""
 
         def spread(_: int, x: Tensor) -> Tensor:
             return torch.stack([x, x], -1)[..., 0]

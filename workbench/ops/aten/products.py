@@ -384,7 +384,6 @@ def convolution_on_tosa(x: Tensor, weight: Tensor, bias: Tensor | None, *options
     aten.linalg_matrix_exp.default,
     targets=["linalg", "stablehlo"],
     cases=[(T([[[0.0, 3], [-3, 0]]]),)],
-    assume=lambda x: x.itemsize > 2 and bool((x.abs() < 10).all()),
 )
 def matrix_exp(x: Tensor) -> Tensor:
     torch._check(x.dim() >= 2 and x.is_floating_point(), lambda: "it takes matrices of floats")

@@ -145,6 +145,7 @@ def onnx_bit_shift(x: Tensor, by: Tensor, *, direction: str) -> Tensor:
 def power_cases(draw: wb.Draw) -> Iterator[tuple]:
     yield case("y = Pow(x, n)", x=T([-1.0, 2]), n=T([2**24 + 1, 0.5], dtype=torch.float64))
     yield case("y = Pow(x, n)", x=T([-1.0, 2]).half(), n=T([2049, 0.5]))
+    yield case("y = Pow(x, n)", x=-torch.ones(4), n=T([2**53 - 1, 2**53 + 1, -3, -(2**53) - 1]))
 
 
 def has_a_power(model: Any, x: Tensor, *exponents: Tensor) -> bool:
@@ -169,7 +170,10 @@ def onnx_pow(x: Tensor, n: Tensor) -> Any:
         return NotImplemented
     base, whole = broadcast(at_least_32(x), as_long(n))
     size = base.abs() ** stretched(converted(n, base.dtype), base.shape)
-    return torch.where((whole % 2 == 1) & ((base < 0) | (1 / base < 0)), -size, size).to(x.dtype)
+    # Both references round the exponent to a float64, which is even past 2**53.
+    least = -(2**53) if n.dtype.is_signed else 0
+    is_odd = (whole % 2 == 1) & (whole > least) & (whole < 2**53)
+    return torch.where(is_odd & ((base < 0) | (1 / base < 0)), -size, size).to(x.dtype)
 
 
 @wb.decomposition("onnx.Log1p", cases=[case("y = Log1p(x)", 29, x=T([-0.5, 1e-9, 3]))])

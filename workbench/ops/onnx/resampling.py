@@ -30,6 +30,7 @@ from workbench.ops.onnx.common import (
     known,
     number,
     numbers,
+    operands_of,
     require_all,
     single,
     size_from,
@@ -175,7 +176,10 @@ def has_few_digits(model: Any, x: Tensor, *rest: Tensor) -> bool:
 
 
 def is_specified(model: Any, x: Tensor, *rest: Tensor) -> bool:
-    """Nor does it say what a region or a scale means that is not finite."""
+    """It forbids a scale that is not positive, and gives no meaning to one that is not finite."""
+    last = operands_of(model, [x, *rest])[-1]  # the scales, or else the sizes
+    if last.is_floating_point() and not (last > 0).all():
+        return False
     return has_few_digits(model, x) and all(bool(y.isfinite().all()) for y in rest)
 
 
