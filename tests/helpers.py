@@ -9,9 +9,13 @@ import pytest
 import torch
 
 import workbench as wb
+from workbench.core.lowering import Lowering
+from workbench.core.program import Program
 from workbench.support import tensors
 from workbench.support.common import targets
+from workbench.support.common.records import Compiler
 from workbench.support.process import jobs, pool
+from workbench.worker import workarounds
 
 ROOT = Path(__file__).parents[1]
 TARGETS = targets.lowered_targets()
@@ -114,3 +118,9 @@ def script(path, text):
     path.write_text(f"#!/bin/sh\nOPT={shlex.quote(str(tool_path('torch-mlir-opt')))}\n{text}\n")
     path.chmod(0o755)
     return path
+
+
+def emitted_without(workaround, source, *examples, target="linalg", dynamic=False):
+    assert workaround in {"", *workarounds.declared}
+    lowering = Lowering(target, Compiler(disabled=frozenset([workaround])), 60)
+    return Program(lowering, source, examples, dynamic)

@@ -71,6 +71,7 @@ out = A * 2; out.clamp_(max={number}).add_(B) | out = torch.zeros_like(A); out[0
 out = A.clone(); out.diagonal().fill_({number}) | out = A.clone(); out.mT[0].zero_()
 out = A.clone(); out[1:] = A[:-1] * 2 | out = A + 1; out[..., :-1] = out[..., 1:].flip({dim})
 out = A.clone(); out[{int}] = A.sum(0) | out = A * 2; out.view(-1)[1:] = -out.view(-1)[:-1]
+out = A + 1; out = torch.stack([out, p := out * B, q := B * out, p + q * out]).flip({dim})
 torch.where(B > 0, A.clone(), A) | torch.where(A > 0, {number}, {number})
 """
 TEMPLATES = [step.strip() for line in STEPS.strip().splitlines() for step in line.split(" | ")]

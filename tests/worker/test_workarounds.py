@@ -18,15 +18,13 @@ from helpers import (
     compiled,
     each_runner,
     each_target,
+    emitted_without,
     onnx_model,
 )
 from torch_mlir import fx
 
 import workbench as wb
 from workbench import errors
-from workbench.core.lowering import Lowering
-from workbench.core.program import Program
-from workbench.support.common.records import Compiler
 from workbench.support.process import jobs
 from workbench.worker import workarounds
 
@@ -512,20 +510,15 @@ TESTED_APART = {
     *("gather_by_formulas", "drop_checks_in_kernels", "check_allocations", "check_range"),
     *("check_before_it_folds", "view_of_nothing", "tail_of_gelu"),
     *("convert_numbers_now", "write_to_a_copy", "sum_by_square_roots"),
-    *("reveal_constants", "check_divisor", "concatenate_by_slices", "resize_in_tosa"),
+    *("reveal_equal_tensors", "check_divisor", "concatenate_by_slices", "resize_in_tosa"),
     *("power_by_products", "power_inside_its_domain", "give_parts_own_kernels"),
     *("index_by_vectors", "product_in_int32", "show_factors"),
     *("gather_whole_vectors", "multiply_by_vectors", "peel_dynamic_loops"),
     *("divide_spare_lanes_by_one", "refuse_dynamic_regions", "check_channels"),
+    "disguise_equal_tensors",
 }
 each_case = pytest.mark.parametrize("case", CASES)
 pytestmark = pytest.mark.filterwarnings("ignore::workbench.errors.SubnormalWarning")
-
-
-def emitted_without(workaround, source, *examples, target="linalg", dynamic=False):
-    assert workaround in {"", *workarounds.declared}
-    lowering = Lowering(target, Compiler(disabled=frozenset([workaround])), 60)
-    return Program(lowering, source, examples, dynamic)
 
 
 def assert_correct(case, disabled=""):

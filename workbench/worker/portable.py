@@ -21,7 +21,7 @@ _FLOAT64 = "--iree-input-demote-f64-to-f32=false"
 
 def finish(code: bytes, plan: Plan) -> Portable:
     with mlir.opened(code) as module:
-        if plan.compiler.workarounds and plan.target in (TORCH, LINALG):
+        if plan.compiler.workarounds:
             _work_around(module, plan)
         ops = mlir.walk(module)
         flags = [_FLOAT64] if any(map(_has_float64, ops)) else []
@@ -32,10 +32,11 @@ def finish(code: bytes, plan: Plan) -> Portable:
 
 
 def _work_around(module: ir.Module, plan: Plan) -> None:
-    disabled = plan.compiler.disabled
-    phases = [Phase.IREE_KERNELS, Phase.IREE_DEMOTED, Phase.IREE_BUFFERS]
+    disabled, phases = plan.compiler.disabled, [Phase.IREE_INPUT]
+    if plan.target == LINALG:
+        phases = [Phase.IREE_KERNELS, Phase.IREE_DEMOTED, Phase.IREE_BUFFERS]
     if plan.target == TORCH:  # of the rewrites for linalg, it gets those that fix arithmetic
-        phases = [Phase.REWRITING, Phase.TORCH_TEXT]
+        phases = [Phase.REWRITING, Phase.IREE_INPUT, Phase.TORCH_TEXT]
         found = workarounds.declared.items()
         disabled |= {name for name, w in found if w.phase is phases[0] and not w.is_reported}
     with edits.hiding(module, plan.compiler.keep):

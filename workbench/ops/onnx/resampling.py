@@ -352,7 +352,8 @@ def onnx_roi_align(
     extents = (ends - starts if is_centred else (ends - starts).clamp(min=1)) / T(bins)
     ratio = options.get("sampling_ratio", 0)
     points = torch.full_like(extents, ratio) if ratio else extents.ceil().clamp(min=0)
-    require_all(T(ratio < 2**31) if ratio else points < 2**31, "a region is not finite")
+    fault = "a region is not finite, or has 2**31 samples or more in a bin"
+    require_all(T(ratio < 2**31) if ratio else points < 2**31, fault)
     most = torch.cat([points, points.new_ones(1, 2)]).amax(0).long()
     if not ratio:  # then the points are over half a pixel apart
         most = torch.minimum(most, 2 * sizes_of(x)[2:] + 10)

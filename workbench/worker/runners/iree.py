@@ -62,7 +62,7 @@ def build(
 ) -> bytes:
     module.context.allow_unregistered_dialects = True  # the workarounds make ops of IREE's own
     running.to_scf(module)
-    work_around(Phase.IREE_KERNELS)
+    work_around(Phase.IREE_INPUT, Phase.IREE_KERNELS)
     executables = small_loops.make_dispatches(module) if optimize else []
     work_around(*([] if optimize else [Phase.IREE_DEMOTED]), Phase.IREE_BUFFERS)
     for executable in executables:

@@ -15,8 +15,8 @@ for _name in (
     *("reductions", "shapes", "promotion", "powers", "extremes", "comparisons", "arithmetic"),
     *("division", "widening", "folding", "indices", "broadcasting", "loops"),
     *("long_rows", "long_sums", "in_linalg", "in_tosa", "zero_factors", "in_stablehlo", "for_jit"),
-    *("iree_constants", "iree_kernels", "iree_terms", "iree_gathers", "iree_math"),
+    *("iree_twins", "iree_kernels", "iree_terms", "iree_gathers", "iree_math"),
     *("iree_buffers", "iree_outer", "iree_sums", "iree_masks", "iree_regions", "iree_torch"),
-    "iree_windows",
+    *("iree_windows", "iree_disguises"),
 ):
     importlib.import_module(f"{__name__}.{_name}")

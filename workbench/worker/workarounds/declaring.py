@@ -33,6 +33,7 @@ class Phase(enum.Enum):
     JIT_BUFFERS = "in the jit, after bufferization"
     JIT_SCALARS = "in the jit, before the conversion to LLVM"
     JIT_LLVM = "in the jit, after the conversion to LLVM"
+    IREE_INPUT = "in the emitted text and the iree runner, if IREE converts to linalg itself"
     TORCH_TEXT = "in the emitted text of the `torch` target"
     IREE_KERNELS = "in the emitted text and the iree runner, inside kernels"
     IREE_DEMOTED = "in the emitted text, and in the iree runner unless it optimises"

@@ -62,8 +62,8 @@ def cat_of_nothing(op: ir.Operation) -> ir.Value | None:
     """Parts of length 0 are dropped, and it fails to lower if none is left."""
     listed, dim = producer_of(op.operands[0]), constant_of(op.operands[1])
     shape = type_of(op.result).shape
-    if not (listed and shape and isinstance(dim, int)) or shape[dim] != 0:
-        return None
+    if not (listed and shape and isinstance(dim, int)) or shape[dim % len(shape)] != 0:
+        return None  # torch joins empty vectors along any dimension
     return next((x for x in listed.operands if x.type == op.result.type), None)
 
 

@@ -8,10 +8,10 @@ from torch_mlir.dialects import arith
 
 from workbench.support.common.build import create, index, producer_of, terminator_of
 from workbench.worker.ir import mlir
+from workbench.worker.ir.elements import is_uniform
 from workbench.worker.ir.values import is_tensor
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 from workbench.worker.workarounds.iree_buffers import copy_of, is_argument, views_of
-from workbench.worker.workarounds.iree_constants import is_uniform
 
 _FIXED_OPERANDS = {"scf.while": 0, "scf.for": 3, "scf.if": 1, "scf.condition": 1}  # not passed on
 

@@ -7,9 +7,9 @@ from torch_mlir.dialects import arith
 
 from workbench.support.common.build import create, producer_of, terminator_of
 from workbench.worker.ir import fusion, kernels, mlir
+from workbench.worker.ir.elements import is_uniform
 from workbench.worker.workarounds import iree_buffers
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
-from workbench.worker.workarounds.iree_constants import is_uniform
 from workbench.worker.workarounds.iree_kernels import in_two_parts
 
 _ACCUMULATING = ("arith.addi", "arith.addf", "arith.muli", "arith.mulf", "arith.xori")
