@@ -36,6 +36,12 @@ def test_stock_iree_keeps_them_apart(kind, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+def test_of_narrow_integers(target):
+    function, x = with_twins("transposed"), X.to(torch.int8)
+    assert_same(stock.Compiled(wb.emit(function, x, target=target))(x), function(x))
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_workaround_is_still_needed(target):
     name = "reveal_equal_tensors" if target == "linalg" else "disguise_equal_tensors"
     function = with_twins("commuted")

@@ -415,6 +415,7 @@ CASES = {
     ),
     "sum_of_no_products linalg": (lambda x: x @ x.mT, torch.ones(4, 0), IREE),
     "cat_of_nothing linalg": (lambda x: torch.cat([x[:, :0]] * 2, 1), torch.ones(3, 2), DYNAMIC),
+    "mask_through_integers stablehlo": (lambda x: (x > 0) * x, T([math.nan, -math.inf, 2]), IREE),
     "pad_of_nothing tosa": (lambda x: torch.constant_pad_nd(x[:0], [1, 1], 7), I32, {}),
     "plain_options tosa": (lambda x: torch.ops.aten.slice(x, 0, None, -1), I32, {}),
     "plain_options stablehlo": (lambda x: x.div(x, rounding_mode=None), HALF, {}),
@@ -760,6 +761,10 @@ def test_a_number_before_a_float64_keeps_its_digits(target):
 def test_a_program_names_a_workaround_that_was_made_before_folding(case):
     function, x, _ = CASES[case]
     assert case.split()[0] in wb.emit(function, x).repairs
+
+
+def test_empty_vectors_are_joined_along_any_dimension():
+    assert_matches_eager(lambda x: torch.cat([x[:0], x[:0]], 2), I32)
 
 
 def test_functions_of_a_constants_sign():

@@ -1,4 +1,4 @@
-"""Workarounds for slices and convolutions on StableHLO."""
+"""Workarounds for slices, convolutions and casts on StableHLO."""
 
 import functools
 import itertools
@@ -66,3 +66,12 @@ def _slice(x: ir.Value, starts: np.ndarray, ends: np.ndarray) -> ir.Value:
     lists = {"start_indices": starts, "limit_indices": ends, "strides": np.ones_like(ends)}
     given = {name: ir.DenseI64ArrayAttr.get(values.tolist()) for name, values in lists.items()}
     return create("stablehlo.slice", result, x, **given)
+
+
+@workaround(Phase.IREE_INPUT, "stablehlo.convert", on="stablehlo", fault="IREE")
+def mask_through_integers(op: ir.Operation) -> None:
+    """A product with a cast of bools becomes a choice, in which 0 times a NaN is 0."""
+    mask, element = op.operands[0], op.result.type.element_type
+    if str(mask.type.element_type) == "i1" and isinstance(element, ir.FloatType):
+        whole = ir.RankedTensorType.get(mask.type.shape, ir.IntegerType.get_signless(32))
+        op.operands[0] = create(op.name, whole, mask)

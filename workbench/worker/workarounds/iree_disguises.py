@@ -2,12 +2,16 @@
 
 from torch_mlir import ir
 
-from workbench.support.common.build import create, producer_of
+from workbench.support.common.build import create
 from workbench.worker.ir import elements, elementwise, mlir
 from workbench.worker.ir.values import converted, literal, type_of
 from workbench.worker.workarounds.declaring import MODULE, Phase, workaround
 
 _MARKS = 100  # numbers that every dtype holds
+_NAMES = {
+    "tosa": ("tosa.cast", "tosa.const", "values"),
+    "stablehlo": ("stablehlo.convert", "stablehlo.constant", "value"),
+}
 
 
 @workaround(Phase.IREE_INPUT, MODULE, fault="IREE")
@@ -16,29 +20,37 @@ def disguise_equal_tensors(module: ir.Operation) -> None:
 
     To make the two one would give these dialects' faulty folders more to fold.
     """
-    ops = dict.fromkeys(filter(elementwise.is_one, mlir.walk(module)))
-    met = [(op, x) for op in ops for x in (*op.operands, op.result) if elementwise.tensor_type(x)]
-    if len(ops) < 2:
-        return
     numbers = _numbered(module)
-    if not (lowered := elementwise.in_linalg([*ops], [x for _, x in met], numbers)):
-        return
-    returned = [*mlir.walk(lowered, "func.return")[0].operands]
-    findings = elements.compared(returned, [op.block for op, _ in met])
     marks: dict[int, int] = {}  # a repeat gets the same, so that IREE still merges the two
-    twins = []
-    for (op, x), (first, constant) in zip(met, findings, strict=True):
-        readers = [use.owner.operation for use in x.uses]
-        is_fused = len(readers) < 2 and all(reader in ops for reader in readers)
-        is_plain = numbers[_unmoved(x)] == numbers[_unmoved(met[first][1])]
-        if x.owner == op and constant is None and not is_fused and not is_plain:
-            twins.append((op, marks.setdefault(numbers[x], len(marks) % _MARKS + 1)))
-    for op, mark in twins:
+    for op in _late_twins(module, numbers):
+        mark = marks.setdefault(numbers[op.result], len(marks) % _MARKS + 1)
         uses = [(use.owner, use.operand_number) for use in op.result.uses]
         with ir.InsertionPoint.after(op), op.location:
             disguised = _disguised(op.result, op.name.partition(".")[0], mark)
         for reader, position in uses:
             reader.operands[position] = disguised
+
+
+def _late_twins(module: ir.Operation, numbers: dict[ir.Value, int]) -> list[ir.Operation]:
+    """Ops whose result may be stored, and equals an earlier tensor without plainly being it."""
+    ops = dict.fromkeys(filter(elementwise.is_one, mlir.walk(module)))
+    met = [(op, x) for op in ops for x in (*op.operands, op.result) if elementwise.tensor_type(x)]
+    if len(ops) < 2 or not (lowered := elementwise.in_linalg([*ops], [x for _, x in met], numbers)):
+        return []
+    returned = [*mlir.walk(lowered, "func.return")[0].operands]
+    findings = elements.compared(returned, [op.block for op, _ in met])
+    found, origins, twins = dict(zip(met, findings, strict=True)), dict(numbers), []
+    for op in ops:
+        first, constant = found[op, op.result]
+        given = [x for x in op.operands if (op, x) in found and found[op, x].constant is None]
+        is_move = elementwise.MOVES.fullmatch(op.name)
+        if len(given) == 1 and (is_move or found[op, given[0]].first == first):  # as `x * 1` is
+            origins[op.result] = origins[given[0]]
+        readers = [use.owner.operation for use in op.result.uses]
+        is_stored = len(readers) > 1 or any(reader not in ops for reader in readers)
+        if is_stored and constant is None and origins[op.result] != origins[met[first][1]]:
+            twins.append(op)
+    return twins
 
 
 def _numbered(module: ir.Operation) -> dict[ir.Value, int]:
@@ -54,30 +66,22 @@ def _numbered(module: ir.Operation) -> dict[ir.Value, int]:
     return numbers
 
 
-def _unmoved(x: ir.Value) -> ir.Value:
-    while (maker := producer_of(x)) and elementwise.MOVES.fullmatch(maker.name):
-        x = maker.operands[0]
-    return x
-
-
 def _disguised(x: ir.Value, dialect: str, mark: int) -> ir.Value:
     """As `max(x, min(mark, x))`, which MLIR does not simplify."""
-    if str(x.type).endswith(("xi1>", ",i1>", "<i1>")):
-        return _cast(_disguised(_cast(x, dialect, 32), dialect, mark), dialect, 1)
     if dialect == "torch":
-        dialect, bound = "torch.aten", literal(mark, type_of(x).dtype)
-    else:
-        element = x.type.element_type
-        kind = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
-        name, attribute = ("const", "values") if dialect == "tosa" else ("constant", "value")
-        splat = ir.DenseElementsAttr.get_splat(x.type, kind.get(element, mark))
-        bound = create(f"{dialect}.{name}", x.type, **{attribute: splat})
-    lesser = create(f"{dialect}.minimum", x.type, bound, x)  # torch's keeps only a second NaN
-    return create(f"{dialect}.maximum", x.type, x, lesser)
+        wide = converted(x, "int32") if type_of(x).dtype == "bool" else x
+        result = _absorbed("torch.aten", wide, literal(mark, type_of(wide).dtype))
+        return result if wide == x else converted(result, "bool")
+    cast, constant, attribute = _NAMES[dialect]
+    wide, is_float = x, isinstance(x.type.element_type, ir.FloatType)
+    if not is_float and x.type.element_type.width < 32:  # TOSA has no maximum of those
+        wide = create(cast, ir.RankedTensorType.get(x.type.shape, ir.Type.parse("i32")), x)
+    number = (ir.FloatAttr if is_float else ir.IntegerAttr).get(wide.type.element_type, mark)
+    splat = ir.DenseElementsAttr.get_splat(wide.type, number)
+    result = _absorbed(dialect, wide, create(constant, wide.type, **{attribute: splat}))
+    return result if wide == x else create(cast, x.type, result)
 
 
-def _cast(x: ir.Value, dialect: str, bits: int) -> ir.Value:
-    if dialect == "torch":
-        return converted(x, "bool" if bits == 1 else f"int{bits}")
-    kind = ir.RankedTensorType.get(x.type.shape, ir.IntegerType.get_signless(bits))
-    return create("tosa.cast" if dialect == "tosa" else "stablehlo.convert", kind, x)
+def _absorbed(prefix: str, x: ir.Value, bound: ir.Value) -> ir.Value:
+    lesser = create(f"{prefix}.minimum", x.type, bound, x)  # torch's keeps only a second NaN
+    return create(f"{prefix}.maximum", x.type, x, lesser)
