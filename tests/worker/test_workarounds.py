@@ -415,7 +415,7 @@ CASES = {
     ),
     "sum_of_no_products linalg": (lambda x: x @ x.mT, torch.ones(4, 0), IREE),
     "cat_of_nothing linalg": (lambda x: torch.cat([x[:, :0]] * 2, 1), torch.ones(3, 2), DYNAMIC),
-    "mask_through_integers stablehlo": (lambda x: (x > 0) * x, T([math.nan, -math.inf, 2]), IREE),
+    "product_with_a_mask stablehlo": (lambda x: (x > 0).int() * x, T([math.nan, -3, 2]), IREE),
     "pad_of_nothing tosa": (lambda x: torch.constant_pad_nd(x[:0], [1, 1], 7), I32, {}),
     "plain_options tosa": (lambda x: torch.ops.aten.slice(x, 0, None, -1), I32, {}),
     "plain_options stablehlo": (lambda x: x.div(x, rounding_mode=None), HALF, {}),

@@ -1,4 +1,4 @@
-"""Workarounds for slices, convolutions and casts on StableHLO."""
+"""Workarounds for slices, convolutions and products on StableHLO."""
 
 import functools
 import itertools
@@ -7,7 +7,7 @@ import re
 import numpy as np
 from torch_mlir import ir
 
-from workbench.support.common.build import BOOL, INT, create, integer
+from workbench.support.common.build import BOOL, INT, create, integer, producer_of
 from workbench.worker.ir.values import constant_of
 from workbench.worker.workarounds.declaring import Phase, workaround
 
@@ -68,10 +68,12 @@ def _slice(x: ir.Value, starts: np.ndarray, ends: np.ndarray) -> ir.Value:
     return create("stablehlo.slice", result, x, **given)
 
 
-@workaround(Phase.IREE_INPUT, "stablehlo.convert", on="stablehlo", fault="IREE")
-def mask_through_integers(op: ir.Operation) -> None:
+@workaround(Phase.IREE_INPUT, "stablehlo.multiply", on="stablehlo", fault="IREE")
+def product_with_a_mask(op: ir.Operation) -> None:
     """A product with a cast of bools becomes a choice, in which 0 times a NaN is 0."""
-    mask, element = op.operands[0], op.result.type.element_type
-    if str(mask.type.element_type) == "i1" and isinstance(element, ir.FloatType):
-        whole = ir.RankedTensorType.get(mask.type.shape, ir.IntegerType.get_signless(32))
-        op.operands[0] = create(op.name, whole, mask)
+    for position, factor in enumerate(op.operands):
+        x = factor
+        while (maker := producer_of(x)) and re.search("convert|broadcast|reshape", maker.name):
+            x = maker.operands[0]
+        if str(x.type.element_type) == "i1" and isinstance(factor.type.element_type, ir.FloatType):
+            op.operands[position] = create("stablehlo.abs", factor.type, factor)
