@@ -213,6 +213,15 @@ def onnx_softsign(x: Tensor) -> Tensor:
     return (at_least_32(x) / (1 + at_least_32(x).abs())).to(x.dtype)
 
 
+@wb.decomposition(
+    "onnx.HardSigmoid", cases=[case("y = HardSigmoid(x)", x=T([-2.498, -3, 1, 4]).half())]
+)
+def onnx_hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
+    if x.element_size() > 2:
+        return NotImplemented
+    return (alpha * x.float() + beta).clamp(0, 1).to(x.dtype)
+
+
 @wb.decomposition("onnx.HardSwish", cases=[case("y = HardSwish(x)", x=T([1.0, -2]).double())])
 def onnx_hard_swish(x: Tensor) -> Any:
     return wb.FUNCTION_BODY if x.dtype == torch.float64 else NotImplemented

@@ -85,7 +85,8 @@ def _reads(x: ir.Value, place: Place) -> list[tuple[ir.Value, Place]] | None:
     op = producer_of(x)
     if op and op.name in _RESHAPES:
         source = op.operands[0]
-        if len(long_dims(source)) == len(place):
+        is_shifted = op.name == "tensor.cast" and long_dims(source) != long_dims(x)
+        if len(long_dims(source)) == len(place) and not is_shifted:
             return [(source, place)]
         is_static = x.type.has_static_shape and source.type.has_static_shape
         return [(source, _any_place(source))] if is_static and place == _any_place(x) else None
