@@ -26,8 +26,9 @@ _OPTIONS = re.compile(r"torch\.(constant\..*|prim\.ListConstruct)|tosa\.const_sh
 
 
 def tensor_type(x: ir.Value) -> ValueType | None:
-    """None unless it is a tensor of real numbers that has elements."""
-    found = ValueType.parse(x.type) or ValueType.parse_builtin(str(x.type))
+    """None unless it is a tensor of real numbers that has elements. Only torch's may have a `?`."""
+    text = str(x.type)
+    found = ValueType.parse(text) or (None if "?" in text else ValueType.parse_builtin(text))
     is_plain = found and not found.scalar and 0 not in found.shape and "complex" not in found.dtype
     return found if is_plain else None
 
