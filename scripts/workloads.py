@@ -253,8 +253,8 @@ def onnx_nodes(n):
     scaled = {"x": image, "s": rand(24) + 0.5, "b": randn(24)}
     exact = {"s": torch.tensor(0.05), "p": torch.tensor(128).byte(), "t": torch.tensor(2.0)}
     weights, labels = randn(24, 24, 3, 3), randint(WIDTH, [len(x)])
-    unary = "Abs Celu Dropout Expm1 Gelu HardSwish Hardmax LogSoftmax LpNormalization Selu Shrink"
-    unary += " Sign Softsign ThresholdedRelu EyeLike"
+    unary = "Abs Celu Dropout Expm1 Gelu HardSigmoid HardSwish Hardmax LogSoftmax LpNormalization"
+    unary += " Selu Shrink Sign Softsign ThresholdedRelu EyeLike"
     nodes = dict.fromkeys(unary.split(), ("(x)", one))
     for how in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Sum", "SumSquare"):
         nodes[f"Reduce{how}"] = "(x, axes)", {"x": positive(n), "axes": [-1]}
