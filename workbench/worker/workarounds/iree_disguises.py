@@ -20,9 +20,12 @@ def disguise_equal_tensors(module: ir.Operation) -> None:
 
     To make the two one would give these dialects' faulty folders more to fold.
     """
+    ops = dict.fromkeys(filter(elementwise.is_one, mlir.walk(module)))
+    if len(ops) < 2:
+        return
     numbers = _numbered(module)
     marks: dict[int, int] = {}  # a repeat gets the same, so that IREE still merges the two
-    for op in _late_twins(module, numbers):
+    for op in _late_twins(ops, numbers):
         mark = marks.setdefault(numbers[op.result], len(marks) % _MARKS + 1)
         uses = [(use.owner, use.operand_number) for use in op.result.uses]
         with ir.InsertionPoint.after(op), op.location:
@@ -31,11 +34,10 @@ def disguise_equal_tensors(module: ir.Operation) -> None:
             reader.operands[position] = disguised
 
 
-def _late_twins(module: ir.Operation, numbers: dict[ir.Value, int]) -> list[ir.Operation]:
+def _late_twins(ops: dict[ir.Operation, None], numbers: dict[ir.Value, int]) -> list[ir.Operation]:
     """Ops whose result may be stored, and equals an earlier tensor without plainly being it."""
-    ops = dict.fromkeys(filter(elementwise.is_one, mlir.walk(module)))
     met = [(op, x) for op in ops for x in (*op.operands, op.result) if elementwise.tensor_type(x)]
-    if len(ops) < 2 or not (lowered := elementwise.in_linalg([*ops], [x for _, x in met], numbers)):
+    if not (lowered := elementwise.in_linalg([*ops], [x for _, x in met], numbers)):
         return []
     returned = [*mlir.walk(lowered, "func.return")[0].operands]
     findings = elements.compared(returned, [op.block for op, _ in met])
